@@ -1,0 +1,158 @@
+"""`Thought: ...`, then `Action: tool[input]`. Written one way, read in the many ways that models write it."""
+
+import json
+import re
+
+from reactune.data.records import FINISH, Step
+from reactune.envs.tools import Tool
+
+_HOW_TO_ACT = "Reply with Action: tool[input], or Action: finish[answer]."
+
+
+def _label(names: str) -> str:
+    # "Act 2:", "**Thought:**", "**Thought**:"
+    return rf"(?:{names})[ \t]?\d{{0,3}}[*_]{{0,2}}[ \t]?:(?:[*_]{{1,2}}(?!\w))?"
+
+
+_LINE_START = r"^[ \t>#*_`-]{0,12}(?:\d{1,2}\. [*_]{0,2})?"
+_THOUGHT = re.compile(_LINE_START + _label("thought") + r"[ \t]*", re.I | re.M)
+_OBSERVATION = re.compile(_LINE_START + _label("observation|obs"), re.I | re.M)
+_MOVE = re.compile(_LINE_START + _label("(?P<action>action|act)|final answer|answer"), re.I | re.M)
+_ANY_LABEL = re.compile(_LINE_START + _label("thought|action|act|observation|obs|question"), re.I | re.M)
+_INLINE_MOVE = re.compile(r"(?<=\s)\*{0,2}" + _label("(?P<action>Action)|Final Answer"))
+_INLINE_OBSERVATION = re.compile(r"(?<=\s)\*{0,2}" + _label("Observation"))
+_BARE_CALL = re.compile(r"^(?P<action>)(?=[ \t`]{0,12}[A-Za-z_]\w{0,63}\[.*\][ \t`]*$)", re.M)
+_TOOL_NAME = re.compile(r"\s*+(?:```\w*\n)?[\s`*]*+([A-Za-z_][\w.-]*+)[`*]*+[ \t]*+")
+_SECOND_CALL = re.compile(r"\w\[|" + _label("Thought|Action|Observation"))
+_FENCE = re.compile(r"^[ \t]{0,12}```\w*[ \t]*$", re.M)
+_STOP_PIECE = re.compile(r"\n[ \t*]{0,12}Obs(?:e|er|erv|erva|ervat|ervati|ervatio|ervation)?\s*\Z")
+_REASONING_START = re.compile(r"^[ \t]{0,12}<(think|thinking|reasoning)>", re.M)
+# Some templates open the block in the prompt, so that the reply holds only its end.
+_REASONING_END = re.compile(r"</think>(?=[ \t]*(?:\n|$|\**(?:Thought|Action|Final Answer)))")
+
+
+class ReactFormat:
+    rules = (
+        "In each turn write one thought and one action, then wait for the observation:\n"
+        "Thought: what to do next, and why\n"
+        "Action: tool[input]\n"
+        "When you know the answer, use Action: finish[answer]"
+    )
+    stop: tuple[str, ...] = ("\nObservation",)
+
+    def signature(self, tool: Tool) -> str:
+        return f"{tool.name}[{', '.join(tool.parameter_names)}]"
+
+    def render_question(self, question: str) -> str:
+        return f"Question: {question}"
+
+    def render_reply(self, step: Step) -> str:
+        if step.tool is None:
+            return step.reply or step.thought
+        text = json.dumps(step.input, ensure_ascii=False) if isinstance(step.input, dict) else step.input
+        action = f"Action: {step.tool}[{text or ''}]"
+        return f"Thought: {step.thought}\n{action}" if step.thought else action
+
+    def render_observation(self, observation: str) -> str:
+        return f"Observation: {observation}"
+
+    def parse(self, reply: str, *, cut_off: bool = False) -> Step:
+        text = _before(_OBSERVATION, _without_reasoning(reply))
+        cut_off = cut_off and not _OBSERVATION.search(_without_reasoning(reply))
+        text = _before(_STOP_PIECE, text)
+        move = _find_move(text)
+        if move and (call := _read_call(move, text[move.end() :], cut_off)):
+            return Step(thought=_clean_thought(text[: move.start()]), tool=call[0], input=call[1])
+        problem = "Your reply was cut off before its action ended." if cut_off else "Your reply had no action."
+        return Step(
+            thought=_clean_thought(text[: move.start()] if move else _before(_INLINE_OBSERVATION, text)),
+            reply=_before(_INLINE_OBSERVATION, text).strip(),
+            fault="cut_off" if cut_off else "no_action",
+            observation=f"{problem} {_HOW_TO_ACT}",
+        )
+
+    def is_complete(self, reply: str) -> bool:
+        text = _without_reasoning(reply)
+        if _OBSERVATION.search(text):
+            return True
+        lines = text.rpartition("\n")[0]
+        move = _MOVE.search(lines)
+        if not move:
+            return False
+        rest = lines[move.end() :]
+        name = _TOOL_NAME.match(rest)
+        closed = move["action"] and name and _balanced_end(rest[name.end() :]) is not None
+        return bool(closed or _ANY_LABEL.search(text, move.end()))
+
+
+def _before(pattern: re.Pattern[str], text: str) -> str:
+    found = pattern.search(text)
+    return text[: found.start()] if found else text
+
+
+def _without_reasoning(reply: str) -> str:
+    text = reply.replace("\r\n", "\n")
+    opened = _REASONING_START.search(text)
+    if opened and not _MOVE.search(text, 0, opened.start()):
+        return text[: opened.start()] + text[opened.end() :].partition(f"</{opened[1]}>")[2]
+    closed = _REASONING_END.search(text)
+    return text[closed.end() :] if closed and not opened else text
+
+
+def _find_move(text: str) -> re.Match[str] | None:
+    if move := _MOVE.search(text):
+        return move
+    # Without a label at the start of a line, trust only what comes before an invented observation.
+    text = _before(_INLINE_OBSERVATION, text)
+    return _INLINE_MOVE.search(text) or _BARE_CALL.search(text)
+
+
+def _clean_thought(text: str) -> str:
+    return _THOUGHT.sub("", _FENCE.sub("", text)).strip()
+
+
+def _read_call(move: re.Match[str], rest: str, cut_off: bool) -> tuple[str, str] | None:
+    following = _ANY_LABEL.search(rest, 1)
+    if following:
+        rest, cut_off = rest[: following.start()], False
+    name = _TOOL_NAME.match(rest)
+    after = rest[name.end() :] if name else ""
+    if move["action"] is None and not (name and name[1].lower() == FINISH and after.startswith("[")):
+        unfenced = rest.removesuffix("\n").removesuffix("```") if rest.count("```") % 2 else rest
+        return (FINISH, unfenced.strip()) if unfenced.strip() and not cut_off else None
+    if not name:
+        return None
+    if after.startswith("["):
+        text = _bracketed(after, cut_off)
+        return None if text is None else (name[1], text)
+    line, newline, _ = after.partition("\n")
+    line = line.rstrip("`*. \t")
+    if cut_off and not newline:
+        return None
+    if line.startswith("(") and line.endswith(")"):
+        return name[1], re.sub(r"""^(["'])([^"']*)\1$""", r"\2", line[1:-1])
+    return None if line else (name[1], "")
+
+
+def _balanced_end(text: str) -> int | None:
+    """Where the bracket that opens `text` closes."""
+    if not text.startswith("["):
+        return None
+    depth = 0
+    for bracket in re.finditer(r"[\[\]]", text):
+        depth += 1 if bracket[0] == "[" else -1
+        if not depth:
+            return bracket.start()
+    return None
+
+
+def _bracketed(text: str, cut_off: bool) -> str | None:
+    """The input of a call. Its own brackets need not balance, as in `finish[:-]]`."""
+    end = _balanced_end(text)
+    if end is None:
+        closing = re.search(r"\][ \t`*.]*+$", text, re.M)
+        return text[1 : closing.start()] if closing and not cut_off else None
+    tail = text[end + 1 :].partition("\n")[0]
+    if tail.count("]") > tail.count("[") and not _SECOND_CALL.search(tail):
+        end += 1 + tail.rindex("]")
+    return text[1:end]

@@ -1,0 +1,48 @@
+"""Who chooses the next step: a prompted model, or an environment's guide."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from reactune.agent.prompt import Prompt
+from reactune.data.records import Episode, Step, Task
+from reactune.data.text import digest
+from reactune.envs.base import Guide
+from reactune.models.base import Conversation, Model, Sampling
+
+
+class Policy(Protocol):
+    """Serves one episode."""
+
+    async def next_step(self, episode: Episode) -> Step: ...
+
+
+@dataclass
+class ModelPolicy:
+    model: Model
+    prompt: Prompt
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int = 0
+    _conversation: Conversation = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._conversation = Conversation(shared_messages=len(self.prompt.shared))
+
+    async def next_step(self, episode: Episode) -> Step:
+        form = self.prompt.form
+        seed = int(digest(self.seed, episode.key, len(episode.steps)), 16)
+        sampling = Sampling(self.max_tokens, self.temperature, seed, form.stop, form.is_complete)
+        reply = await self.model.generate(self.prompt.messages(episode, episode.steps), sampling, self._conversation)
+        episode.model = self.model.name
+        episode.usage.prompt_tokens += reply.prompt_tokens
+        episode.usage.completion_tokens += reply.completion_tokens
+        return form.parse(reply.text, cut_off=reply.cut_off)
+
+
+@dataclass
+class GuidePolicy:
+    guide: Guide
+    task: Task
+
+    async def next_step(self, episode: Episode) -> Step:
+        return self.guide(self.task, episode.steps)

@@ -1,0 +1,154 @@
+"""The command line: it reads arguments, calls the function of the same name, and reports a failure."""
+
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import reactune
+from reactune.errors import ReactuneError
+
+app = typer.Typer(
+    help="Teach a small open model to do the job of a large ReAct agent. Start with: reactune run quickstart",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_CONFIG_HELP = "A YAML file, or a preset: quickstart, desk, hotpotqa-cpu."
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a setting. Repeatable.")]
+
+
+def _settings(pairs: list[str] | None, flags: dict[str, Any] | None = None) -> dict[str, Any]:
+    from reactune.config.loading import parse_settings
+
+    return {key: value for key, value in (flags or {}).items() if value is not None} | parse_settings(pairs or [])
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(version("reactune"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    config: Annotated[str, Argument(metavar="PRESET|CONFIG.yaml", help=_CONFIG_HELP)],
+    out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, runs/NAME.")] = None,
+    sets: Sets = None,
+) -> None:
+    """Run every stage. Run it again to resume."""
+    reactune.run(config, out=out, settings=_settings(sets))
+
+
+@app.command()
+def collect(
+    out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
+    config: Annotated[str | None, Argument(metavar="[PRESET|CONFIG.yaml]", help=_CONFIG_HELP)] = None,
+    tasks: Annotated[
+        Path | None, Option(metavar="FILE", help="JSON Lines: question, and optionally id, answer.")
+    ] = None,
+    tools: Annotated[Path | None, Option(metavar="FILE.py", help="Each public function is a tool.")] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="The teacher: a hub name or a folder.")] = None,
+    base_url: Annotated[str | None, Option(metavar="URL", help="The OpenAI-compatible server of --model.")] = None,
+    instructions: Annotated[Path | None, Option(metavar="FILE", help="Your system prompt.")] = None,
+    strategy: Annotated[str | None, Option(metavar="NAME", help="react or standard.")] = None,
+    format: Annotated[str | None, Option(metavar="NAME", help="react.")] = None,
+    samples: Annotated[int | None, Option(metavar="K", help="Episodes per task. The first is greedy.")] = None,
+    max_steps: Annotated[int | None, Option(metavar="N", help="Steps per episode.")] = None,
+    concurrency: Annotated[int | None, Option(metavar="N", help="Episodes at once.")] = None,
+    replace: Annotated[bool, Option("--replace", help="Move aside episodes from other settings.")] = False,
+    sets: Sets = None,
+) -> None:
+    """Record the teacher's episodes. Run it again to resume."""
+    flags = {
+        "env.tasks": tasks,
+        "env.tools": tools,
+        "env.instructions": instructions,
+        "teacher.model": model,
+        "teacher.base_url": base_url,
+        "agent.strategy": strategy,
+        "agent.format": format,
+        "agent.max_steps": max_steps,
+        "collect.samples": samples,
+        "collect.concurrency": concurrency,
+    }
+    # --model alone names a local model, whatever server the config names.
+    local: dict[str, Any] = {"teacher.base_url": None} if model else {}
+    reactune.collect(config, out=out, settings=local | _settings(sets, flags), replace=replace)
+
+
+@app.command()
+def filter(folder: Folder, sets: Sets = None) -> None:
+    """Choose the episodes to train on, and print the funnel."""
+    reactune.filter(folder, settings=_settings(sets))
+
+
+@app.command()
+def train(
+    folder: Folder,
+    model: Annotated[str | None, Option(metavar="NAME", help="The student: a hub name or a folder.")] = None,
+    name: Annotated[str | None, Option(metavar="VARIANT", help="Save it beside the main student.")] = None,
+    sets: Sets = None,
+) -> None:
+    """Fine-tune the student on the kept episodes."""
+    reactune.train(folder, model=model, name=name, settings=_settings(sets))
+
+
+@app.command()
+def compare(
+    folder: Folder,
+    arms: Annotated[str, Option(metavar="A,B", help="The arms to run now. By default, all.")] = "",
+    sets: Sets = None,
+) -> None:
+    """Run each arm on the held-out tasks, and write the report."""
+    reactune.compare(folder, arms=arms.replace(",", " ").split(), settings=_settings(sets))
+
+
+@app.command()
+def show(
+    folder: Folder,
+    task_id: Annotated[str | None, Argument(metavar="[TASK_ID]", help="Print this task's episodes whole.")] = None,
+    sets: Sets = None,
+) -> None:
+    """List a run's episodes, or read those of one task."""
+    reactune.show(folder, task_id, settings=_settings(sets))
+
+
+@app.command()
+def ask(folder: Folder, question: Annotated[str, Argument(help="In quotes.")], sets: Sets = None) -> None:
+    """Put one question to the tuned student."""
+    episode = reactune.ask(folder, question, settings=_settings(sets))
+    if episode.stop_reason != "finished":
+        raise ReactuneError(f"The student gave no answer: {episode.stop_reason}")
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(help="Where to write it.")], sets: Sets = None) -> None:
+    """Write a small agent to edit into your own."""
+    config = reactune.init(folder, settings=_settings(sets))
+    typer.echo(f"Wrote {config} and the files that it names. Edit them, then: reactune run {config}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="reactune")
+    except ReactuneError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,154 @@
+"""From a preset or a YAML file, and overrides, to a checked Config."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from reactune.config import yaml_text
+from reactune.config.schema import Config, Section
+from reactune.config.yaml_text import Place
+from reactune.data.files import read_text
+from reactune.errors import InputError, did_you_mean
+
+PRESETS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "presets").glob("*.yaml"))}
+
+Settings = Mapping[str, Any]
+"""Overrides by dotted name: {"train.epochs": 3}."""
+
+
+def find_config(source: str | Path) -> Path:
+    if isinstance(source, str) and source in PRESETS:
+        return PRESETS[source]
+    if not Path(source).exists():
+        raise InputError(f"{source} is neither a file nor a preset. {did_you_mean(str(source), PRESETS)}")
+    return Path(source)
+
+
+def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
+    """Read `--set key=value` flags. A value is text, unless it is a YAML list, mapping, truth value or null."""
+    settings = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not (equals and key.strip()):
+            raise InputError(f"--set {pair}: expected key=value, such as train.epochs=3")
+        is_yaml = text.startswith(("[", "{", "'", '"')) or text.lower() in (
+            "",
+            "null",
+            "true",
+            "false",
+            "off",
+            "on",
+        )
+        settings[key.strip()] = yaml_text.parse(text, f"--set {key}")[0] if is_yaml else text
+    return settings
+
+
+def load_config(path: Path | None, settings: Settings) -> Config:
+    """A file's paths are relative to that file; those in `settings`, to the working folder."""
+    tree, lines = yaml_text.parse(read_text(path), str(path)) if path else ({}, {})
+    if not isinstance(tree, dict | None):
+        raise InputError(f"{path}: expected settings, such as 'teacher: {{model: NAME}}'")
+    tree = tree or {}
+    overridden = [place for key, value in settings.items() for place in _put(tree, tuple(key.split(".")), value)]
+    # A section with every line commented out reads as null.
+    tree = {key: value for key, value in tree.items() if value is not None or key not in Config.model_fields}
+    if isinstance(tree.get("env"), dict):
+        tree["env"] = {"name": "tools", **tree["env"]}
+
+    def is_overridden(place: Place) -> bool:
+        return any(place[: len(one)] == one[: len(place)] for one in overridden)
+
+    try:
+        config = Config.model_validate(tree)
+    except ValidationError as error:
+        place, cause = _explain(error)
+        line = next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), 1)
+        origin = "" if path is None or is_overridden(place) else f"{path}, line {line}: "
+        raise InputError(f"{origin}{'.'.join(place)}: {cause}") from error
+
+    for place, section in _sections(config, ()):
+        for name, value in section:
+            base = Path.cwd() if path is None or is_overridden((*place, name)) else path.parent
+            if isinstance(value, Path):
+                setattr(section, name, (base / value.expanduser()).resolve())
+            elif _is_model_folder(section, name, base):
+                setattr(section, name, str((base / value).resolve()))
+    return config
+
+
+def with_settings(path: Path, settings: Settings) -> str:
+    """The text of a config file with these changes. Its comments survive only if there are none."""
+    load_config(path, settings)
+    tree = yaml_text.parse(read_text(path), str(path))[0]
+    for key, value in settings.items():
+        _put(tree, tuple(key.split(".")), str(value) if isinstance(value, Path) else value)
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True) if settings else read_text(path)
+
+
+def dump_config(config: Config) -> str:
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def _put(tree: dict[Any, Any], place: Place, value: Any) -> list[Place]:
+    """Set a value, and return the places set. A mapping adds to its section, as its keys one by one would."""
+    is_section = isinstance(value, Mapping)
+    section = tree
+    for part in place if is_section else place[:-1]:
+        if not isinstance(section.get(part), dict):
+            section[part] = {}
+        section = section[part]
+    if not is_section:
+        section[place[-1]] = value
+        return [place]
+    return [inner for key, item in value.items() for inner in _put(tree, (*place, str(key)), item)]
+
+
+def _sections(value: object, place: Place) -> Iterator[tuple[Place, BaseModel]]:
+    if isinstance(value, BaseModel):
+        yield place, value
+    if isinstance(value, BaseModel | dict):
+        for name, child in dict(value).items():
+            yield from _sections(child, (*place, name))
+
+
+def _is_model_folder(section: BaseModel, name: str, base: Path) -> bool:
+    value = getattr(section, name)
+    is_local = name == "model" and value and not getattr(section, "base_url", None)
+    return bool(is_local) and (base / value).is_dir()
+
+
+def _explain(error: ValidationError) -> tuple[Place, str]:
+    problem = error.errors()[0]
+    path = tuple(map(str, problem["loc"]))
+    # pydantic puts the kind of environment after "env".
+    place = path[:1] + path[2:] if path[:1] == ("env",) else path
+    if problem["type"] == "extra_forbidden":
+        return place, f"no such setting. {_suggest(path)}"
+    if problem["type"] == "union_tag_invalid":
+        context = problem["ctx"]
+        names = context["expected_tags"].replace("'", "").split(", ")
+        return (*place, "name"), f"no such environment. {did_you_mean(str(context['tag']), names)}"
+    if problem["type"] in ("model_type", "model_attributes_type", "dict_type"):
+        return place, "expected a section of settings, not a value"
+    if place == ("format_version",):
+        return place, "written by a newer reactune; upgrade to read it"
+    return place, problem["msg"].removeprefix("Value error, ")
+
+
+def _suggest(path: Place) -> str:
+    """A like-named key of the same section or, failing that, this very key in another."""
+    sections: dict[Place, type[BaseModel]] = {(): Config}
+    for name, field in Config.model_fields.items():
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Section):
+                inner = (kind.model_fields["name"].default,) if name == "env" else path[1:2] * (name == "variants")
+                sections[(name, *inner)] = kind
+    own = sections.pop(path[:-1], Config)
+    advice = did_you_mean(path[-1], own.model_fields)
+    homes = [place[0] for place, kind in sections.items() if place and path[-1] in kind.model_fields]
+    if advice.startswith("Choose") and homes and homes[0] != path[0]:
+        return f"Did you mean '{homes[0]}.{path[-1]}'?"
+    return advice

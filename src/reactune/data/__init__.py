@@ -1,0 +1,1 @@
+"""Tasks, episodes and the files that hold them."""

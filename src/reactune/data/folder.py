@@ -1,0 +1,80 @@
+"""The run folder: where each thing lives, who may write, and what each stage last did."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, RootModel
+
+from reactune.data.files import read_record, write_record
+from reactune.errors import InputError, ReactuneError
+
+
+class StageRecord(BaseModel):
+    settings: dict[str, Any] = {}
+    """What shaped the stage's output, by names that a user knows."""
+    seconds: float = 0.0
+
+
+class _Stages(RootModel[dict[str, StageRecord]]):
+    pass
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.config = self.path / "config.yaml"
+        self.episodes = self.path / "episodes.jsonl"
+        self.errors = self.path / "errors.jsonl"
+        self.kept = self.path / "kept.jsonl"
+        self.dropped = self.path / "dropped.jsonl"
+        self.funnel = self.path / "funnel.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.evaluations = self.path / "eval"
+        self.superseded = self.path / "superseded"
+        self.report_json = self.path / "report.json"
+        self.report_html = self.path / "report.html"
+        self._stages = self.path / "stages.json"
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        folder = cls(path)
+        if not folder.config.is_file():
+            raise InputError(f"{path} is not a run folder: it has no config.yaml. `run` or `collect` makes one.")
+        return folder
+
+    def is_run(self) -> bool:
+        """Whether a run has written here. A user's own folder may hold a config.yaml too."""
+        return self.episodes.exists() or self._stages.exists()
+
+    def student(self, variant: str | None) -> Path:
+        return self.path / "variants" / variant if variant else self.path / "adapter"
+
+    def evaluation(self, arm: str) -> Path:
+        return self.evaluations / f"{arm}.jsonl"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system drops the lock with the process, however that ends."""
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file, not a folder")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise ReactuneError(
+                f"Another reactune process is working in {self.path}. Wait for it, or use another folder."
+            ) from None
+        with lock:
+            yield
+
+    def stages(self) -> dict[str, StageRecord]:
+        return read_record(self._stages, _Stages).root if self._stages.exists() else {}
+
+    def stage(self, name: str) -> StageRecord:
+        return self.stages().get(name, StageRecord())
+
+    def record_stage(self, name: str, record: StageRecord) -> None:
+        write_record(self._stages, _Stages({**self.stages(), name: record}))

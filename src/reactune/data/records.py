@@ -1,0 +1,117 @@
+"""The records that every stage shares. Their JSON form is a stored format: add fields, never change one."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+FORMAT_VERSION = 1
+FINISH = "finish"
+
+Source = Literal["teacher", "guide", "import", "student"]
+StopReason = Literal["finished", "max_steps", "context_full", "error"]
+Fault = Literal["no_action", "cut_off", "unknown_tool", "bad_arguments", "tool_error", "timeout"]
+Key = tuple[str, Source, int, int]
+
+# The other faults are the tool's, not the model's.
+INVALID: frozenset[Fault] = frozenset({"no_action", "cut_off", "unknown_tool", "bad_arguments"})
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class Task(BaseModel):
+    id: str
+    question: str
+    history: list[Message] = []
+    answers: list[str] = []
+    kind: str = "all"
+    group: str | None = None
+    """Tasks of one group never straddle a split."""
+    extractive: bool | None = None
+    """Whether the answer is to be copied from an observation. None: let the filter judge."""
+    metadata: dict[str, Any] = {}
+
+    @property
+    def identity(self) -> list[Any]:
+        """What shapes an episode of this task and its score. It enters fingerprints."""
+        return [self.question, [[turn.role, turn.content] for turn in self.history], self.answers, self.kind]
+
+
+class Step(BaseModel):
+    thought: str = ""
+    tool: str | None = None
+    input: str | dict[str, Any] | None = None
+    observation: str | None = None
+    fault: Fault | None = None
+    reply: str | None = None
+    """The reply as written, less anything invented. Kept only when it holds no call."""
+    parallel: bool = False
+    """Called in the same turn as the step before."""
+    author: Source | None = None
+    """Set when it differs from the episode's source."""
+    trained: bool = True
+
+    @property
+    def invalid(self) -> bool:
+        return self.fault in INVALID
+
+
+class Example(BaseModel):
+    """A worked task for the few-shot prompt. An episode's line reads as one."""
+
+    question: str
+    steps: list[Step]
+
+
+class Usage(BaseModel):
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+
+class Episode(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    format_version: int = FORMAT_VERSION
+    task_id: str
+    source: Source
+    round: int = 0
+    sample: int = 0
+    question: str
+    history: list[Message] = []
+    opening: str | None = None
+    """What the environment showed before the first step."""
+    steps: list[Step] = []
+    answer: str | None = None
+    votes: list[str | None] = []
+    expected: list[str] = []
+    kind: str = "all"
+    success: bool | None = None
+    score: float | None = None
+    f1: float | None = None
+    stop_reason: StopReason = "finished"
+    error: str | None = None
+    model: str | None = None
+    arm: str | None = None
+    usage: Usage = Usage()
+    seconds: float = 0.0
+    fingerprint: str | None = None
+    """Of the task and the settings that shaped this episode."""
+
+    @property
+    def key(self) -> Key:
+        return self.task_id, self.source, self.round, self.sample
+
+    @field_validator("format_version")
+    @classmethod
+    def _refuse_newer(cls, version: int) -> int:
+        if version > FORMAT_VERSION:
+            raise ValueError(f"format {version} was written by a newer reactune; upgrade to read it")
+        return version

@@ -1,0 +1,85 @@
+"""The result of a comparison, as `report.json` stores it. Rates and differences are fractions of one."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from reactune.data.funnel import Funnel
+from reactune.data.records import FORMAT_VERSION
+
+Verdict = Literal["better", "worse", "as good", "too few tasks"]
+
+
+class Rate(BaseModel):
+    n: int
+    successes: int
+    rate: float
+    interval: tuple[float, float]
+
+
+class ArmResult(Rate):
+    model: str
+    exemplars: int
+    f1: float | None
+    steps: float
+    """The mean per task, as are the invalid actions and the tokens."""
+    invalid_actions: float
+    tokens: float
+    prompt_tokens: float
+    completion_tokens: float
+    median_seconds: float
+    p95_seconds: float
+    errors: int
+    stop_reasons: dict[str, int]
+    by_kind: dict[str, Rate]
+
+
+class Comparison(BaseModel):
+    """The tuned student against another arm, on the tasks that both ran."""
+
+    n: int
+    wins: int
+    losses: int
+    difference: float
+    interval: tuple[float, float]
+    margin: float
+    verdict: Verdict
+
+    @property
+    def in_words(self) -> str:
+        phrases = {
+            "as good": f"as good, within {self.margin * 100:g} points",
+            "too few tasks": "too few tasks to tell",
+        }
+        return phrases.get(self.verdict, self.verdict)
+
+
+class TrainingResult(BaseModel):
+    episodes_by_source: dict[str, int]
+    rows: int
+    tokens: int
+    trained_tokens: int
+    too_long: int
+    """Rows left out for passing `train.max_tokens`."""
+    losses: list[tuple[int, float]] = []
+    seconds: float = 0.0
+
+    @property
+    def sources_in_words(self) -> str:
+        counts = {"teacher": 0, "guide": 0} | self.episodes_by_source
+        return " and ".join(f"{count:,} {source}" for source, count in counts.items()) + " episodes"
+
+
+class Report(BaseModel):
+    format_version: int = FORMAT_VERSION
+    environment: str
+    scorer: str
+    held_out: int
+    arms: dict[str, ArmResult]
+    comparisons: dict[str, Comparison]
+    """By the name of the other arm."""
+    training: dict[str, TrainingResult]
+    """By arm."""
+    funnel: Funnel | None
+    stage_seconds: dict[str, float]
+    warnings: list[str]

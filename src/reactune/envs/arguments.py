@@ -1,0 +1,71 @@
+"""From the text between an action's brackets to a tool's named arguments."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+_KEYWORD = re.compile(r"\s*(\w+)\s*=(?!=)\s*(.*)", re.DOTALL)
+_QUOTED = re.compile(r"""\s*+(?:\w++\s*+=\s*+)?("(?:[^"\\]|\\.)*+"|'[^']*+')\s*+(?=,|\Z)""", re.DOTALL)
+
+
+def readings(given: str | dict[str, Any], names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """The ways to read an input, likeliest first. The caller takes the first that fits the tool's types."""
+    if isinstance(given, dict):
+        yield given
+        return
+    named = from_json(given)
+    if isinstance(named, dict) and (len(names) != 1 or set(named) == set(names)):
+        yield named
+    elif not given.strip():
+        yield {}
+    elif len(names) <= 1:
+        yield dict.fromkeys(names, given)
+    else:
+        # The last value keeps its commas. Fewer values suit a tool whose later parameters are optional.
+        for count in range(len(names), 0, -1):
+            yield _name_values(_split(given, count), names)
+
+
+def from_json(text: str) -> Any:
+    """The JSON value that `text` spells, or else the text."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _split(text: str, count: int) -> list[str]:
+    values = []
+    start = 0
+    while len(values) < count - 1 and (comma := _next_comma(text, start)) is not None:
+        values.append(text[start:comma])
+        start = comma + 1
+    return [*values, text[start:]]
+
+
+def _next_comma(text: str, start: int) -> int | None:
+    quoted = _QUOTED.match(text, start)
+    depth = 0
+    for mark in re.compile(r"[\[\]{}(),]").finditer(text, quoted.end() if quoted else start):
+        if mark[0] == "," and depth <= 0:
+            return mark.start()
+        depth += (mark[0] in "[{(") - (mark[0] in "]})")
+    return None
+
+
+def _name_values(values: list[str], names: Sequence[str]) -> dict[str, Any]:
+    arguments = {}
+    for position, value in zip(names, values, strict=False):
+        keyword = _KEYWORD.fullmatch(value)
+        name, text = keyword.groups() if keyword and keyword[1] in names else (position, value)
+        arguments[name] = _unquote(text.strip())
+    return arguments
+
+
+def _unquote(value: str) -> str:
+    quoted = _QUOTED.fullmatch(value)
+    if not quoted or quoted[1] != value:
+        return value
+    decoded = from_json(value)
+    return value[1:-1] if decoded == value else str(decoded)

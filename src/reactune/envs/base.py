@@ -1,0 +1,57 @@
+"""What the loop needs of an environment."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from reactune.data.records import Example, Step, Task
+from reactune.data.tasks import Tasks
+from reactune.envs.tools import Tool
+
+Guide = Callable[[Task, Sequence[Step]], Step]
+"""A scripted policy: the next step, from what has been observed and the training labels."""
+
+
+@dataclass(frozen=True)
+class Score:
+    success: bool
+    f1: float | None = None
+
+
+class Session(ABC):
+    """The world of one episode."""
+
+    tools: Sequence[Tool]
+    opening: str | None = None
+    done = False
+    """Set by a world that ends the episode itself."""
+
+    @abstractmethod
+    def score(self, answer: str | None) -> Score | None:
+        """None when nothing can score this task."""
+
+
+class Env(ABC):
+    instructions: str
+    scorer: str
+    """How success is judged, in words for the report."""
+    exemplars: Sequence[Example] = ()
+    guide: Guide | None = None
+
+    @property
+    @abstractmethod
+    def tasks(self) -> Tasks: ...
+
+    @property
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """What, beside the task and the prompt, decides how an episode goes. It enters fingerprints."""
+
+    @abstractmethod
+    def start(self, task: Task) -> Session: ...
+
+    @cached_property
+    def tools(self) -> Sequence[Tool]:
+        return self.start(Task(id="", question="")).tools

@@ -1,0 +1,1 @@
+"""A seeded travel desk that needs no download."""

@@ -1,0 +1,111 @@
+"""The desk as an environment: tasks, exemplars, a guide and the check of the end state."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.resources import files
+from itertools import cycle, islice
+from random import Random
+from typing import Any
+
+import yaml
+
+from reactune.config import DeskConfig
+from reactune.data.records import Example, Step, Task
+from reactune.data.tasks import Tasks
+from reactune.data.text import mentions
+from reactune.envs.base import Env, Score, Session
+from reactune.envs.desk.desk import Desk, Effects
+from reactune.envs.desk.kinds import KINDS, Draw
+from reactune.envs.desk.world import Region, World
+from reactune.errors import InputError, did_you_mean
+
+_DRAWS_PER_TASK = 200
+_EXEMPLARS = 26
+
+
+class DeskEnv(Env):
+    instructions = "You work at a travel desk. Do what the customer asks and nothing else. Answer briefly."
+    scorer = "the end state (the right bookings and mail, and nothing else) and the answer"
+
+    def __init__(self, config: DeskConfig, seed: int) -> None:
+        self._config = config
+        self._seed = seed
+        self._kinds = list(dict.fromkeys(config.kinds or KINDS))
+        for kind in self._kinds:
+            if kind not in KINDS:
+                raise InputError(f"env.kinds: there is no kind {kind!r}. {did_you_mean(kind, KINDS)}")
+        self._world = World(seed)
+        self._wordings = yaml.safe_load(files(__package__).joinpath("wordings.yaml").read_text("utf-8"))
+        shown = self._draw("exemplar", min(_EXEMPLARS, 4 * len(self._kinds)))
+        self.exemplars = [self._work_through(task) for task in reversed(shown)]
+        self.guide = _follow_solution
+
+    @cached_property
+    def tasks(self) -> Tasks:
+        return Tasks(self._draw("train", self._config.train_tasks), self._draw("eval", self._config.eval_tasks))
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"name": "desk", "seed": self._seed}
+
+    def start(self, task: Task) -> Session:
+        return _Session(Desk(self._world), task)
+
+    def _draw(self, region: Region, count: int) -> list[Task]:
+        """Distinct tasks, the kinds taking turns. Asking for more keeps the earlier ones."""
+        tasks: dict[str, Task] = {}
+        for number, kind in enumerate(islice(cycle(self._kinds), count)):
+            turn = number // len(self._kinds)
+            name = f"{region}-{kind}-{turn}"
+            draw = Draw(self._world, region, Random(f"{self._seed} {name}"), turn)
+            candidates = (self._task(name, kind, draw) for _ in range(_DRAWS_PER_TASK))
+            task = next((one for one in candidates if one.question not in tasks), None)
+            if task is None:
+                raise InputError(f"env.{region}_tasks: the desk runs out of distinct tasks after {number}")
+            tasks[task.question] = task
+        return list(tasks.values())
+
+    def _task(self, name: str, kind: str, draw: Draw) -> Task:
+        problem = KINDS[kind](draw)
+        wordings = self._wordings[problem.wordings]["eval" if draw.region == "eval" else "train"]
+        wording = wordings[draw.turn % len(wordings)] if draw.region == "exemplar" else draw.random.choice(wordings)
+        return Task(
+            id=name,
+            question=wording.format(**problem.slots),
+            answers=list(dict.fromkeys(problem.answers)),
+            kind=kind,
+            extractive=bool(problem.answers) and len(problem.solution) > 1,
+            metadata={
+                "rivals": problem.rivals,
+                "effects": problem.effects.model_dump(),
+                "solution": [step.model_dump(exclude_defaults=True) for step in problem.solution],
+            },
+        )
+
+    def _work_through(self, task: Task) -> Example:
+        tools = {tool.name: tool for tool in self.start(task).tools}
+        steps = [Step(**step) for step in task.metadata["solution"]]
+        for step in steps[:-1]:
+            tool = tools[str(step.tool)]
+            step.observation = tool.function(**tool.bind(str(step.input)))
+        return Example(question=task.question, steps=steps)
+
+
+def _follow_solution(task: Task, steps: Sequence[Step]) -> Step:
+    return Step(**task.metadata["solution"][len(steps)])
+
+
+class _Session(Session):
+    def __init__(self, desk: Desk, task: Task) -> None:
+        self.tools = desk.tools
+        self._desk = desk
+        self._task = task
+
+    def score(self, answer: str | None) -> Score | None:
+        task = self._task
+        if "effects" not in task.metadata:
+            return None
+        if answer is None or not self._desk.effects.fulfil(Effects(**task.metadata["effects"])):
+            return Score(False)
+        right = not task.answers or any(mentions(answer, expected) for expected in task.answers)
+        return Score(right and not any(mentions(answer, rival) for rival in task.metadata["rivals"]))

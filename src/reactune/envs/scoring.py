@@ -1,0 +1,29 @@
+"""Whether an answer to a user's own task is the expected one."""
+
+import re
+from decimal import Decimal
+
+from reactune.data.text import normalise
+
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_NUMBER = re.compile(r"[-+]?(?:0|[1-9]\d*)(?:\.\d+)?")
+
+
+def same_answer(answer: str, expected: str) -> bool:
+    # Dropping punctuation alone would make -5 equal 5, 1.5 equal 15, and "A" equal nothing.
+    ours, theirs = _number(answer), _number(expected)
+    if ours is not None or theirs is not None:
+        return ours == theirs
+    if not normalise(expected):
+        return answer.strip(" .").casefold() == expected.strip(" .").casefold()
+    return normalise(answer) == normalise(expected) and _digits(answer) == _digits(expected)
+
+
+def _number(text: str) -> Decimal | None:
+    bare = _THOUSANDS.sub("", text.strip().strip("$\u20ac\u00a3%\"'").removesuffix("."))
+    # A leading zero marks a code, such as 007, which stays text.
+    return Decimal(bare) if _NUMBER.fullmatch(bare) else None
+
+
+def _digits(text: str) -> list[str]:
+    return re.findall(r"(?:(?<!\w)-)?\d+(?:\.\d+)?", _THOUSANDS.sub("", text))

@@ -1,0 +1,1 @@
+"""Search and lookup over a local Wikipedia, with HotpotQA's questions."""

@@ -1,0 +1,34 @@
+"""What the stages say while they work. This base class listens and shows nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from reactune.data.funnel import Funnel
+from reactune.data.records import Step, Task
+from reactune.data.report import Report
+
+
+class Observer:
+    def heading(self, text: str) -> None:
+        """A stage begins."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should know."""
+
+    def step(self, task: Task, number: int, step: Step) -> None:
+        """A step of the one episode that is shown live. The first has the number 0."""
+
+    def funnel(self, funnel: Funnel) -> None:
+        """The filters have run."""
+
+    def report(self, report: Report, folder: Path, example_question: str) -> None:
+        """The comparison has been written."""
+
+    @contextmanager
+    def progress(self, label: str, done: int, total: int) -> Iterator[None]:
+        """Work of known size is under way."""
+        yield
+
+    def advance(self, done: int, status: str) -> None:
+        """The work under way has moved on."""

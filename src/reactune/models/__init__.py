@@ -1,0 +1,19 @@
+"""Language models behind one async call. torch and openai are imported only when a model is opened."""
+
+from pathlib import Path
+
+from reactune.config.schema import ModelConfig, TeacherConfig
+from reactune.models.base import Model
+
+
+def open_model(config: ModelConfig, *, context_tokens: int | None = None, tuned: Path | None = None) -> Model:
+    """Open the configured model or, given `tuned`, what training made of it."""
+    if isinstance(config, TeacherConfig) and config.base_url:
+        from reactune.models.remote import RemoteModel
+
+        return RemoteModel(config, context_tokens=context_tokens)
+
+    from reactune.models.local import LocalModel
+    from reactune.models.weights import load_for_inference
+
+    return LocalModel(str(config.model), *load_for_inference(config, tuned), context_tokens=context_tokens)

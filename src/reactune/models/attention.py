@@ -1,0 +1,110 @@
+"""Attention for many sequences laid end to end in one forward pass, with no padding.
+
+Each sequence attends to a prefix that is stored once for all of them, and to its own cache. The two
+softmaxes are computed apart and merged exactly by their log-sum-exp weights.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_GROWTH = 128
+
+
+@dataclass(eq=False)
+class Cache:
+    """The keys and values of `tokens`, which follow those of `prefix`."""
+
+    prefix: Cache | None = None
+    tokens: list[int] = field(default_factory=list)
+    _layers: dict[int, Tensor] = field(default_factory=dict)
+
+    @property
+    def offset(self) -> int:
+        return len(self.prefix.tokens) if self.prefix else 0
+
+    def write(self, layer: int, pairs: Tensor) -> Tensor:
+        """Store `pairs`, shaped (2, 1, heads, new tokens, width), after the tokens held. Return them all."""
+        start = len(self.tokens)
+        end = start + pairs.shape[3]
+        held = self._layers.get(layer)
+        if held is None or held.shape[3] < end:
+            grown = pairs.new_empty(*pairs.shape[:3], end + _GROWTH, pairs.shape[4])
+            if held is not None:
+                grown[:, :, :, :start] = held[:, :, :, :start]
+            held = self._layers[layer] = grown
+        held[:, :, :, start:end] = pairs
+        return held[:, :, :, :end]
+
+    def read(self, layer: int) -> Tensor:
+        return self._layers[layer][:, :, :, : len(self.tokens)]
+
+
+@dataclass
+class Span:
+    """One sequence's new tokens, and where they stand in the forward pass."""
+
+    cache: Cache
+    start: int
+    end: int
+    _mask: Tensor | None = None
+
+    def causal_mask(self, group: int, like: Tensor) -> Tensor | None:
+        new, held = self.end - self.start, len(self.cache.tokens)
+        if new > 1 and self._mask is None:
+            self._mask = like.new_full((new, held + new), -torch.inf).triu(held + 1).repeat_interleave(group, 0)
+        return self._mask
+
+
+def attend_fused(query: Tensor, pairs: Tensor, scale: float, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    # The kernel behind scaled_dot_product_attention, which alone also returns the log-sum-exp.
+    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    mixed, weight = kernel(query, pairs[0], pairs[1], attn_mask=mask, scale=scale)
+    return mixed, weight
+
+
+def attend_plain(query: Tensor, pairs: Tensor, scale: float, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    scores = (query @ pairs[0].mT).float() * scale
+    if mask is not None:
+        scores += mask
+    return scores.softmax(-1).to(query.dtype) @ pairs[1], scores.logsumexp(-1)
+
+
+def packed_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, **options: Any
+) -> tuple[Tensor, None]:
+    """A transformers attention function. The model's forward call passes it `spans`."""
+    spans: list[Span] = options["spans"]
+    _, heads, length, width = query.shape
+    scale = options.get("scaling") or width**-0.5
+    attend = attend_fused if query.is_cpu else attend_plain
+    # Query heads that share a key head become extra rows, so that keys are never repeated.
+    group = heads // key.shape[1]
+    rows = query.unflatten(1, (-1, group)).transpose(2, 3).flatten(2, 3).contiguous()
+    pairs = torch.stack((key, value))
+
+    results = []
+    for prefix, members in groupby(spans, lambda span: span.cache.prefix):
+        run = list(members)
+        own = [
+            attend(
+                rows[:, :, span.start * group : span.end * group],
+                span.cache.write(module.layer_idx, pairs[:, :, :, span.start : span.end]),
+                scale,
+                span.causal_mask(group, query),
+            )
+            for span in run
+        ]
+        mixed = torch.cat([part for part, _ in own], 2)
+        if prefix is not None:
+            run_rows = rows[:, :, run[0].start * group : run[-1].end * group]
+            shared, shared_weight = attend(run_rows, prefix.read(module.layer_idx), scale, None)
+            share = torch.sigmoid(shared_weight - torch.cat([weight for _, weight in own], 2))
+            mixed = torch.lerp(mixed.float(), shared.float(), share.unsqueeze(-1)).to(query.dtype)
+        results.append(mixed)
+    return torch.cat(results, 2).unflatten(2, (length, group)).transpose(1, 2).flatten(2, 3), None

@@ -1,0 +1,52 @@
+"""What the loop needs of a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from reactune.data.records import Message
+
+
+class ContextFull(Exception):
+    """The conversation no longer fits the model."""
+
+
+class ModelFault(Exception):
+    """This call failed for an outside reason. Other calls, or a later try, may work."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int = 0
+    stop: tuple[str, ...] = ()
+    """Where a server should stop."""
+    is_complete: Callable[[str], bool] | None = None
+    """A finer test, for models that show their text as it grows."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    cut_off: bool = False
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    token_ids: tuple[int, ...] = ()
+
+
+@dataclass
+class Conversation:
+    """Ties together the calls of one episode. What a model caches here is freed with it."""
+
+    shared_messages: int = 0
+    """How many opening messages are the same in every episode."""
+    cache: Any = None
+
+
+class Model(Protocol):
+    name: str
+
+    async def generate(self, messages: Sequence[Message], sampling: Sampling, conversation: Conversation) -> Reply: ...
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,36 @@
+"""Choosing the device and precision."""
+
+import ctypes
+import platform
+
+import torch
+
+from reactune.config import ModelConfig
+from reactune.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose(config: ModelConfig) -> tuple[str, torch.dtype]:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    device = next(name for name in present if present[name]) if config.device == "auto" else config.device
+    if not present[device]:
+        raise InputError(f"device is set to {device}, but torch finds no such device here")
+    if config.dtype != "auto":
+        return device, getattr(torch, config.dtype)
+    return device, torch.bfloat16 if _fast_at_bf16(device) else torch.float32
+
+
+def _fast_at_bf16(device: str) -> bool:
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return device == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each large tensor back to the kernel and faulting it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)

@@ -1,0 +1,99 @@
+"""A transformers model in this process. Concurrent calls are gathered into batches."""
+
+import asyncio
+import gc
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from reactune.data.records import Message
+from reactune.errors import ReactuneError
+from reactune.models.base import ContextFull, Conversation, Reply, Sampling
+from reactune.models.engine import Request, common_length, engine_for
+from reactune.models.template import ChatTemplate
+
+
+class LocalModel:
+    def __init__(self, name: str, network: Any, template: ChatTemplate, *, context_tokens: int | None = None) -> None:
+        self.name = name
+        self.template = template
+        self.engine = engine_for(network)
+        limits = (context_tokens, getattr(network.config.get_text_config(), "max_position_embeddings", None))
+        self._context_tokens = min(filter(None, limits), default=2**20)
+        ends = network.generation_config.eos_token_id
+        self._ends = {template.end_of_turn, *(ends if isinstance(ends, list) else [ends])}
+        self._opening = lru_cache(maxsize=8)(self._find_opening)
+        self._waiting: dict[Request, asyncio.Future[None]] = {}
+        self._driver: asyncio.Task[None] | None = None
+        self._thread = ThreadPoolExecutor(1)
+
+    async def generate(self, messages: Sequence[Message], sampling: Sampling, conversation: Conversation) -> Reply:
+        prompt = self.template.prompt_ids(messages)
+        room = min(sampling.max_tokens, self._context_tokens - len(prompt))
+        if room <= 0:
+            raise ContextFull
+
+        def ended(output: list[int]) -> bool:
+            is_complete = sampling.is_complete
+            return output[-1] in self._ends or bool(is_complete and is_complete(self.template.decode(output)))
+
+        opening = self._opening(tuple(messages[: conversation.shared_messages]))
+        request = Request(
+            prompt,
+            shared_tokens=common_length(opening, prompt[:-1]),
+            conversation=conversation,
+            temperature=sampling.temperature,
+            generator=torch.Generator().manual_seed(sampling.seed),
+            is_done=lambda output: len(output) >= room or ended(output),
+        )
+        await self._run(request)
+        output = request.output
+        cut_off = not ended(output)
+        if cut_off and room < sampling.max_tokens:
+            raise ContextFull
+        text = self.template.decode(output[:-1] if output[-1] in self._ends else output)
+        return Reply(text, cut_off, len(prompt), len(output), tuple(output))
+
+    def _find_opening(self, shared: tuple[Message, ...]) -> list[int]:
+        """The tokens that begin every prompt that opens with these messages."""
+        if not shared:
+            return []
+        prompts = [self.template.prompt_ids([*shared, Message(role="user", content=text)]) for text in "AB"]
+        return prompts[0][: common_length(*prompts)]
+
+    async def _run(self, request: Request) -> None:
+        finished = self._waiting[request] = asyncio.get_running_loop().create_future()
+        if self._driver is None or self._driver.done():
+            self._driver = asyncio.create_task(self._drive())
+        try:
+            await finished
+        finally:
+            del self._waiting[request]
+
+    async def _drive(self) -> None:
+        loop = asyncio.get_running_loop()
+        while batch := {request: future for request, future in self._waiting.items() if not future.done()}:
+            failure: Exception | None = None
+            try:
+                await loop.run_in_executor(self._thread, self.engine.step, list(batch))
+            except torch.OutOfMemoryError:
+                failure = ReactuneError("Out of memory. Lower collect.concurrency and compare.concurrency.")
+            except Exception as error:
+                failure = error
+            for request, future in batch.items():
+                if failure and not future.done():
+                    future.set_exception(failure)
+                elif request.done and not future.done():
+                    future.set_result(None)
+
+    async def aclose(self) -> None:
+        if self._driver:
+            self._driver.cancel()
+        self._thread.shutdown()
+        # The next model may need all of this one's memory.
+        del self.engine
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -1,0 +1,53 @@
+"""Loading tokenizers and weights from the hub or a folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from reactune.config import ModelConfig
+from reactune.errors import InputError
+from reactune.models import hardware
+from reactune.models.template import ChatTemplate
+
+
+@contextmanager
+def _loading(name: object) -> Iterator[None]:
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"Cannot load the model {name} from a folder or the hub: {cause}") from error
+
+
+def load_template(name: str | Path, revision: str | None = None) -> ChatTemplate:
+    with _loading(name):
+        return ChatTemplate(AutoTokenizer.from_pretrained(name, revision=revision))
+
+
+def load_network(name: str | Path, revision: str | None, dtype: torch.dtype) -> Any:
+    hardware.keep_freed_memory()
+    with _loading(name):
+        return AutoModelForCausalLM.from_pretrained(name, revision=revision, dtype=dtype)
+
+
+def load_for_inference(config: ModelConfig, tuned: Path | None) -> tuple[Any, ChatTemplate]:
+    device, dtype = hardware.choose(config)
+    name = str(config.model)
+    template = load_template(tuned) if tuned else load_template(name, config.revision)
+    if tuned is None:
+        network = load_network(name, config.revision, dtype)
+    elif (tuned / "adapter_config.json").exists():
+        from peft import PeftModel
+
+        base = load_network(name, config.revision, dtype)
+        with _loading(tuned):
+            network = PeftModel.from_pretrained(base, tuned, torch_device="cpu").merge_and_unload()
+    else:
+        network = load_network(tuned, None, dtype)
+    return network.to(device).eval(), template

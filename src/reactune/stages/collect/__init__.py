@@ -1,0 +1,1 @@
+"""Gathering episodes, and choosing those worth learning from."""

@@ -1,0 +1,69 @@
+"""Running the filters in order, and saving what they kept, dropped and counted."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from reactune.config import Config, FilterConfig
+from reactune.data.files import file_digest, read_record, write_record, write_records
+from reactune.data.folder import RunFolder, StageRecord
+from reactune.data.funnel import Dropped, Funnel, FunnelStep
+from reactune.data.ledger import read_episodes
+from reactune.data.records import Episode
+from reactune.data.tasks import Tasks
+from reactune.data.text import digest
+from reactune.errors import InputError
+from reactune.stages.collect.filters import FILTERS, Context
+
+
+def apply_filters(
+    episodes: Sequence[Episode], tasks: Tasks, settings: FilterConfig
+) -> tuple[list[Episode], list[Dropped], Funnel]:
+    context = Context(settings, tasks, {task.id: task for task in tasks.collect}, episodes)
+    # Episodes are stored in the order in which they ended, which differs from run to run.
+    standing = sorted(episodes, key=lambda episode: episode.key)
+    dropped, steps = [], []
+    for name, find_drops in FILTERS.items():
+        enabled = bool(getattr(settings, name))
+        drops = list(find_drops(standing, context)) if enabled else []
+        gone = {id(episode) for episode, _ in drops}
+        standing = [episode for episode in standing if id(episode) not in gone]
+        reasons = dict(Counter(reason for _, reason in drops).most_common())
+        steps.append(FunnelStep(filter=name, enabled=enabled, dropped=len(drops), left=len(standing), reasons=reasons))
+        dropped += [
+            Dropped(
+                task_id=one.task_id,
+                source=one.source,
+                round=one.round,
+                sample=one.sample,
+                filter=name,
+                reason=why,
+            )
+            for one, why in drops
+        ]
+    funnel = Funnel(
+        collected=len(episodes),
+        steps=steps,
+        kept=len(standing),
+        collected_by_source=Counter(episode.source for episode in episodes),
+        kept_by_source=Counter(episode.source for episode in standing),
+        collected_by_kind=Counter(episode.kind for episode in episodes),
+        kept_by_kind=Counter(episode.kind for episode in standing),
+    )
+    return standing, dropped, funnel
+
+
+def filter_folder(config: Config, tasks: Tasks, folder: RunFolder, *, force: bool) -> Funnel:
+    """Without `force`, files made from these same inputs stay as they are, with any edits made by hand."""
+    if not folder.episodes.exists():
+        raise InputError(f"{folder.path} holds no episodes. Run `reactune collect` first.")
+    shape = [[task.model_dump() for task in part] for part in (tasks.collect, tasks.held_out)]
+    inputs = {"episodes": file_digest(folder.episodes), "tasks": digest(shape), **dict(config.filter)}
+    if not force and folder.stage("filter").settings == inputs and folder.kept.exists() and folder.funnel.exists():
+        return read_record(folder.funnel, Funnel)
+    kept, dropped, funnel = apply_filters(read_episodes(folder.episodes), tasks, config.filter)
+    folder.record_stage("filter", StageRecord())
+    write_records(folder.kept, kept)
+    write_records(folder.dropped, dropped)
+    write_record(folder.funnel, funnel)
+    folder.record_stage("filter", StageRecord(settings=inputs))
+    return funnel

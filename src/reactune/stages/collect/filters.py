@@ -1,0 +1,162 @@
+"""The filters. Each takes the episodes still standing, and yields those to drop, with the reason."""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median_low
+
+from reactune.config import FilterConfig
+from reactune.data.records import FINISH, Episode, Task
+from reactune.data.tasks import Tasks
+from reactune.data.text import YES_OR_NO, digest, mentions, normalise, words
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: FilterConfig
+    tasks: Tasks
+    by_id: dict[str, Task]
+    collected: Sequence[Episode]
+
+    def task(self, episode: Episode) -> Task:
+        known = self.by_id.get(episode.task_id)
+        if known and known.question == episode.question:
+            return known
+        return Task(id=episode.task_id, question=episode.question, kind=episode.kind)
+
+
+Drops = Iterator[tuple[Episode, str]]
+
+_ENDINGS = {"max_steps": "ran out of steps", "context_full": "context full", "error": "error"}
+
+
+def success(episodes: Sequence[Episode], context: Context) -> Drops:
+    for episode in episodes:
+        if not episode.success:
+            finished = "wrong answer or end state" if episode.answer else "gave no answer"
+            reason = "no expected answer to score by" if episode.success is None else finished
+            yield episode, _ENDINGS.get(episode.stop_reason, reason)
+
+
+def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
+    for episode in episodes:
+        if context.tasks.overlaps(context.task(episode)):
+            yield episode, "held out for evaluation"
+
+
+def invalid(episodes: Sequence[Episode], context: Context) -> Drops:
+    for episode in episodes:
+        if fault := next((step.fault for step in episode.steps if step.invalid), None):
+            yield episode, fault.replace("_", " ")
+
+
+def repeated(episodes: Sequence[Episode], context: Context) -> Drops:
+    # A call that brings something new, as a second lookup does, is no repeat.
+    for episode in episodes:
+        calls = [(step.tool, _input_text(step.input), step.observation) for step in episode.steps if step.tool]
+        if len(set(calls)) < len(calls):
+            yield episode, "repeated action"
+
+
+def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
+    """Where a task does not say whether it is extractive, its kind is if most of its answers were observed."""
+    judged = [
+        (episode, _is_supported(episode))
+        for episode in episodes
+        if context.task(episode).extractive is not False and _can_be_copied(episode)
+    ]
+    observed: defaultdict[str, list[bool]] = defaultdict(list)
+    for episode, supported in judged:
+        observed[episode.kind].append(supported)
+    extractive = {kind for kind, flags in observed.items() if 2 * sum(flags) >= len(flags)}
+    for episode, supported in judged:
+        if not supported and (context.task(episode).extractive or episode.kind in extractive):
+            yield episode, "answer not in any observation"
+
+
+def duplicates(episodes: Sequence[Episode], context: Context) -> Drops:
+    def actions(episode: Episode) -> Hashable:
+        calls = tuple((step.tool, _input_text(step.input)) for step in episode.steps)
+        return " ".join(episode.question.casefold().split()), tuple(episode.history), calls
+
+    for episode in _beyond(1, episodes, actions):
+        yield episode, "same question and actions"
+
+
+def per_task(episodes: Sequence[Episode], context: Context) -> Drops:
+    limit = context.settings.per_task or 0
+    for episode in _beyond(limit, episodes, lambda episode: episode.task_id):
+        yield episode, f"more than {limit} for one task"
+
+
+def balance(episodes: Sequence[Episode], context: Context) -> Drops:
+    """No kind keeps more episodes per task, by the set ratio, than the median kind does."""
+    tasks = Counter(task.kind for task in context.tasks.collect)
+    attempted = Counter({one.task_id: one.kind for one in context.collected}.values())
+    standing = Counter(episode.kind for episode in episodes)
+    size = {kind: tasks[kind] or attempted[kind] for kind in standing}
+    usual = median_low([standing[kind] / size[kind] for kind in standing] or [0])
+    caps = {kind: math.ceil(round((context.settings.balance or 0) * usual * size[kind], 6)) for kind in standing}
+
+    # Every task's best episode comes before any task's second. Beyond that the choice is blind, since
+    # taking the shortest would keep only the easiest tasks.
+    rank: Counter[str] = Counter()
+    order = []
+    for episode in sorted(episodes, key=_length):
+        order.append(((rank[episode.task_id], digest(episode.key)), episode))
+        rank[episode.task_id] += 1
+    for _, episode in sorted(order, key=lambda entry: entry[0]):
+        caps[episode.kind] -= 1
+        if caps[episode.kind] < 0:
+            yield episode, f"too many of the kind {episode.kind}"
+
+
+FILTERS: dict[str, Callable[[Sequence[Episode], Context], Drops]] = {
+    one.__name__: one for one in (success, overlap, invalid, repeated, unsupported, duplicates, per_task, balance)
+}
+
+
+def _beyond(limit: int, episodes: Sequence[Episode], group: Callable[[Episode], Hashable]) -> Iterator[Episode]:
+    """All but the best few of each group."""
+    seen: Counter[Hashable] = Counter()
+    for episode in sorted(episodes, key=_length):
+        name = group(episode)
+        seen[name] += 1
+        if seen[name] > limit:
+            yield episode
+
+
+def _length(episode: Episode) -> tuple[bool, int, int, object]:
+    written = sum(len(step.thought) + len(str(step.input)) for step in episode.steps)
+    return not episode.success, len(episode.steps), written, episode.key
+
+
+def _input_text(given: object) -> str:
+    return " ".join((given if isinstance(given, str) else json.dumps(given, sort_keys=True)).casefold().split())
+
+
+def _can_be_copied(episode: Episode) -> bool:
+    return bool(episode.answer) and normalise(episode.answer or "") not in YES_OR_NO | {"true", "false"}
+
+
+def _is_supported(episode: Episode) -> bool:
+    # An error message that quotes the model's own input is no evidence.
+    seen = [
+        episode.opening,
+        *(step.observation for step in episode.steps if not step.fault and step.tool != FINISH),
+    ]
+    forms = [episode.answer or "", *(episode.expected if episode.success else ())]
+    return any(mentions(text, form) or _same_number(text, form) for text in seen if text for form in forms)
+
+
+def _same_number(text: str, answer: str) -> bool:
+    """So that 1,250.00 in an observation supports the answer 1250."""
+
+    def plain(word: str) -> str:
+        word = word.replace(",", "")
+        return word.rstrip("0").removesuffix(".") if "." in word else word
+
+    wanted = plain(words(answer))
+    return wanted[:1].isdigit() and wanted in map(plain, words(text).split())

@@ -1,0 +1,167 @@
+"""Collecting episodes from the teacher and from the environment's guide."""
+
+import time
+from contextlib import aclosing
+from itertools import count
+from typing import Any
+
+from reactune.agent.agent import Agent
+from reactune.agent.loop import OnStep, run_episode
+from reactune.agent.policies import GuidePolicy
+from reactune.agent.runner import FixedPlan, Job, Plan, run_jobs, run_to_end
+from reactune.config import Config
+from reactune.data.folder import RunFolder, StageRecord
+from reactune.data.ledger import Ledger
+from reactune.data.records import Episode, Source, Task
+from reactune.data.text import digest
+from reactune.envs.base import Env
+from reactune.errors import InputError
+from reactune.events import Observer
+from reactune.models import open_model
+from reactune.stages.collect.targets import TargetPlan
+
+
+class Collection:
+    """Building one checks the settings and reads the folder. Nothing is written until `open`."""
+
+    def __init__(self, config: Config, env: Env, folder: RunFolder, observer: Observer) -> None:
+        self._config, self._env, self._folder, self._observer = config, env, folder, observer
+        self._tasks = {task.id: task for task in env.tasks.collect}
+        self._agent = Agent.build(env, config.agent, "few-shot")
+        if not config.teacher.model and config.collect.teacher_tasks != 0:
+            raise InputError("No teacher. Give --model NAME, or set teacher.model.")
+        if config.collect.guide and env.guide is None:
+            raise InputError("collect.guide is on, but only the desk and wiki environments have a guide")
+        teacher = {"teacher.model": config.teacher.model, "teacher.revision": config.teacher.revision}
+        self._greedy = self._agent.identity | teacher
+        self._sampled = self._greedy | {
+            "collect.temperature": config.collect.temperature,
+            "seed": config.seed,
+        }
+        self._guided = [env.identity, config.agent.max_steps, config.agent.max_observation_chars]
+        self.ledger = Ledger(folder, None, self._is_current)
+        self._showing: Job | None = None
+
+    def what_changed(self) -> str | None:
+        """Why episodes in the folder no longer count, if any do not."""
+        outdated = [episode for episode in self.ledger.outdated if episode.stop_reason != "error"]
+        if not outdated:
+            return None
+        before = self._folder.stage("collect").settings
+        changes = [
+            _change(name, before[name], value)
+            for name, value in self._sampled.items()
+            if name in before and before[name] != value
+        ]
+        guided = any(episode.source == "guide" for episode in outdated) and not self._config.collect.guide
+        cause = "; ".join(changes) or ("collect.guide is off" if guided else "their tasks changed or are gone")
+        return f"{len(outdated)} episodes in {self._folder.path} were collected under other settings ({cause})."
+
+    def open(self) -> None:
+        """Adopt these settings as the folder's."""
+        seconds = self._folder.stage("collect").seconds if self.ledger.episodes else 0.0
+        self.ledger.open()
+        self._folder.record_stage("collect", StageRecord(settings=self._sampled, seconds=seconds))
+
+    def run(self) -> None:
+        began, seconds, before = (
+            time.monotonic(),
+            self._folder.stage("collect").seconds,
+            len(self.ledger.episodes),
+        )
+        try:
+            run_to_end(self._collect())
+        finally:
+            if len(self.ledger.episodes) > before:
+                seconds += time.monotonic() - began
+                self._folder.record_stage("collect", StageRecord(settings=self._sampled, seconds=seconds))
+        new = len(self.ledger.episodes) - before
+        self._observer.note(f"{len(self.ledger.episodes)} episodes in {self._folder.episodes}, {new} of them new.")
+
+    async def _collect(self) -> None:
+        await self._from_teacher()
+        if self._config.collect.guide:
+            await self._from_guide()
+
+    async def _from_teacher(self) -> None:
+        config, settings = self._config, self._config.collect
+        earlier = [episode for episode in self.ledger.episodes.values() if episode.source == "teacher"]
+        if not self._teacher_plan(earlier).take():
+            return
+        self._observer.note(f"Teacher: {config.teacher.model}, with {len(self._agent.prompt.exemplars)} exemplars.")
+        async with aclosing(open_model(config.teacher, context_tokens=config.agent.context_tokens)) as model:
+
+            async def work(job: Job) -> Episode:
+                episode = await self._agent.run(
+                    model,
+                    job.task,
+                    source="teacher",
+                    sample=job.sample,
+                    temperature=settings.temperature if job.sample else 0.0,
+                    seed=config.seed,
+                    on_step=self._show_if_first(job),
+                )
+                episode.fingerprint = self._fingerprint(job.task, "teacher", job.sample)
+                return episode
+
+            plan = self._teacher_plan(earlier)
+            label = "successes" if settings.target_successes else "episodes"
+            await run_jobs(
+                label,
+                plan,
+                work,
+                self.ledger,
+                self._observer,
+                concurrency=settings.concurrency,
+                earlier=earlier,
+            )
+        if settings.target_successes and plan.done < plan.total:
+            self._observer.note(f"Only {plan.done} of {plan.total} successes. Raise collect.samples for more.")
+
+    def _teacher_plan(self, earlier: list[Episode]) -> Plan:
+        settings = self._config.collect
+        tasks = list(self._tasks.values())[: settings.teacher_tasks]
+        if settings.target_successes:
+            usable = [task for task in tasks if not self._env.tasks.overlaps(task)]
+            return TargetPlan(usable, settings.samples, settings.target_successes, earlier)
+        jobs = [Job(task, sample) for sample in range(settings.samples) for task in tasks]
+        left = [job for job in jobs if (job.task.id, "teacher", 0, job.sample) not in self.ledger.episodes]
+        return FixedPlan(left, done=len(jobs) - len(left))
+
+    async def _from_guide(self) -> None:
+        guide, limits = self._env.guide, self._config.agent
+        assert guide is not None
+        covered = {one.task_id for one in self.ledger.episodes.values() if one.success or one.source == "guide"}
+        jobs = [Job(task) for task in self._tasks.values() if task.id not in covered]
+
+        async def work(job: Job) -> Episode:
+            session, policy = self._env.start(job.task), GuidePolicy(guide, job.task)
+            episode = await run_episode(job.task, session, policy, limits, source="guide")
+            episode.fingerprint = self._fingerprint(job.task, "guide", 0)
+            return episode
+
+        if jobs:
+            await run_jobs("guide", FixedPlan(jobs), work, self.ledger, self._observer, concurrency=1)
+
+    def _show_if_first(self, job: Job) -> OnStep | None:
+        if self._showing:
+            return None
+        self._showing, numbers = job, count()
+        return lambda step: self._observer.step(job.task, next(numbers), step)
+
+    def _fingerprint(self, task: Task, source: Source, sample: int) -> str:
+        settings = self._guided if source == "guide" else self._sampled if sample else self._greedy
+        return digest(settings, task.identity)
+
+    def _is_current(self, episode: Episode) -> bool:
+        if episode.fingerprint is None or episode.source not in ("teacher", "guide"):
+            return True
+        task = self._tasks.get(episode.task_id)
+        if task is None or (episode.source == "guide" and not self._config.collect.guide):
+            return False
+        return episode.fingerprint == self._fingerprint(task, episode.source, episode.sample)
+
+
+def _change(name: str, before: Any, now: Any) -> str:
+    is_digest = name in ("the prompt", "env.tools", "env.pages")
+    return f"{name} changed" if is_digest else f"{name} was {before}, and is now {now}"

@@ -1,0 +1,54 @@
+"""`report.html`: one file, with no script and nothing fetched."""
+
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from reactune.config import Config
+from reactune.config.loading import dump_config
+from reactune.data.records import Episode
+from reactune.data.report import Report
+from reactune.stages.compare.arms import FEW_SHOT, TUNED
+from reactune.stages.compare.summary import Results, solved
+
+MAX_TASKS = 200
+
+
+@dataclass(frozen=True)
+class TaskRow:
+    first: Episode
+    by_arm: dict[str, Episode]
+
+    @property
+    def change(self) -> str:
+        """What tuning did to this task."""
+        if TUNED not in self.by_arm or FEW_SHOT not in self.by_arm:
+            return "unpaired"
+        tuned, prompted = solved(self.by_arm[TUNED]), solved(self.by_arm[FEW_SHOT])
+        return ("both" if prompted else "gained") if tuned else ("lost" if prompted else "neither")
+
+
+def render_page(report: Report, results: Results, config: Config) -> str:
+    rows: dict[str, TaskRow] = {}
+    for name, episodes in results.items():
+        for episode in episodes:
+            rows.setdefault(episode.task_id, TaskRow(episode, {})).by_arm[name] = episode
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["percent"] = lambda rate: f"{rate * 100:.1f}"
+    templates.filters["points"] = lambda difference: f"{difference * 100:+.1f}".replace("-", "\N{MINUS SIGN}")
+    templates.tests["solved"] = solved
+    return templates.get_template("report.html").render(
+        report=report,
+        rows=list(rows.values())[:MAX_TASKS],
+        all_tasks=len(rows),
+        config=config,
+        config_text=dump_config(config),
+        tuned=TUNED,
+        few_shot=FEW_SHOT,
+    )

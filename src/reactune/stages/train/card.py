@@ -1,0 +1,35 @@
+"""The model card that is saved with a student."""
+
+import json
+import re
+
+from reactune.agent.student import RECORD_FILE, Student
+
+
+def model_card(student: Student) -> str:
+    training = student.training
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", student.system_prompt)))
+    is_lora = student.method == "lora"
+    return f"""---
+base_model: {json.dumps(student.base_model)}
+library_name: {"peft" if is_lora else "transformers"}
+pipeline_tag: text-generation
+tags: [reactune, trl, sft]
+---
+
+# A tool-using student of {student.base_model}
+
+{"A LoRA adapter" if is_lora else "A full fine-tune"}, trained with reactune on {training.rows} rows \
+({training.trained_tokens:,} trained tokens).
+They came from {training.sources_in_words}.
+
+It expects the `{student.format}` format, the `{student.strategy}` strategy and the system prompt below, with no
+exemplars. `{RECORD_FILE}` holds the same for programs. Stop it after each action, run the tool, and send the
+result as the next user turn.
+
+{fence}text
+{student.system_prompt}
+{fence}
+
+It was trained for this one job. The run's `report.html` says how well it does it.
+"""

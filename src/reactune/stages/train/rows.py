@@ -1,0 +1,33 @@
+"""Token rows from episodes. Each turn is trained after exactly the tokens that will later prompt it."""
+
+from dataclasses import dataclass, field
+
+from reactune.agent.agent import Agent
+from reactune.data.records import Episode
+from reactune.models.template import ChatTemplate
+
+IGNORED = -100
+
+
+@dataclass
+class Row:
+    input_ids: list[int] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)
+
+
+def episode_rows(episode: Episode, agent: Agent, template: ChatTemplate) -> list[Row]:
+    """A turn joins the row before it whenever that row is a prefix of its prompt, and else starts its own."""
+    steps = agent.strategy.rewrite(episode.steps)
+    rows: list[Row] = []
+    for number, step in enumerate(steps):
+        # With the filter for them off, invalid steps stay in the context, but are never imitated.
+        if not step.trained or step.invalid:
+            continue
+        prompt = template.prompt_ids(agent.prompt.messages(episode, steps[:number]))
+        reply = template.reply_ids(agent.prompt.form.render_reply(step))
+        if not rows or prompt[: len(rows[-1].input_ids)] != rows[-1].input_ids:
+            rows.append(Row())
+        row = rows[-1]
+        row.labels += [IGNORED] * (len(prompt) - len(row.input_ids)) + reply
+        row.input_ids = prompt + reply
+    return rows

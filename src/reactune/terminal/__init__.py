@@ -1,0 +1,1 @@
+"""What reactune shows in a terminal or a notebook."""

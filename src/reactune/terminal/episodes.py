@@ -1,0 +1,45 @@
+"""Reading a run's episodes back."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.rule import Rule
+from rich.text import Text
+
+from reactune.data.files import read_records
+from reactune.data.folder import RunFolder
+from reactune.data.funnel import Dropped
+from reactune.data.records import Episode
+from reactune.terminal.tables import episodes_table
+from reactune.terminal.text import labelled, outcome, plain, step_lines
+
+MAX_LISTED = 30
+
+
+def print_overview(folder: RunFolder, episodes: Sequence[Episode]) -> None:
+    console = Console()
+    console.print(episodes_table([episode for episode in episodes if episode.arm is None][:MAX_LISTED]))
+    for arm in dict.fromkeys(episode.arm for episode in episodes):
+        own = [episode for episode in episodes if episode.arm == arm]
+        successes = sum(bool(episode.success) for episode in own)
+        example = f", such as the task {own[0].task_id}" if arm else ""
+        console.print(labelled(arm or "collected", f"{len(own)} episodes, {successes} successes{example}"))
+    console.print(plain(f"Read one task's episodes with: reactune show {folder.path} TASK_ID"), soft_wrap=True)
+
+
+def print_trajectories(folder: RunFolder, episodes: Sequence[Episode]) -> None:
+    console, first = Console(soft_wrap=True), episodes[0]
+    dropped = {
+        (one.task_id, one.source, one.round, one.sample): one.reason
+        for one in read_records(folder.dropped, Dropped, appended=True)
+    }
+    console.print(labelled("Question", first.question))
+    if first.expected:
+        console.print(labelled("Expected", " or ".join(first.expected)))
+    for episode in episodes:
+        name = episode.arm or f"{episode.source}, sample {episode.sample}"
+        console.print(Rule(Text.assemble(plain(f"{name}: ", "bold"), outcome(episode)), align="left", style="dim"))
+        for step in episode.steps:
+            console.print(*step_lines(step), sep="\n")
+        if episode.arm is None and episode.key in dropped:
+            console.print(labelled("Dropped", dropped[episode.key], "yellow"))

@@ -1,0 +1,88 @@
+"""Progress as it happens: a bar in a terminal, and a line now and then in a job's log."""
+
+import math
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.rule import Rule
+
+from reactune.data.folder import RunFolder
+from reactune.data.funnel import Funnel
+from reactune.data.records import Step, Task
+from reactune.data.report import Report
+from reactune.events import Observer
+from reactune.terminal.tables import funnel_table, report_tables
+from reactune.terminal.text import labelled, plain, step_lines
+
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+class Terminal(Observer):
+    def __init__(self) -> None:
+        self._console = Console()
+        self._bar = Progress()
+        self._logged_at = 0.0
+
+    def heading(self, text: str) -> None:
+        self._console.print(Rule(plain(text, "bold"), align="left", style="dim"))
+
+    def note(self, text: str) -> None:
+        self._console.print(plain(text), soft_wrap=True)
+
+    def step(self, task: Task, number: int, step: Step) -> None:
+        for line in [labelled("Question", task.question)] * (number == 0) + step_lines(step):
+            self._console.print(line, soft_wrap=True)
+
+    def funnel(self, funnel: Funnel) -> None:
+        self._console.print(funnel_table(funnel))
+
+    def report(self, report: Report, folder: Path, example_question: str) -> None:
+        for table in report_tables(report):
+            self._console.print(table)
+        for name, training in report.training.items():
+            self.note(f"{name} learnt from {training.sources_in_words}.")
+        for warning in report.warnings:
+            self._console.print(labelled("Warning", warning, "yellow"), soft_wrap=True)
+        self._console.print(labelled("Report", RunFolder(folder).report_html), soft_wrap=True)
+        if "student-tuned" in report.arms:
+            command = shlex.join([_own_command(), "ask", str(folder), example_question])
+            self._console.print(labelled("Try it", command), soft_wrap=True)
+
+    @contextmanager
+    def progress(self, label: str, done: int, total: int) -> Iterator[None]:
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=16),
+            MofNCompleteColumn(),
+            TextColumn("{task.fields[status]}", markup=False),
+            TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+            console=self._console,
+            speed_estimate_period=600,
+            refresh_per_second=2,
+        )
+        self._bar.add_task(label, total=total, completed=done, status="")
+        self._logged_at = time.monotonic()
+        with self._bar:
+            yield
+
+    def advance(self, done: int, status: str) -> None:
+        task = self._bar.tasks[0]
+        self._bar.update(task.id, completed=done, status=status)
+        is_log = not (self._console.is_terminal or self._console.is_jupyter)
+        if is_log and time.monotonic() - self._logged_at >= _SECONDS_BETWEEN_LOG_LINES:
+            self._logged_at = time.monotonic()
+            left = f", about {math.ceil(task.time_remaining / 60)} min left" if task.time_remaining else ""
+            self.note(f"{task.description} {done}/{task.total:.0f}: {status}{left}")
+
+
+def _own_command() -> str:
+    """`make demo` runs reactune from a virtual environment that is not on the user's PATH."""
+    started_as = sys.argv[0]
+    return started_as if Path(started_as).name == "reactune" and not shutil.which("reactune") else "reactune"

@@ -1,0 +1,70 @@
+"""The funnel, the results and a list of episodes as tables that fit 80 columns."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from reactune.data.funnel import Funnel
+from reactune.data.records import Episode
+from reactune.data.report import Report
+from reactune.terminal.text import outcome, plain
+
+
+def _table(first: str, *numbers: str, last: str | None = None) -> Table:
+    columns = [
+        Column(first, no_wrap=True),
+        *(Column(plain(name), justify="right", overflow="fold") for name in numbers),
+    ]
+    return Table(*columns, *([last] if last else []), box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+
+
+def funnel_table(funnel: Funnel) -> Table:
+    table = _table("filter", "dropped", "left", last="why")
+    table.add_row("collected", "", str(funnel.collected), _counts(funnel.collected_by_source))
+    for step in funnel.steps:
+        table.add_row(step.filter, str(step.dropped) if step.enabled else "off", str(step.left), _counts(step.reasons))
+    table.add_row("kept", "", str(funnel.kept), _counts(funnel.kept_by_source), style="bold")
+    return table
+
+
+def _counts(counts: dict[str, int]) -> Text:
+    return plain("; ".join(f"{name} {count}" for name, count in counts.items()))
+
+
+def report_tables(report: Report) -> Iterator[Table]:
+    has_f1 = any(arm.f1 is not None for arm in report.arms.values())
+    success = _table("arm", "solved", "success", "95% interval", *["F1"] * has_f1)
+    costs = _table("per task", "steps", "invalid", "tokens", "median s", "p95 s")
+    for name, arm in report.arms.items():
+        interval = "{:.1%} to {:.1%}".format(*arm.interval)
+        success.add_row(name, f"{arm.successes}/{arm.n}", f"{arm.rate:.1%}", interval, *[f"{arm.f1 or 0:.1%}"] * has_f1)
+        seconds = f"{arm.median_seconds:.1f}", f"{arm.p95_seconds:.1f}"
+        costs.add_row(name, f"{arm.steps:.1f}", f"{arm.invalid_actions:.2f}", f"{arm.tokens:,.0f}", *seconds)
+    yield costs
+
+    kinds = sorted({kind for arm in report.arms.values() for kind in arm.by_kind})
+    if len(kinds) > 1:
+        by_kind = _table("kind", *(name.removeprefix("student-") for name in report.arms))
+        for kind in kinds:
+            results = [arm.by_kind.get(kind) for arm in report.arms.values()]
+            by_kind.add_row(plain(kind), *(f"{one.successes}/{one.n}" if one else "" for one in results))
+        yield by_kind
+    yield success
+
+    if report.comparisons:
+        paired = _table("tuned against", "tasks", "points", "95% interval", last="verdict")
+        for name, one in report.comparisons.items():
+            interval = "{:+.1f} to {:+.1f}".format(*(100 * end for end in one.interval))
+            paired.add_row(name, str(one.n), f"{100 * one.difference:+.1f}", interval, one.in_words)
+        yield paired
+
+
+def episodes_table(episodes: Sequence[Episode]) -> Table:
+    table = _table("task", "from", "steps", "outcome", last="question")
+    for episode in episodes:
+        question = plain(" ".join(episode.question.split()))
+        question.truncate(80, overflow="ellipsis")
+        table.add_row(plain(episode.task_id), episode.source, str(len(episode.steps)), outcome(episode), question)
+    return table

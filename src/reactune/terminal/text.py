@@ -1,0 +1,36 @@
+"""Trajectories as terminal text."""
+
+import re
+
+from rich.text import Text
+
+from reactune.data.records import Episode, Step
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text from a user, tool or model: never markup, and never a terminal's escape sequence."""
+    return Text(_CONTROLS.sub("\N{REPLACEMENT CHARACTER}", str(text)), style)
+
+
+def labelled(label: str, text: object, style: str = "") -> Text:
+    return Text.assemble((f"{label}: ", "bold"), plain(text, style))
+
+
+def step_lines(step: Step) -> list[Text]:
+    if step.tool is None:
+        lines = [labelled("Reply", step.reply or "", "italic")]
+    else:
+        lines = [labelled("Thought", step.thought, "italic")] if step.thought else []
+        lines.append(labelled("Action", f"{step.tool}[{step.input or ''}]", "cyan"))
+    if step.observation is not None:
+        lines.append(labelled("Observation", step.observation, "red" if step.fault else "dim"))
+    return lines
+
+
+def outcome(episode: Episode) -> Text:
+    if episode.stop_reason != "finished":
+        return plain(episode.error or episode.stop_reason, "red")
+    word, style = {True: ("success", "green"), False: ("wrong", "red"), None: ("not scored", "dim")}[episode.success]
+    return Text(word, style)
