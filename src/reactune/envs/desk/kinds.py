@@ -80,7 +80,7 @@ def _fact_about(town: Town, asked_as: str, draw: Draw) -> Problem:
     solution = [_step(f"I will find the {topic} of {asked_as} in the encyclopedia.", "encyclopedia", asked_as)]
     if asked_as != town.name:
         solution.append(_step(f"The town is spelt {town.name}.", "encyclopedia", town.name))
-    solution.append(_step(f"The {topic} of {town.name} is {answer}.", FINISH, answer))
+    solution.append(_step(f"I was asked for the {topic}, which is {answer}.", FINISH, answer))
     return Problem(topic, {"town": asked_as}, solution, [answer], list(map(str, facts.values())))
 
 
