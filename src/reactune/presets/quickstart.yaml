@@ -2,7 +2,7 @@
 env:
   name: desk
   kinds: [fact, arithmetic, timetable, seat, email, no_tool]
-  train_tasks: 600
+  train_tasks: 900
   eval_tasks: 96
 agent:
   max_steps: 4
@@ -12,7 +12,7 @@ teacher:
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
-  target_successes: 120
+  target_successes: 240
   samples: 2
   concurrency: 32
 train:
@@ -21,4 +21,5 @@ train:
 compare:
   concurrency: 32
   subsets:
-    teacher-few-shot: 48
+    teacher-few-shot: 32
+    student-zero-shot: 32

@@ -9,12 +9,7 @@ from reactune.envs.desk.calculator import evaluate
 from reactune.envs.desk.desk import Effects, reference
 from reactune.envs.desk.world import Region, Route, Town, World
 
-_NOTES = (
-    "the train to {} is late",
-    "the tickets to {} are ready",
-    "we meet in {} at noon",
-    "the tour of {} is off",
-)
+_NOTES = ("the train to {} is late", "the tickets to {} are ready", "we meet in {} at noon", "the tour of {} is off")
 
 
 @dataclass(frozen=True)
@@ -69,12 +64,7 @@ def _report(code: str) -> Step:
 
 
 def _fact_about(town: Town, asked_as: str, draw: Draw) -> Problem:
-    facts = {
-        "river": town.river,
-        "year": town.founded,
-        "population": town.population,
-        "product": town.product,
-    }
+    facts = {"river": town.river, "year": town.founded, "population": town.population, "product": town.product}
     topic = list(facts)[draw.turn % len(facts)]
     answer = str(facts.pop(topic))
     solution = [_step(f"I will find the {topic} of {asked_as} in the encyclopedia.", "encyclopedia", asked_as)]
@@ -110,10 +100,7 @@ def arithmetic(draw: Draw) -> Problem:
 def timetable(draw: Draw) -> Problem:
     route = draw.route()
     first = route.trains[0]
-    solution = [
-        _list_trains(route),
-        _step(f"The first train leaves at {first.leaves}.", FINISH, first.leaves),
-    ]
+    solution = [_list_trains(route), _step(f"The first train leaves at {first.leaves}.", FINISH, first.leaves)]
     rivals = [time for train in route.trains for time in (train.leaves, train.arrives) if time != first.leaves]
     return Problem("timetable", _ends(route), solution, [first.leaves, first.leaves.lstrip("0")], rivals)
 
@@ -121,10 +108,7 @@ def timetable(draw: Draw) -> Problem:
 def seat(draw: Draw) -> Problem:
     train, person = draw.random.choice(draw.route().trains).code, draw.person()
     code = reference(train, person)
-    solution = [
-        _step(f"I will book a seat on {train} for {person}.", "book_seat", train, person),
-        _report(code),
-    ]
+    solution = [_step(f"I will book a seat on {train} for {person}.", "book_seat", train, person), _report(code)]
     effects = Effects(seats=[(train, person)])
     return Problem("seat", {"train": train, "person": person}, solution, [code], effects=effects)
 
