@@ -1,0 +1,20 @@
+# Run it with: reactune run agent.yaml
+# Paths are relative to this file.
+env:
+  tasks: tasks.jsonl
+  tools: tools.py
+  instructions: instructions.txt
+  exemplars: exemplars.jsonl  # worked tasks for the few-shot prompt
+  eval_share: 0.25
+agent:
+  max_steps: 4
+  max_reply_tokens: 128  # a model that reasons at length needs thousands
+teacher:
+  model: HuggingFaceTB/SmolLM2-360M-Instruct
+  # For a model behind an OpenAI-compatible API, add its URL, and put the key in OPENAI_API_KEY.
+  # base_url: http://localhost:8000/v1
+student:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+train:
+  learning_rate: 1e-3  # suits a student this small; leave it out for a larger one
+  epochs: 2
