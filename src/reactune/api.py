@@ -26,11 +26,7 @@ _STARTER = Path(__file__).parent / "starter"
 
 
 def run(
-    config: str | Path,
-    *,
-    out: str | Path | None = None,
-    settings: Settings | None = None,
-    quiet: bool = False,
+    config: str | Path, *, out: str | Path | None = None, settings: Settings | None = None, quiet: bool = False
 ) -> Report:
     """Collect, filter, train and compare, from a preset or a YAML file. Call it again to resume."""
     path = find_config(config)

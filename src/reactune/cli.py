@@ -19,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_INTERRUPTED = 130  # what typer makes of Ctrl-C
 _CONFIG_HELP = "A YAML file, or a preset: quickstart, desk, hotpotqa-cpu."
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
@@ -146,6 +147,11 @@ def init(folder: Annotated[Path, Argument(help="Where to write it.")], sets: Set
 def main() -> None:
     try:
         app(prog_name="reactune")
+    except SystemExit as leaving:
+        if leaving.code != _INTERRUPTED:
+            raise
+        typer.echo("Interrupted. Run the same command to go on.", err=True)
+        sys.exit(1)
     except ReactuneError as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(error.exit_status)

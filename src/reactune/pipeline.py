@@ -118,10 +118,7 @@ class Pipeline:
             model = open_model(student.model(self.config), context_tokens=agent.config.context_tokens, tuned=weights)
             async with aclosing(model):
                 return await agent.run(
-                    model,
-                    task,
-                    source="student",
-                    on_step=lambda step: self.observer.step(task, next(numbers), step),
+                    model, task, source="student", on_step=lambda step: self.observer.step(task, next(numbers), step)
                 )
 
         return run_to_end(answer())

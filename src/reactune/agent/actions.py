@@ -31,10 +31,7 @@ async def act(step: Step, tools: Sequence[Tool], limits: AgentConfig) -> None:
         step.observation = _shorten(without_keys(well_formed(text)), limits.max_observation_chars)
     else:
         names = ", ".join([*(tool.name for tool in tools), FINISH])
-        step.observation, step.fault = (
-            f"There is no tool {step.tool}. The tools are: {names}.",
-            "unknown_tool",
-        )
+        step.observation, step.fault = (f"There is no tool {step.tool}. The tools are: {names}.", "unknown_tool")
 
 
 async def _call(tool: Tool, step: Step, timeout: float) -> tuple[str, Fault | None]:

@@ -34,13 +34,7 @@ class Agent:
 
     @classmethod
     def build(
-        cls,
-        env: Env,
-        config: AgentConfig,
-        style: Style,
-        *,
-        instructions: str | None = None,
-        system: str | None = None,
+        cls, env: Env, config: AgentConfig, style: Style, *, instructions: str | None = None, system: str | None = None
     ) -> "Agent":
         """`instructions` replaces the environment's own; `system` replaces the whole system prompt."""
         form = _look_up(FORMATS, config.format, "format")

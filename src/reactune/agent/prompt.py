@@ -11,10 +11,7 @@ from reactune.envs.tools import Tool
 
 def full_system_prompt(instructions: str, tools: Sequence[Tool], form: Format) -> str:
     """For a model that has not been trained on the job: every tool described, and how to reply."""
-    lines = [
-        *(_describe(tool, form) for tool in tools),
-        f"{FINISH}[answer]: Give the answer and end the task.",
-    ]
+    lines = [*(_describe(tool, form) for tool in tools), f"{FINISH}[answer]: Give the answer and end the task."]
     if any(len(tool.parameter_names) > 1 for tool in tools):
         lines.append("Separate several inputs with commas, or give them as a JSON object.")
     return "\n\n".join(filter(None, [instructions, "\n".join(["Tools:", *lines]), form.rules]))

@@ -65,10 +65,7 @@ class Tally:
             self.successes += episode.success
 
     def __str__(self) -> str:
-        parts = [
-            f"{self.successes / self.scored:.0%} success" if self.scored else "",
-            f"{self.tokens:,} tokens",
-        ]
+        parts = [f"{self.successes / self.scored:.0%} success" if self.scored else "", f"{self.tokens:,} tokens"]
         return ", ".join(filter(None, [*parts, f"{self.errors} errors" if self.errors else ""]))
 
 

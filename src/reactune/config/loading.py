@@ -34,14 +34,7 @@ def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
         key, equals, text = pair.partition("=")
         if not (equals and key.strip()):
             raise InputError(f"--set {pair}: expected key=value, such as train.epochs=3")
-        is_yaml = text.startswith(("[", "{", "'", '"')) or text.lower() in (
-            "",
-            "null",
-            "true",
-            "false",
-            "off",
-            "on",
-        )
+        is_yaml = text.startswith(("[", "{", "'", '"')) or text.lower() in ("", "null", "true", "false", "off", "on")
         settings[key.strip()] = yaml_text.parse(text, f"--set {key}")[0] if is_yaml else text
     return settings
 
@@ -133,7 +126,7 @@ def _explain(error: ValidationError) -> tuple[Place, str]:
         return (*place, "name"), f"no such environment. {did_you_mean(str(context['tag']), names)}"
     if problem["type"] in ("model_type", "model_attributes_type", "dict_type"):
         return place, "expected a section of settings, not a value"
-    if place == ("format_version",):
+    if place == ("format_version",) and problem["type"] == "less_than_equal":
         return place, "written by a newer reactune; upgrade to read it"
     return place, problem["msg"].removeprefix("Value error, ")
 

@@ -131,7 +131,7 @@ class CompareConfig(Section):
 
 
 class Config(Section):
-    format_version: Literal[1] = 1
+    format_version: int = Field(1, ge=1, le=1)
     seed: int = Field(0, ge=0, lt=2**32)
     env: ToolsConfig | DeskConfig | WikiConfig = Field(ToolsConfig(), discriminator="name")
     agent: AgentConfig = AgentConfig()

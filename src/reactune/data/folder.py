@@ -60,15 +60,22 @@ class RunFolder:
         """Be the only writer. The system drops the lock with the process, however that ends."""
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, not a folder")
+        is_new, lock_file = not self.path.exists(), self.path / ".lock"
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+            lock = FileLock(lock_file).acquire(blocking=False)
         except Timeout:
             raise ReactuneError(
                 f"Another reactune process is working in {self.path}. Wait for it, or use another folder."
             ) from None
-        with lock:
-            yield
+        try:
+            with lock:
+                yield
+        finally:
+            # A command that was refused leaves no empty folder behind.
+            if is_new and set(self.path.iterdir()) <= {lock_file}:
+                lock_file.unlink(missing_ok=True)
+                self.path.rmdir()
 
     def stages(self) -> dict[str, StageRecord]:
         return read_record(self._stages, _Stages).root if self._stages.exists() else {}

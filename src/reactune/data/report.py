@@ -47,10 +47,7 @@ class Comparison(BaseModel):
 
     @property
     def in_words(self) -> str:
-        phrases = {
-            "as good": f"as good, within {self.margin * 100:g} points",
-            "too few tasks": "too few tasks to tell",
-        }
+        phrases = {"as good": f"as good, within {self.margin * 100:g} points", "too few tasks": "too few tasks to tell"}
         return phrases.get(self.verdict, self.verdict)
 
 

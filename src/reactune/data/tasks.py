@@ -66,8 +66,7 @@ def read_tasks(path: Path) -> list[Task]:
 def _parse(line: str) -> Task:
     try:
         # Numbers stay as typed: an answer of 1.50 is not 1.5.
-        row = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-        row = json.loads(well_formed(json.dumps(row, ensure_ascii=False)))
+        row, typed = _from_json(line, parse_int=str, parse_float=str), _from_json(line)
     except json.JSONDecodeError as error:
         raise ValueError(f"not JSON ({error.msg}, column {error.colno}); each line is one object") from error
     except RecursionError as error:
@@ -77,12 +76,12 @@ def _parse(line: str) -> Task:
 
     fields: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
-    for key, value in json.loads(well_formed(line)).items():
+    for key, value in typed.items():
         name = key.strip().lower()
         if name in fields:
             raise ValueError(f"has two keys that mean {name!r}")
         if name in _FIELDS:
-            fields[name] = row[well_formed(key)]
+            fields[name] = row[key]
         else:
             metadata[key] = value
     if not isinstance(fields.get("question"), str) or not fields["question"].strip():
@@ -96,6 +95,11 @@ def _parse(line: str) -> Task:
         return Task(**given, answers=answers, metadata=metadata)
     except ValidationError as error:
         raise ValueError(first_cause(error)) from error
+
+
+def _from_json(line: str, **options: Any) -> Any:
+    value = json.loads(line, parse_constant=lambda _: None, **options)
+    return json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
 
 
 def _answers(value: object) -> list[str]:

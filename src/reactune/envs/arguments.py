@@ -36,7 +36,7 @@ def from_json(text: str) -> Any:
 
 
 def _split(text: str, count: int) -> list[str]:
-    values = []
+    values: list[str] = []
     start = 0
     while len(values) < count - 1 and (comma := _next_comma(text, start)) is not None:
         values.append(text[start:comma])

@@ -10,13 +10,13 @@ _NUMBER = re.compile(r"[-+]?(?:0|[1-9]\d*)(?:\.\d+)?")
 
 
 def same_answer(answer: str, expected: str) -> bool:
-    # Dropping punctuation alone would make -5 equal 5, 1.5 equal 15, and "A" equal nothing.
+    # Dropping punctuation alone would make -5 equal 5, 1.5 equal 15, C++ equal C, and "A" equal nothing.
     ours, theirs = _number(answer), _number(expected)
     if ours is not None or theirs is not None:
         return ours == theirs
     if not normalise(expected):
         return answer.strip(" .").casefold() == expected.strip(" .").casefold()
-    return normalise(answer) == normalise(expected) and _digits(answer) == _digits(expected)
+    return normalise(answer) == normalise(expected) and _signs(answer) == _signs(expected)
 
 
 def _number(text: str) -> Decimal | None:
@@ -25,5 +25,6 @@ def _number(text: str) -> Decimal | None:
     return Decimal(bare) if _NUMBER.fullmatch(bare) else None
 
 
-def _digits(text: str) -> list[str]:
-    return re.findall(r"(?:(?<!\w)-)?\d+(?:\.\d+)?", _THOUSANDS.sub("", text))
+def _signs(text: str) -> list[str]:
+    """The numbers, and the marks that carry meaning, as in C#, B+ and <5."""
+    return re.findall(r"(?:(?<!\w)-)?\d+(?:\.\d+)?|[<>+]|(?<=\w)[#-](?![\w ])", _THOUSANDS.sub("", text))

@@ -23,7 +23,7 @@ def choose(config: ModelConfig) -> tuple[str, torch.dtype]:
 
 def _fast_at_bf16(device: str) -> bool:
     if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     features = torch.cpu.get_capabilities()
     return device == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 

@@ -12,10 +12,7 @@ _LIBRARIES = ("reactune", "torch", "transformers", "trl", "peft", "datasets", "o
 
 
 def provenance(config: Config) -> dict[str, dict[str, str]]:
-    models = [
-        (config.student.model, config.student.revision),
-        *((one.model, None) for one in config.variants.values()),
-    ]
+    models = [(config.student.model, config.student.revision), *((one.model, None) for one in config.variants.values())]
     if not config.teacher.base_url:
         models.append((config.teacher.model, config.teacher.revision))
     revisions = dict(config.provenance.get("revisions", {}))

@@ -18,7 +18,9 @@ _LINE_START = r"^[ \t>#*_`-]{0,12}(?:\d{1,2}\. [*_]{0,2})?"
 _THOUGHT = re.compile(_LINE_START + _label("thought") + r"[ \t]*", re.I | re.M)
 _OBSERVATION = re.compile(_LINE_START + _label("observation|obs"), re.I | re.M)
 _MOVE = re.compile(_LINE_START + _label("(?P<action>action|act)|final answer|answer"), re.I | re.M)
+_STEP_LABEL = re.compile(_LINE_START + _label("thought|action|act|observation|obs"), re.I | re.M)
 _ANY_LABEL = re.compile(_LINE_START + _label("thought|action|act|observation|obs|question"), re.I | re.M)
+_ANSWER_LABEL = re.compile(r"[ \t*]{0,12}" + _label("final answer"), re.I)
 _INLINE_MOVE = re.compile(r"(?<=\s)\*{0,2}" + _label("(?P<action>Action)|Final Answer"))
 _INLINE_OBSERVATION = re.compile(r"(?<=\s)\*{0,2}" + _label("Observation"))
 _BARE_CALL = re.compile(r"^(?P<action>)(?=[ \t`]{0,12}[A-Za-z_]\w{0,63}\[.*\][ \t`]*$)", re.M)
@@ -82,7 +84,7 @@ class ReactFormat:
         rest = lines[move.end() :]
         name = _TOOL_NAME.match(rest)
         closed = move["action"] and name and _balanced_end(rest[name.end() :]) is not None
-        return bool(closed or _ANY_LABEL.search(text, move.end()))
+        return bool(closed or _next_label(text[move.end() :]))
 
 
 def _before(pattern: re.Pattern[str], text: str) -> str:
@@ -111,13 +113,20 @@ def _clean_thought(text: str) -> str:
     return _THOUGHT.sub("", _FENCE.sub("", text)).strip()
 
 
+def _next_label(rest: str) -> re.Match[str] | None:
+    """Where the model went on past its move. An input's own text may have a line that starts with "Question:"."""
+    name = _TOOL_NAME.match(rest)
+    return (_STEP_LABEL if name and rest.startswith("[", name.end()) else _ANY_LABEL).search(rest, 1)
+
+
 def _read_call(move: re.Match[str], rest: str, cut_off: bool) -> tuple[str, str] | None:
-    following = _ANY_LABEL.search(rest, 1)
-    if following:
+    answer_label = _ANSWER_LABEL.match(rest)
+    rest = rest[answer_label.end() :] if answer_label else rest
+    if following := _next_label(rest):
         rest, cut_off = rest[: following.start()], False
     name = _TOOL_NAME.match(rest)
     after = rest[name.end() :] if name else ""
-    if move["action"] is None and not (name and name[1].lower() == FINISH and after.startswith("[")):
+    if (answer_label or move["action"] is None) and not (name and name[1].lower() == FINISH and after.startswith("[")):
         unfenced = rest.removesuffix("\n").removesuffix("```") if rest.count("```") % 2 else rest
         return (FINISH, unfenced.strip()) if unfenced.strip() and not cut_off else None
     if not name:

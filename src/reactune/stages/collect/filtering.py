@@ -30,14 +30,7 @@ def apply_filters(
         reasons = dict(Counter(reason for _, reason in drops).most_common())
         steps.append(FunnelStep(filter=name, enabled=enabled, dropped=len(drops), left=len(standing), reasons=reasons))
         dropped += [
-            Dropped(
-                task_id=one.task_id,
-                source=one.source,
-                round=one.round,
-                sample=one.sample,
-                filter=name,
-                reason=why,
-            )
+            Dropped(task_id=one.task_id, source=one.source, round=one.round, sample=one.sample, filter=name, reason=why)
             for one, why in drops
         ]
     funnel = Funnel(

@@ -143,10 +143,7 @@ def _can_be_copied(episode: Episode) -> bool:
 
 def _is_supported(episode: Episode) -> bool:
     # An error message that quotes the model's own input is no evidence.
-    seen = [
-        episode.opening,
-        *(step.observation for step in episode.steps if not step.fault and step.tool != FINISH),
-    ]
+    seen = [episode.opening, *(step.observation for step in episode.steps if not step.fault and step.tool != FINISH)]
     forms = [episode.answer or "", *(episode.expected if episode.success else ())]
     return any(mentions(text, form) or _same_number(text, form) for text in seen if text for form in forms)
 

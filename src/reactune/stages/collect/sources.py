@@ -34,10 +34,7 @@ class Collection:
             raise InputError("collect.guide is on, but only the desk and wiki environments have a guide")
         teacher = {"teacher.model": config.teacher.model, "teacher.revision": config.teacher.revision}
         self._greedy = self._agent.identity | teacher
-        self._sampled = self._greedy | {
-            "collect.temperature": config.collect.temperature,
-            "seed": config.seed,
-        }
+        self._sampled = self._greedy | {"collect.temperature": config.collect.temperature, "seed": config.seed}
         self._guided = [env.identity, config.agent.max_steps, config.agent.max_observation_chars]
         self.ledger = Ledger(folder, None, self._is_current)
         self._showing: Job | None = None
@@ -64,11 +61,7 @@ class Collection:
         self._folder.record_stage("collect", StageRecord(settings=self._sampled, seconds=seconds))
 
     def run(self) -> None:
-        began, seconds, before = (
-            time.monotonic(),
-            self._folder.stage("collect").seconds,
-            len(self.ledger.episodes),
-        )
+        began, seconds, before = (time.monotonic(), self._folder.stage("collect").seconds, len(self.ledger.episodes))
         try:
             run_to_end(self._collect())
         finally:
@@ -107,13 +100,7 @@ class Collection:
             plan = self._teacher_plan(earlier)
             label = "successes" if settings.target_successes else "episodes"
             await run_jobs(
-                label,
-                plan,
-                work,
-                self.ledger,
-                self._observer,
-                concurrency=settings.concurrency,
-                earlier=earlier,
+                label, plan, work, self.ledger, self._observer, concurrency=settings.concurrency, earlier=earlier
             )
         if settings.target_successes and plan.done < plan.total:
             self._observer.note(f"Only {plan.done} of {plan.total} successes. Raise collect.samples for more.")

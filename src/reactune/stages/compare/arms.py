@@ -13,12 +13,7 @@ from reactune.data.text import digest
 from reactune.envs.base import Env
 from reactune.errors import InputError, did_you_mean
 
-TEACHER, FEW_SHOT, ZERO_SHOT, TUNED = (
-    "teacher-few-shot",
-    "student-few-shot",
-    "student-zero-shot",
-    "student-tuned",
-)
+TEACHER, FEW_SHOT, ZERO_SHOT, TUNED = ("teacher-few-shot", "student-few-shot", "student-zero-shot", "student-tuned")
 
 
 @dataclass(frozen=True)
@@ -35,10 +30,7 @@ class Arm:
     def fingerprints(self) -> dict[str, str]:
         """By task id."""
         own = digest(
-            self.agent.identity,
-            self.model.model,
-            self.model.revision,
-            self.student and self.student.fingerprint,
+            self.agent.identity, self.model.model, self.model.revision, self.student and self.student.fingerprint
         )
         return {task.id: digest(own, task.identity) for task in self.agent.env.tasks.held_out}
 
@@ -78,14 +70,6 @@ def available_arms(config: Config, env: Env, folder: RunFolder) -> dict[str, Arm
         name, path = f"student-{variant or 'tuned'}", folder.student(variant)
         if student := Student.find(path):
             arms.append(
-                Arm(
-                    name,
-                    "student",
-                    student.agent(env, config),
-                    student.model(config),
-                    tasks(name),
-                    student,
-                    path,
-                )
+                Arm(name, "student", student.agent(env, config), student.model(config), tasks(name), student, path)
             )
     return {arm.name: arm for arm in arms}

@@ -65,13 +65,7 @@ def _run_arm(arm: Arm, ledger: Ledger, config: Config, folder: RunFolder, observ
         plan, earlier = FixedPlan(jobs, done=len(arm.tasks) - len(jobs)), list(ledger.episodes.values())
         async with aclosing(model):
             await run_jobs(
-                arm.name,
-                plan,
-                work,
-                ledger,
-                observer,
-                concurrency=config.compare.concurrency,
-                earlier=earlier,
+                arm.name, plan, work, ledger, observer, concurrency=config.compare.concurrency, earlier=earlier
             )
 
     began, seconds = time.monotonic(), folder.stage(arm.name).seconds if done else 0.0

@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -26,13 +27,16 @@ DEFAULT_LEARNING_RATES = {"lora": 2e-4, "full": 2e-5}
 _LOSS_POINTS = 100
 _LONGEST_EAGER_ROW = 1024
 
+# Offline, PEFT says at every save that it cannot check for a changed vocabulary. Nothing here changes one.
+warnings.filterwarnings("ignore", "Could not find a config file in", module="peft")
+
 
 class TrainedPositionsTrainer(SFTTrainer):  # type: ignore[misc]
     """Computes logits only where there is a label. TRL does that itself on a GPU, but not on a CPU."""
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> torch.Tensor:
+    ) -> Any:
         targets = inputs["labels"][:, 1:]
         trained = targets != IGNORED
         positions = trained.any(0).nonzero().flatten()

@@ -83,12 +83,7 @@ def train_student(config: Config, env: Env, folder: RunFolder, variant: str | No
 
 
 def _train(
-    episodes: Sequence[Episode],
-    agent: Agent,
-    model: ModelConfig,
-    config: Config,
-    work: Path,
-    observer: Observer,
+    episodes: Sequence[Episode], agent: Agent, model: ModelConfig, config: Config, work: Path, observer: Observer
 ) -> TrainingResult:
     from reactune.models.weights import load_template
     from reactune.stages.train.rows import IGNORED, Row, episode_rows
@@ -124,14 +119,7 @@ def _train(
         f"{training.tokens:,} tokens, {training.trained_tokens:,} of them in the loss."
     )
     training.losses = fine_tune(
-        rows,
-        template,
-        model,
-        config.train,
-        seed=config.seed,
-        checkpoints=work,
-        out=work / "result",
-        observer=observer,
+        rows, template, model, config.train, seed=config.seed, checkpoints=work, out=work / "result", observer=observer
     )
     training.seconds = round(time.monotonic() - began, 1)
     return training
