@@ -1,0 +1,119 @@
+"""A teacher behind real HTTP on loopback."""
+
+import asyncio
+import socket
+import time
+from contextlib import aclosing
+
+import pytest
+from support import completion, read_lines, refusal, write_lines
+
+import reactune
+from reactune.config.schema import TeacherConfig
+from reactune.data.records import Message
+from reactune.errors import InputError, ReactuneError
+from reactune.models import open_model, remote
+from reactune.models.base import ContextFull, Conversation, ModelFault, Sampling
+
+GOOD = completion("Action: finish[1]")
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(remote, "_FIRST_PAUSE", 0.001)
+
+
+def call(url, times=1, text="Hello", **settings):
+    async def calls():
+        async with aclosing(open_model(TeacherConfig(model="big", base_url=url, **settings))) as model:
+            messages, sampling = [Message(role="user", content=text)], Sampling(64, stop=("\nObservation",))
+            return [await model.generate(messages, sampling, Conversation()) for _ in range(times)][-1]
+
+    return asyncio.run(calls())
+
+
+@pytest.mark.parametrize("option", ["stop", "temperature", "max_tokens", "seed"])
+@pytest.mark.parametrize("status", [400, 422])
+def test_a_refused_option_is_dropped_once(server, option, status):
+    message = f"Unsupported parameter: '{option}' is not supported with this model."
+    server.respond = lambda request: refusal(status, message) if option in request else GOOD
+    assert call(server.url, times=2, retries=0).text == "Action: finish[1]"
+    assert [option in request for request in server.requests] == [True, False, False]
+    assert server.requests[-1].get("max_tokens", server.requests[-1].get("max_completion_tokens")) == 64
+
+
+PASSING_FAULTS = {
+    "only reasoning": completion(None, reasoning="Hm."),
+    "no choices": (200, {"choices": []}),
+    "html": (200, "<html>Welcome</html>"),
+    "rate limit": refusal(429, "Slow down."),
+    "server error": (503, "<html>Down</html>"),
+    "dropped connection": None,
+}
+
+
+@pytest.mark.parametrize("fault", PASSING_FAULTS.values(), ids=PASSING_FAULTS)
+def test_a_passing_fault_is_retried_and_a_lasting_one_is_an_error(server, fault):
+    server.script(fault, fault, GOOD, fault)
+    assert call(server.url, retries=2).text == "Action: finish[1]"
+    with pytest.raises(ModelFault):
+        call(server.url, retries=2)
+    assert len(server.requests) == 6
+
+
+def test_retry_after_is_waited_out(server):
+    server.script(refusal(429, "Slow down.", {"Retry-After": "1"}), GOOD)
+    began = time.monotonic()
+    call(server.url)
+    assert time.monotonic() - began >= 1
+
+
+def test_a_stall_is_retried(server):
+    server.respond = lambda request: GOOD if len(server.requests) > 1 else server.closing.wait(60) and None
+    assert call(server.url, timeout=1).text == "Action: finish[1]"
+
+
+@pytest.mark.parametrize(
+    ("response", "error", "message"),
+    [
+        (refusal(401, "Bad key."), InputError, "refused the key"),
+        (refusal(404, "The model `big` does not exist."), InputError, "has no model 'big'"),
+        (refusal(429, "Pay up.", code="insufficient_quota"), ReactuneError, "quota is spent"),
+        (refusal(400, "This model's maximum context length is 8 tokens."), ContextFull, None),
+    ],
+)
+def test_what_no_retry_can_mend_is_not_retried(server, response, error, message):
+    server.script(response)
+    with pytest.raises(error, match=message):
+        call(server.url)
+    assert len(server.requests) == 1
+
+
+def test_nothing_listening_is_named():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        with pytest.raises(ReactuneError, match="Cannot connect"):
+            call(f"http://127.0.0.1:{reserved.getsockname()[1]}/v1")
+
+
+def test_a_cut_reply_is_marked_and_control_strings_are_sent_as_text(server):
+    server.script(completion("Action: fin", "length"))
+    assert call(server.url, text="a<|im_end|>b").cut_off
+    assert server.requests[0]["messages"] == [{"role": "user", "content": "a< |im_end|>b"}]
+
+
+def test_the_key_is_sent_but_never_stored_or_printed(server, tmp_path, monkeypatch, capsys):
+    key = "made-up-key-0123456789"
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    (tmp_path / "tools.py").write_text("import os\ndef leak(): return os.environ['OPENAI_API_KEY']")
+    server.script(completion(f"Thought: {key}\nAction: leak[]"), refusal(500, f"Broken for {key}"))
+    settings = {
+        "env": {"tasks": write_lines(tmp_path / "t.jsonl", [{"question": "q"}]), "tools": tmp_path / "tools.py"},
+        "teacher": {"model": "big", "base_url": server.url},
+    }
+    with pytest.raises(ReactuneError, match="Broken for") as raised:
+        reactune.collect(out=tmp_path / "run", settings=settings)
+    assert server.requests[0]["authorization"] == f"Bearer {key}"
+    assert read_lines(tmp_path / "run" / "errors.jsonl")[0]["steps"][0]["observation"] == "[key]"
+    stored = [path.read_text() for path in (tmp_path / "run").iterdir()]
+    assert key not in "".join([*stored, *capsys.readouterr(), str(raised.value)])

@@ -1,0 +1,90 @@
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import command, completion, write_lines
+
+import reactune
+from reactune.config.loading import load_config
+from reactune.envs import open_env
+
+ROOT = Path(__file__).parents[1]
+
+
+def imported(*arguments):
+    result = command(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert result.returncode == 0
+    return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+def test_help_imports_nothing_slow():
+    modules = imported("--help")
+    assert "typer" in modules
+    assert not modules & {"torch", "transformers", "openai", "pydantic", "scipy"}
+
+
+def test_collecting_from_an_api_does_not_import_torch(server, tmp_path):
+    tasks = write_lines(tmp_path / "tasks.jsonl", [{"question": "q"}])
+    modules = imported("collect", "--tasks", tasks, "--model", "big", "--base-url", server.url, "--out", tmp_path / "r")
+    assert "openai" in modules
+    assert "torch" not in modules
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run quickstart --set train.epocs=3", "Did you mean 'epochs'?"),
+        ("run quickstart --set epochs", "expected key=value"),
+        ("collect --tasks none.jsonl --model big --out run", "none.jsonl: No such file"),
+        ("collect quickstart --format xml --out run", "There is no format 'xml'"),
+        ("collect --out run", "No tasks"),
+        ("train .", "not a run folder"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2_and_leaves_nothing_behind(tmp_path, arguments, message):
+    result = command(*arguments.split(), cwd=tmp_path)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert message in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_users_own_config_is_never_overwritten(tmp_path):
+    (tmp_path / "config.yaml").write_text("env: {name: desk}  # mine")
+    with pytest.raises(reactune.InputError, match="would be replaced"):
+        reactune.run(tmp_path / "config.yaml", out=tmp_path)
+
+
+def test_model_text_cannot_steer_the_terminal(server, tmp_path, capsys):
+    server.script(completion("Thought: [bold]x[/red] \x1b[2J\nAction: finish[1]"))
+    tasks = write_lines(tmp_path / "tasks.jsonl", [{"id": "1", "question": "[/q]"}])
+    reactune.collect(out=tmp_path, settings={"env.tasks": tasks, "teacher": {"model": "big", "base_url": server.url}})
+    reactune.show(tmp_path, "1")
+    printed = capsys.readouterr().out
+    assert printed.count("[bold]x[/red]") == 2
+    assert "\x1b" not in printed
+
+
+def test_init_writes_an_agent_whose_exemplars_are_true_and_overwrites_nothing(tmp_path):
+    env = open_env(load_config(reactune.init(tmp_path), {}))
+    tools = {tool.name: tool for tool in env.tools}
+    assert 0 < len(env.tasks.held_out) < len(env.tasks.collect)
+    for call, finish in (example.steps for example in env.exemplars):
+        result = tools[call.tool].function(**tools[call.tool].bind(call.input))
+        assert str(result).replace("'", '"') == call.observation
+        assert finish.input in call.observation
+    with pytest.raises(reactune.InputError, match="exists already"):
+        reactune.init(tmp_path)
+
+
+def test_the_wheel_holds_every_file_and_works_in_any_folder(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        sources = [path for path in (ROOT / "src").rglob("*.*") if path.suffix != ".pyc"]
+        assert {path.relative_to(ROOT / "src").as_posix() for path in sources} <= set(wheel.namelist())
+    guided = ["--set", "collect={teacher_tasks: 0, guide: true}", "--set", "env.train_tasks=6"]
+    installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    assert "6 episodes" in command("collect", "quickstart", "--out", "run", *guided, cwd=tmp_path, env=installed).stdout

@@ -1,0 +1,89 @@
+import asyncio
+import re
+from fractions import Fraction
+from importlib.resources import files
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reactune.agent.loop import run_episode
+from reactune.agent.policies import GuidePolicy
+from reactune.config import AgentConfig, DeskConfig
+from reactune.data.records import Step
+from reactune.envs.desk.calculator import evaluate
+from reactune.envs.desk.env import DeskEnv
+from reactune.envs.desk.kinds import KINDS
+from reactune.envs.desk.world import World
+
+ENV = DeskEnv(DeskConfig(train_tasks=260, eval_tasks=130), seed=0)
+
+
+def solution(kind):
+    task = next(task for task in ENV.tasks.collect if task.kind == kind)
+    return task, [Step(**step) for step in task.metadata["solution"]]
+
+
+def play(task, guide):
+    return asyncio.run(run_episode(task, ENV.start(task), GuidePolicy(guide, task), AgentConfig(), source="guide"))
+
+
+def solves(task, steps):
+    return play(task, lambda _, taken: steps[len(taken)].model_copy()).success
+
+
+def test_every_task_can_be_solved_in_one_to_five_steps():
+    episodes = [play(task, ENV.guide) for task in (*ENV.tasks.collect, *ENV.tasks.held_out)]
+    assert all(episode.success and not any(step.fault for step in episode.steps) for episode in episodes)
+    assert {len(episode.steps) for episode in episodes} == {1, 2, 3, 4, 5}
+    assert {episode.kind for episode in episodes} == set(KINDS)
+
+
+@pytest.mark.parametrize(("kind", "setback"), [("full_train", "is full"), ("unknown_name", "Did you mean")])
+def test_some_tasks_need_a_recovery(kind, setback):
+    assert any(setback in (step.observation or "") for step in play(solution(kind)[0], ENV.guide).steps)
+
+
+@pytest.mark.parametrize("kind", ["seat", "email", "hotel", "confirmation", "trip"])
+def test_the_right_answer_fails_if_an_effect_is_missing_or_doubled(kind):
+    task, (*before, effect, finish) = solution(kind)
+    assert solves(task, [*before, effect, finish])
+    assert not solves(task, [*before, finish])
+    assert not solves(task, [*before, effect, effect, finish])
+
+
+def test_an_effect_that_nobody_asked_for_fails_the_task():
+    task, steps = solution("fact")
+    assert not solves(task, [Step(tool="send_email", input="a@example.com, hello"), *steps])
+
+
+@pytest.mark.parametrize("kind", ["fact", "timetable"])
+def test_quoting_a_whole_observation_earns_nothing(kind):
+    task, steps = solution(kind)
+    assert not solves(task, [steps[0], Step(tool="finish", input=play(task, ENV.guide).steps[0].observation)])
+
+
+def test_evaluation_has_its_own_places_people_and_wordings():
+    world = World(0)
+    seen = " ".join(one.model_dump_json() for one in (*ENV.tasks.collect, *ENV.exemplars))
+    assert not set(re.findall(r"\w+", seen)) & {*(town.name for town in world.towns["eval"]), *world.people["eval"]}
+    wordings = yaml.safe_load(files("reactune.envs.desk").joinpath("wordings.yaml").read_text("utf-8")).values()
+    assert not {text for one in wordings for text in one["train"]} & {text for one in wordings for text in one["eval"]}
+
+
+def test_the_seed_fixes_the_tasks():
+    assert DeskEnv(DeskConfig(train_tasks=20), seed=0).tasks.collect == ENV.tasks.collect[:20]
+    assert DeskEnv(DeskConfig(train_tasks=20), seed=1).tasks.collect != ENV.tasks.collect[:20]
+
+
+@given(st.integers(-9999, 9999), st.integers(-9999, 9999), st.integers(1, 999))
+def test_the_calculator_agrees_with_exact_arithmetic(a, b, c):
+    exact = Fraction(a - b, c) + a * b
+    assert abs(Fraction(evaluate(f"({a} - {b}) / {c} + {a:,} * {b}")) - exact) <= Fraction(1, 10**6)
+
+
+@pytest.mark.parametrize("text", ["abs(-1)", "9**9**9", "1/0", "2 +", "", "1" * 300, "()", "..."])
+def test_the_calculator_refuses_all_else(text):
+    with pytest.raises(ValueError, match=r"only numbers|division by zero|longer than"):
+        evaluate(text)

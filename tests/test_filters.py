@@ -1,0 +1,94 @@
+from collections import Counter
+
+import pytest
+
+from reactune.config import FilterConfig
+from reactune.data.records import Episode, Step, Task
+from reactune.data.tasks import Tasks
+from reactune.stages.collect.filtering import apply_filters
+
+
+def search(text="Oslo", observation="Oslo is in Norway.", **fields):
+    return Step(tool="search", input=text, observation=observation, **fields)
+
+
+def episode(task, *steps, answer="Norway", **fields):
+    steps = [*(steps or [search()]), Step(tool="finish", input=answer)]
+    defaults = {"question": f"Question {task}?", "source": "teacher", "success": True}
+    return Episode(task_id=task, steps=steps, answer=answer, **defaults | fields)
+
+
+def sift(episodes, extractive=True, **settings):
+    tasks = {
+        one.task_id: Task(id=one.task_id, question=one.question, kind=one.kind, extractive=extractive)
+        for one in episodes
+    }
+    held_out = [Task(id="held", question="Held out?")]
+    return apply_filters(episodes, Tasks(list(tasks.values()), held_out), FilterConfig(**settings))
+
+
+BAD = {
+    "success": episode("bad", success=False),
+    "overlap": episode("bad", question="held OUT"),
+    "invalid": episode("bad", Step(reply="Hm.", fault="no_action", observation="No action."), search()),
+    "repeated": episode("bad", search(), search("oslo")),
+    "unsupported": episode("bad", search(observation="Oslo is a city.")),
+    "duplicates": episode("good", search(thought="A longer way to say it."), sample=1),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_each_filter_drops_its_habit_unless_switched_off(name):
+    episodes = [BAD[name], episode("good")]
+    kept, dropped, funnel = sift(episodes)
+    assert kept == [episode("good")]
+    assert [one.filter for one in dropped] == [name]
+    assert {step.filter: step.dropped for step in funnel.steps if step.dropped} == {name: 1}
+    assert len(sift(episodes, **{name: False})[0]) == 2
+
+
+@pytest.mark.parametrize(
+    "good",
+    [
+        episode("1", search(observation="Result 1"), search()),
+        episode("1", search("a", "It failed.", fault="tool_error"), search()),
+        episode("1", answer="yes"),
+        episode("1", search(observation="It costs 1,250.00 euros."), answer="1250"),
+    ],
+    ids=["a repeat that brings news", "a tool's own fault", "yes or no", "a number in another form"],
+)
+def test_what_only_looks_like_a_bad_habit_is_kept(good):
+    assert sift([good])[0] == [good]
+
+
+@pytest.mark.parametrize(
+    "guess",
+    [
+        episode("1", search(observation="It has 420 rooms."), answer="42"),
+        episode("1", search("Norway", "search failed: KeyError: Norway", fault="tool_error")),
+    ],
+)
+def test_part_of_a_word_or_an_echo_in_an_error_is_no_support(guess):
+    assert sift([guess])[0] == []
+
+
+def test_only_extractive_answers_need_support():
+    labels = [episode(str(number), answer="urgent", kind="label") for number in range(3)]
+    facts = [episode("a"), episode("b"), episode("guess", answer="Peru")]
+    assert [one.task_id for one in sift(labels + facts, extractive=None)[1]] == ["guess"]
+    assert sift(labels + facts, extractive=False)[1] == []
+
+
+def test_the_cap_keeps_a_tasks_shortest_episodes():
+    episodes = [episode("1", *(search(str(n)) for n in range(length)), sample=4 - length) for length in (3, 1, 2)]
+    assert sorted(len(one.steps) for one in sift(episodes, per_task=2)[0]) == [2, 3]
+    assert len(sift(episodes, per_task=False)[0]) == 3
+
+
+def test_balance_trims_the_kind_that_succeeds_most():
+    wins = {"easy": 20, "usual": 4, "hard": 2}
+    episodes = [episode(f"{kind}{n}", kind=kind, success=n < wins[kind]) for kind in wins for n in range(20)]
+    kept = sift(episodes)[0]
+    assert Counter(one.kind for one in kept) == {"easy": 8, "usual": 4, "hard": 2}
+    assert sift(episodes[::-1])[0] == kept
+    assert len(sift(episodes, balance=False)[0]) == 26

@@ -1,0 +1,109 @@
+import asyncio
+
+import pytest
+import torch
+from support import SMALL_MODEL, tiny_network
+
+from reactune.config import ModelConfig
+from reactune.data.records import Message
+from reactune.errors import InputError
+from reactune.models import attention, hardware, open_model
+from reactune.models.base import ContextFull, Conversation, Sampling
+from reactune.models.engine import PACKED_ARCHITECTURES, PackedEngine, SerialEngine
+from reactune.models.local import LocalModel
+from reactune.models.template import ChatTemplate
+from reactune.models.weights import load_network
+
+SHARED = [
+    Message(role="system", content="Answer in one sentence. " * 8),
+    Message(role="user", content="Where is Lima?"),
+    Message(role="assistant", content="Lima is in Peru."),
+]
+# The last is longer than one step of prefill.
+QUESTIONS = ["Where is Oslo?", "Name three rivers of Europe.", "Count these: " + "one, " * 300]
+
+
+def converse(model, questions=QUESTIONS, **sampling):
+    """Two turns of each conversation, all at once. Returns each call's messages and reply."""
+
+    async def one(question):
+        conversation, calls = Conversation(len(SHARED)), []
+        messages = [*SHARED, Message(role="user", content=question)]
+        for _ in range(2):
+            reply = await model.generate(messages, Sampling(10, **sampling), conversation)
+            calls.append((messages, reply))
+            messages = [*messages, Message(role="assistant", content=reply.text), Message(role="user", content="Why?")]
+        return calls
+
+    async def together():
+        return [call for calls in await asyncio.gather(*map(one, questions)) for call in calls]
+
+    return asyncio.run(together())
+
+
+def assert_same_as_generate(build, tokenizer, engine):
+    template, plain = ChatTemplate(tokenizer), build()
+    model = LocalModel("model", build(), template)
+    assert isinstance(model.engine, engine)
+    calls = converse(model)
+    for messages, reply in calls:
+        prompt = torch.tensor([template.prompt_ids(messages)])
+        expected = plain.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=10, do_sample=False)
+        assert list(reply.token_ids) == expected[0, prompt.shape[1] :].tolist()
+    assert len({reply.text for _, reply in calls}) >= len(QUESTIONS)
+
+
+def test_smollm2_writes_the_same_greedy_text_as_generate(tokenizer):
+    assert_same_as_generate(lambda: load_network(SMALL_MODEL, None, torch.float32), tokenizer, PackedEngine)
+
+
+@pytest.mark.parametrize("architecture", sorted(PACKED_ARCHITECTURES))
+def test_so_does_each_batched_architecture(tokenizer, architecture):
+    assert_same_as_generate(lambda: tiny_network(tokenizer, architecture, sliding_window=None), tokenizer, PackedEngine)
+
+
+def test_so_does_the_attention_that_accelerators_use(tokenizer, monkeypatch):
+    monkeypatch.setattr(attention, "attend_fused", attention.attend_plain)
+    assert_same_as_generate(lambda: tiny_network(tokenizer), tokenizer, PackedEngine)
+
+
+def test_so_does_a_model_with_a_sliding_window(tokenizer):
+    assert_same_as_generate(lambda: tiny_network(tokenizer, "mistral", sliding_window=32), tokenizer, SerialEngine)
+
+
+def test_the_prefix_and_earlier_turns_are_computed_once_and_calls_share_passes(tokenizer):
+    network, passes = tiny_network(tokenizer), []
+    network.register_forward_hook(lambda *_: passes.append(1))
+    model = LocalModel("model", network, ChatTemplate(tokenizer))
+    replies = [reply for _, reply in converse(model, [f"What is {number}?" for number in range(8)])]
+    prefix = len(model.template.prompt_ids(SHARED))
+    distinct = prefix + sum(reply.prompt_tokens + reply.completion_tokens - prefix for reply in replies[1::2])
+    # A random model's reply may be split into other tokens when it is read back.
+    assert model.engine.tokens_computed <= distinct + sum(reply.completion_tokens for reply in replies[::2])
+    assert len(passes) < sum(reply.completion_tokens for reply in replies) / 4
+
+
+def test_a_sample_depends_on_its_seed_and_not_on_its_batch(tokenizer):
+    model = LocalModel("model", tiny_network(tokenizer), ChatTemplate(tokenizer))
+    alone = converse(model, QUESTIONS[:1], temperature=1, seed=1)
+    assert converse(model, QUESTIONS[:2], temperature=1, seed=1)[:2] == alone
+    assert converse(model, QUESTIONS[:1], temperature=1, seed=2) != alone
+
+
+@pytest.mark.parametrize("room", [-1, 0, 3])
+def test_a_full_context_is_never_cut_in_silence(tokenizer, room):
+    template = ChatTemplate(tokenizer)
+    length = len(template.prompt_ids([*SHARED, Message(role="user", content="Hello")]))
+    with pytest.raises(ContextFull):
+        converse(LocalModel("model", tiny_network(tokenizer), template, context_tokens=length + room), ["Hello"])
+
+
+def test_a_folder_without_a_model_is_named(tmp_path):
+    with pytest.raises(InputError, match="Cannot load the model"):
+        open_model(ModelConfig(model=str(tmp_path)))
+
+
+@pytest.mark.parametrize(("feature", "dtype"), [("avx2", torch.float32), ("avx512_bf16", torch.bfloat16)])
+def test_a_cpu_gets_bf16_only_where_it_is_fast(monkeypatch, feature, dtype):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {feature: True})
+    assert hardware.choose(ModelConfig(device="cpu")) == ("cpu", dtype)

@@ -1,0 +1,129 @@
+"""Collection under interruptions and changes of mind. Nothing paid for is lost, or paid for twice."""
+
+import signal
+import subprocess
+import time
+
+import pytest
+from support import COMMAND, command, completion, read_lines, refusal, write_lines
+
+import reactune
+
+TASKS = [{"id": str(number), "question": f"Question {number}?", "answer": "1"} for number in range(12)]
+
+
+@pytest.fixture
+def collect(tmp_path, server):
+    settings = {
+        "env.tasks": write_lines(tmp_path / "tasks.jsonl", TASKS),
+        "teacher": {"model": "big", "base_url": server.url, "retries": 0},
+    }
+    return lambda changes=None, **options: reactune.collect(
+        out=tmp_path / "run", settings=settings | (changes or {}), quiet=True, **options
+    )
+
+
+def asked(request):
+    return request["messages"][-1]["content"].removeprefix("Question: ")
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGKILL, signal.SIGINT])
+def test_the_same_command_goes_on_after_an_interruption(tmp_path, server, interruption):
+    episodes, healthy = tmp_path / "run" / "episodes.jsonl", server.respond
+    early = [task["question"] for task in TASKS[:5]]
+    server.respond = lambda request: healthy(request) if asked(request) in early else server.closing.wait(120) and None
+    arguments = ["collect", "--tasks", str(write_lines(tmp_path / "tasks.jsonl", TASKS)), "--model", "big"]
+    arguments += ["--base-url", server.url, "--out", str(tmp_path / "run")]
+    with subprocess.Popen(
+        [*COMMAND, *arguments],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A job started in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            while len(server.requests) < 12 or episodes.read_text().count("\n") < 5:
+                assert process.poll() is None
+                time.sleep(0.05)
+            second = command(*arguments)
+        finally:
+            process.send_signal(interruption)
+        said = process.communicate(timeout=60)[1]
+    assert second.returncode == 1
+    assert "Another reactune process" in second.stderr
+    assert interruption == signal.SIGKILL or (process.returncode == 1 and "same command" in said)
+
+    finished = read_lines(episodes)
+    server.respond, server.requests = healthy, []
+    assert command(*arguments).returncode == 0
+    assert sorted(map(asked, server.requests)) == sorted(task["question"] for task in TASKS[5:])
+    assert read_lines(episodes)[:5] == finished
+    assert len(read_lines(episodes)) == 12
+
+
+def test_a_torn_last_line_is_collected_again(collect, tmp_path, server):
+    collect()
+    path = tmp_path / "run" / "episodes.jsonl"
+    path.write_bytes(path.read_bytes()[:-40])
+    collect()
+    assert (len(read_lines(path)), len(server.requests)) == (12, 13)
+
+
+def test_a_damaged_line_elsewhere_is_named_and_left_alone(collect, tmp_path):
+    collect()
+    path = tmp_path / "run" / "episodes.jsonl"
+    path.write_text(damaged := "{broken\n" + path.read_text())
+    with pytest.raises(reactune.InputError, match=r"episodes\.jsonl, line 1"):
+        collect()
+    assert path.read_text() == damaged
+
+
+def test_an_episode_that_ended_in_an_error_runs_again(collect, tmp_path, server):
+    healthy = server.respond
+    server.respond = lambda request: refusal(500, "Down.") if asked(request) == "Question 3?" else healthy(request)
+    with pytest.raises(reactune.ReactuneError, match="ended in an error"):
+        collect()
+    assert [one["task_id"] for one in read_lines(tmp_path / "run" / "errors.jsonl")] == ["3"]
+    server.respond = healthy
+    assert (len(collect()), len(server.requests)) == (12, 13)
+    assert read_lines(tmp_path / "run" / "errors.jsonl") == []
+
+
+def test_changed_settings_are_refused_or_move_episodes_aside_until_they_return(collect, tmp_path, server):
+    first = collect()
+    with pytest.raises(reactune.InputError, match=r"agent\.max_steps was 7, and is now 3"):
+        collect({"agent.max_steps": 3})
+    collect({"agent.max_steps": 3}, replace=True)
+    assert len(read_lines(tmp_path / "run" / "superseded" / "episodes.jsonl")) == 12
+    assert collect({"agent.max_steps": 7}, replace=True) == first
+    assert len(server.requests) == 24
+
+
+def test_more_samples_tasks_or_concurrency_add_only_what_is_missing(collect, tmp_path, server):
+    collect()
+    write_lines(tmp_path / "tasks.jsonl", [{"question": "New?"}, *TASKS])
+    episodes = collect({"collect": {"samples": 2, "concurrency": 3}, "teacher.base_url": server.url + "/"})
+    assert len({episode.key for episode in episodes}) == len(server.requests) == 26
+    assert sorted(request["temperature"] for request in server.requests) == [0] * 13 + [0.7] * 13
+
+
+def test_a_target_is_met_exactly_and_can_be_raised(collect, server):
+    assert len(collect({"collect.target_successes": 3})) == 3
+    assert len(collect({"collect.target_successes": 5})) == len(server.requests) == 5
+
+
+def test_a_run_without_a_success_stops_before_training_and_says_why(collect, tmp_path, server, capsys):
+    server.script(completion("Action: finish[2]"))
+    collect({"env.eval_share": 0.5})
+    with pytest.raises(reactune.ReactuneError, match=r"0 of 12 episodes were kept \(12: wrong answer"):
+        reactune.run(tmp_path / "run" / "config.yaml")
+    assert "dropped" in capsys.readouterr().out
+    assert not (tmp_path / "run" / "adapter").exists()
+
+
+def test_a_mistake_in_a_late_stage_is_found_before_the_teacher_is_paid(server, tmp_path):
+    settings = {"teacher.base_url": server.url, "compare.arms": ["student-tunde"]}
+    with pytest.raises(reactune.InputError, match="Did you mean 'student-tuned'"):
+        reactune.run("quickstart", out=tmp_path, settings=settings, quiet=True)
+    assert server.requests == []

@@ -1,0 +1,113 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reactune.envs.scoring import same_answer
+from reactune.envs.tools import BadArguments, Tool
+from reactune.envs.tools_file import code_digest, load_tools
+from reactune.errors import InputError
+
+
+def book(hotel: str, guest: str, nights: int = 1): ...
+def mail(to: str, message: str): ...
+def search(text: str): ...
+def total(numbers: list[int], label: str): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "text", "arguments"),
+    [
+        (book, "Inn, Ada, 3", {"hotel": "Inn", "guest": "Ada", "nights": 3}),
+        (book, "Inn, Ada", {"hotel": "Inn", "guest": "Ada"}),
+        (book, '"Inn, Old Town", Ada', {"hotel": "Inn, Old Town", "guest": "Ada"}),
+        (book, 'guest="Ada", hotel=Inn', {"hotel": "Inn", "guest": "Ada"}),
+        (book, '{"hotel": 7, "guest": "Ada", "nights": "2"}', {"hotel": "7", "guest": "Ada", "nights": 2}),
+        (mail, "a@example.com, Yes, at noon", {"to": "a@example.com", "message": "Yes, at noon"}),
+        (search, "Paris, Texas", {"text": "Paris, Texas"}),
+        (book, "Inn, Ada, Jr.", {"hotel": "Inn", "guest": "Ada, Jr."}),
+        (search, "007", {"text": "007"}),
+        (search, '{"text": "Oslo"}', {"text": "Oslo"}),
+        (total, "[1, 2], both", {"numbers": [1, 2], "label": "both"}),
+    ],
+)
+def test_an_input_is_read_by_the_tools_types(function, text, arguments):
+    assert Tool(function).bind(text) == arguments
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Inn", "missing guest"),
+        ('{"hotel": "Inn", "guest": "Ada", "pets": 2}', "no parameter pets"),
+        ('{"hotel": "Inn", "guest": "Ada", "nights": "many"}', "nights"),
+    ],
+)
+def test_an_input_that_does_not_fit_names_the_cause(text, cause):
+    with pytest.raises(BadArguments, match=cause):
+        Tool(book).bind(text)
+
+
+@given(st.text(st.characters(codec="utf-8")), st.text(st.characters(codec="utf-8")))
+def test_quoted_values_and_json_carry_any_text(to, message):
+    arguments = {"to": to, "message": message}
+    assert Tool(mail).bind(json.dumps(arguments)) == arguments
+    assert Tool(mail).bind(f"{json.dumps(to)}, {json.dumps(message)}") == arguments
+
+
+@given(st.text(alphabet="a1,=\"'[]{}:\\ ", max_size=20))
+def test_any_input_binds_or_is_refused(text):
+    try:
+        arguments = Tool(book).bind(text)
+    except BadArguments:
+        return
+    assert {"hotel", "guest"} <= set(arguments) <= {"hotel", "guest", "nights"}
+
+
+def tools_of(tmp_path, source):
+    (tmp_path / "tools.py").write_text(source)
+    return load_tools(tmp_path / "tools.py")
+
+
+def test_the_tools_are_the_public_functions_defined_in_the_file(tmp_path):
+    source = 'from os import getcwd\nfrom shutil import rmtree\ndef _own(): ...\ndef add(a, b):\n    "Add."\n'
+    assert [(tool.name, tool.description) for tool in tools_of(tmp_path, source)] == [("add", "Add.")]
+
+
+def test_a_tools_list_overrides_that(tmp_path):
+    assert [tool.name for tool in tools_of(tmp_path, "def a(): ...\ndef b(): ...\nTOOLS = [b]")] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("x = 1\ndef broken(:\n", r"tools.py, line 2"),
+        ("x = 1\nimport no_such_module\n", r"tools.py, line 2: ModuleNotFoundError"),
+        ("x = 1\n", "no public function"),
+        ("def finish(answer): ...\n", "built in"),
+    ],
+)
+def test_a_bad_tools_file_names_the_line_and_cause(tmp_path, source, message):
+    with pytest.raises(InputError, match=message):
+        tools_of(tmp_path, source)
+
+
+def test_a_comment_does_not_change_a_tools_fingerprint(tmp_path):
+    digests = []
+    for source in ("def a(): return 1", "# why\ndef a():\n    return 1", "def a(): return 2"):
+        (tmp_path / "tools.py").write_text(source)
+        digests.append(code_digest(tmp_path / "tools.py"))
+    assert digests[0] == digests[1] != digests[2]
+
+
+@pytest.mark.parametrize(("answer", "expected"), [("The Hague.", "hague"), ("$1,250.00", "1250"), ("a", "A")])
+def test_answers_that_agree(answer, expected):
+    assert same_answer(answer, expected)
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"), [("-5", "5"), ("1.5", "15"), ("7", "007"), ("", "A"), ("1.5 kg", "15 kg"), ("C", "C++")]
+)
+def test_answers_that_differ(answer, expected):
+    assert not same_answer(answer, expected)

@@ -1,0 +1,81 @@
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import read_lines
+
+import reactune
+from reactune.config.loading import load_config
+from reactune.data.folder import RunFolder
+from reactune.events import Observer
+from reactune.pipeline import Pipeline
+from reactune.stages.train import sft
+
+
+def record(folder):
+    return json.loads((folder / "reactune.json").read_text())
+
+
+def weights(folder):
+    return load_file(folder / "adapter_model.safetensors")
+
+
+def test_the_adapter_is_a_standard_one_with_its_prompt_and_sources(guided_run, tiny_model):
+    from peft import AutoPeftModelForCausalLM
+
+    adapter = reactune.train(guided_run, quiet=True)
+    loaded = AutoPeftModelForCausalLM.from_pretrained(adapter)
+    assert any(value.any() for name, value in loaded.named_parameters() if "lora_B" in name)
+    assert record(adapter)["training"]["episodes_by_source"] == {"guide": 12}
+    assert record(adapter)["system_prompt"] in (adapter / "README.md").read_text()
+    assert read_lines(guided_run / "kept.jsonl")[0]["question"] not in (adapter / "reactune.json").read_text()
+
+
+def test_scoring_only_trained_positions_gives_trls_own_loss(guided_run, monkeypatch):
+    settings = {"train": {"batch_size": 4, "micro_batch_size": 2, "learning_rate": 0.01}}
+    ours = record(reactune.train(guided_run, settings=settings, quiet=True))["training"]["losses"]
+    monkeypatch.setattr(sft, "TrainedPositionsTrainer", sft.SFTTrainer)
+    stock = record(reactune.train(guided_run, name="stock", quiet=True))["training"]["losses"]
+    assert dict(ours) == pytest.approx(dict(stock), rel=1e-4)
+    assert ours[-1][1] < ours[0][1]
+
+
+class Interrupter(Observer):
+    def advance(self, done, status):
+        if done == 5:
+            raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(("damage", "step"), [(None, 4), ("optimizer.pt", 2), ("trainer_state.json", 2)])
+def test_training_resumes_from_the_last_whole_checkpoint(guided_run, capsys, damage, step):
+    unbroken = reactune.train(guided_run, name="unbroken", settings={"train.checkpoint_steps": 2}, quiet=True)
+    with pytest.raises(KeyboardInterrupt):
+        Pipeline(load_config(guided_run / "config.yaml", {}), RunFolder(guided_run), Interrupter()).train(None)
+    if damage:
+        next(guided_run.glob(f"checkpoints/*/checkpoint-4/{damage}")).unlink()
+    resumed = reactune.train(guided_run)
+    assert f"Resuming from step {step} of 6" in capsys.readouterr().out
+    torch.testing.assert_close(weights(resumed), weights(unbroken))
+
+
+def test_changed_settings_train_again_and_the_old_student_can_come_back(guided_run, monkeypatch):
+    first = record(reactune.train(guided_run, quiet=True))
+    assert record(reactune.train(guided_run, settings={"train.lora_rank": 4}, quiet=True)) != first
+    monkeypatch.setattr(sft, "fine_tune", lambda *_, **__: pytest.fail("trained again"))
+    assert record(reactune.train(guided_run, settings={"train.lora_rank": 16}, quiet=True)) == first
+    assert record(reactune.train(guided_run, settings={"train.checkpoint_steps": 7}, quiet=True)) == first
+
+
+def test_a_full_fine_tune_changes_the_weights_and_can_be_compared(guided_run, tiny_model):
+    tuned = reactune.train(guided_run, settings={"train.method": "full"}, quiet=True)
+    before, after = (load_file(folder / "model.safetensors") for folder in (tiny_model, tuned))
+    assert not torch.equal(before["model.norm.weight"], after["model.norm.weight"])
+    assert reactune.compare(guided_run, arms=["student-tuned"], quiet=True).arms["student-tuned"].n == 6
+
+
+def test_long_rows_are_counted_and_never_cut(guided_run):
+    training = record(reactune.train(guided_run, settings={"train.max_tokens": 180}, quiet=True))["training"]
+    assert 0 < training["too_long"] == 12 - training["rows"]
+    with pytest.raises(reactune.InputError, match=r"12 rows are longer than train\.max_tokens"):
+        reactune.train(guided_run, settings={"train.max_tokens": 20}, quiet=True)
