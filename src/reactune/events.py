@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from reactune.data.funnel import Funnel
-from reactune.data.records import Step, Task
+from reactune.data.records import Episode, Step, Task
 from reactune.data.report import Report
 
 
@@ -17,7 +17,10 @@ class Observer:
         """Something that the user should know."""
 
     def step(self, task: Task, number: int, step: Step) -> None:
-        """A step of the one episode that is shown live. The first has the number 0."""
+        """A step of an episode that is being shown. The first has the number 0."""
+
+    def outcome(self, episode: Episode) -> None:
+        """The episode that was being shown has ended."""
 
     def funnel(self, funnel: Funnel) -> None:
         """The filters have run."""

@@ -12,14 +12,15 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.rule import Rule
+from rich.text import Text
 
 from reactune.data.folder import RunFolder
 from reactune.data.funnel import Funnel
-from reactune.data.records import Step, Task
+from reactune.data.records import Episode, Step, Task
 from reactune.data.report import Report
 from reactune.events import Observer
 from reactune.terminal.tables import funnel_table, report_tables
-from reactune.terminal.text import labelled, plain, step_lines
+from reactune.terminal.text import labelled, outcome, plain, step_lines
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 
@@ -39,6 +40,9 @@ class Terminal(Observer):
     def step(self, task: Task, number: int, step: Step) -> None:
         for line in [labelled("Question", task.question)] * (number == 0) + step_lines(step):
             self._console.print(line, soft_wrap=True)
+
+    def outcome(self, episode: Episode) -> None:
+        self._console.print(Text.assemble(("Outcome: ", "bold"), outcome(episode)), soft_wrap=True)
 
     def funnel(self, funnel: Funnel) -> None:
         self._console.print(funnel_table(funnel))

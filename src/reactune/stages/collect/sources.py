@@ -2,11 +2,10 @@
 
 import time
 from contextlib import aclosing
-from itertools import count
 from typing import Any
 
 from reactune.agent.agent import Agent
-from reactune.agent.loop import OnStep, run_episode
+from reactune.agent.loop import run_episode
 from reactune.agent.policies import GuidePolicy
 from reactune.agent.runner import FixedPlan, Job, Plan, run_jobs, run_to_end
 from reactune.config import Config
@@ -18,6 +17,7 @@ from reactune.envs.base import Env
 from reactune.errors import InputError
 from reactune.events import Observer
 from reactune.models import open_model
+from reactune.stages.collect.showcase import Showcase
 from reactune.stages.collect.targets import TargetPlan
 
 
@@ -37,7 +37,6 @@ class Collection:
         self._sampled = self._greedy | {"collect.temperature": config.collect.temperature, "seed": config.seed}
         self._guided = [env.identity, config.agent.max_steps, config.agent.max_observation_chars]
         self.ledger = Ledger(folder, None, self._is_current)
-        self._showing: Job | None = None
 
     def what_changed(self) -> str | None:
         """Why episodes in the folder no longer count, if any do not."""
@@ -82,6 +81,7 @@ class Collection:
         if not self._teacher_plan(earlier).take():
             return
         self._observer.note(f"Teacher: {config.teacher.model}, with {len(self._agent.prompt.exemplars)} exemplars.")
+        showcase = Showcase(self._observer)
         async with aclosing(open_model(config.teacher, context_tokens=config.agent.context_tokens)) as model:
 
             async def work(job: Job) -> Episode:
@@ -92,9 +92,10 @@ class Collection:
                     sample=job.sample,
                     temperature=settings.temperature if job.sample else 0.0,
                     seed=config.seed,
-                    on_step=self._show_if_first(job),
+                    on_step=showcase.started(job),
                 )
                 episode.fingerprint = self._fingerprint(job.task, "teacher", job.sample)
+                showcase.ended(job, episode)
                 return episode
 
             plan = self._teacher_plan(earlier)
@@ -129,12 +130,6 @@ class Collection:
 
         if jobs:
             await run_jobs("guide", FixedPlan(jobs), work, self.ledger, self._observer, concurrency=1)
-
-    def _show_if_first(self, job: Job) -> OnStep | None:
-        if self._showing:
-            return None
-        self._showing, numbers = job, count()
-        return lambda step: self._observer.step(job.task, next(numbers), step)
 
     def _fingerprint(self, task: Task, source: Source, sample: int) -> str:
         settings = self._guided if source == "guide" else self._sampled if sample else self._greedy
