@@ -12,8 +12,8 @@ river:
     - "Find out which river runs by {town}."
     - "Can you look up the river of {town}?"
   eval:
-    - "On which river is {town} built?"
-    - "Tell me the name of the river that passes {town}."
+    - "Do you happen to know the river on whose banks {town} stands?"
+    - "A customer asks about the river in {town}. Which is it?"
 year:
   train:
     - "When was {town} founded?"
@@ -26,8 +26,8 @@ year:
     - "Find out the founding date of {town}."
     - "For a quiz: the year {town} was founded, please."
   eval:
-    - "Which year saw the founding of {town}?"
-    - "Do you know the year when {town} was founded?"
+    - "Since what year has {town} existed?"
+    - "Please check the year of the foundation of {town}."
 population:
   train:
     - "How many inhabitants does {town} have?"
@@ -40,8 +40,8 @@ population:
     - "I need the head count of the inhabitants of {town}."
     - "For a quiz: the population of {town}, please."
   eval:
-    - "How large is the population of {town}?"
-    - "Tell me how many inhabitants there are in {town}."
+    - "Do you have a figure for the population of {town}?"
+    - "A customer asks how many people there are in {town}."
 product:
   train:
     - "What is {town} known for?"
@@ -57,8 +57,8 @@ product:
     - "For a quiz: the product of {town}, please."
     - "What is {town} famous for?"
   eval:
-    - "For what product do people know {town}?"
-    - "Tell me what {town} is best known for."
+    - "Is there a product for which {town} is well known? Name it."
+    - "Please check what {town} is renowned for."
 times:
   train:
     - "What is {first} times {second}?"
@@ -67,8 +67,8 @@ times:
     - "I need the product of {first} and {second}."
     - "Can you calculate {first} times {second}?"
   eval:
-    - "How much is {first} multiplied by {second}?"
-    - "Please compute {first} times {second}."
+    - "What do you get if you multiply {first} and {second}?"
+    - "{first} times {second} makes what?"
 plus:
   train:
     - "What is {first} plus {second}?"
@@ -77,8 +77,8 @@ plus:
     - "I need the sum of {first} and {second}."
     - "Can you calculate {first} plus {second}?"
   eval:
-    - "How much is {first} added to {second}?"
-    - "Please compute {first} plus {second}."
+    - "What do you get if you add {second} to {first}?"
+    - "{first} plus {second} makes what?"
 minus:
   train:
     - "What is {first} minus {second}?"
@@ -87,8 +87,8 @@ minus:
     - "I need the result of {first} minus {second}."
     - "Can you calculate {first} minus {second}?"
   eval:
-    - "How much is {first} less {second}?"
-    - "Please compute {first} minus {second}."
+    - "What do you get if you take {second} away from {first}?"
+    - "{first} minus {second} makes what?"
 timetable:
   train:
     - "When does the first train from {origin} to {destination} leave?"
@@ -112,9 +112,9 @@ timetable:
     - "Please let me know the time of the earliest connection from {origin} to {destination}."
     - "In what hour and minute does the first train from {origin} to {destination} start?"
   eval:
-    - "How early can I leave {origin} by train for {destination}?"
-    - "At what time does the day's first train depart from {origin} to {destination}?"
-    - "Tell me when the earliest {origin} to {destination} train sets off."
+    - "A customer wants the first train from {origin} to {destination}. When is it due to leave?"
+    - "Going from {origin} to {destination}, at what time is the earliest train off?"
+    - "Could you tell me what time the opening train of the day leaves {origin} for {destination}?"
 seat:
   train:
     - "Book a seat on train {train} for {person}, and give me the reference."
@@ -140,9 +140,9 @@ seat:
     - "Make a booking for {person} on {train}. Which reference is it?"
     - "For {train}, register {person} as a passenger. I want the reference."
   eval:
-    - "Put {person} on train {train} and let me have the reference."
-    - "Can you make a reservation on {train} for {person}? Reply with the reference."
-    - "One seat on {train}, in the name of {person}, please. Which reference does it get?"
+    - "Kindly secure a seat on train {train} for {person}, and tell me what the reference is."
+    - "{person} has chosen train {train}. Do the booking and show me its reference."
+    - "Is there a seat for {person} on {train}? Take it, and I will write down the reference."
 email:
   train:
     - "Email {address} that {note}."
@@ -166,9 +166,9 @@ email:
     - "Do me a favour and give {address} notice by email that {note}."
     - "Remind {address} in an email that {note}."
   eval:
-    - "Let {address} know by mail that {note}."
-    - "Could you drop {address} an email to say that {note}?"
-    - "A quick email for {address}, please: {note}."
+    - "Kindly advise {address} by email that {note}."
+    - "I promised to email {address}. Just say that {note}."
+    - "An email should go out to {address} with the words: {note}."
 no_tool:
   train:
     - "{person} is travelling to {town}. Where is {person} going?"
@@ -190,9 +190,9 @@ no_tool:
     - "Last week {person} visited {town}. What town was that?"
     - "{person} studies in {town}. Name the town where {person} studies."
   eval:
-    - "{person} has just moved to {town}. Which town did {person} move to?"
-    - "A postcard from {person} says: greetings from {town}. Where was it written?"
-    - "Our guest {person} comes from {town}. Remind me where {person} is from."
+    - "{person} has a shop in {town}. In what town is the shop?"
+    - "According to {person}, the wedding is in {town}. Where is the wedding?"
+    - "{person} got off the bus in {town}. Do you remember where that was?"
 fare:
   train:
     - "What do {count} tickets for the first train from {origin} to {destination} cost?"
