@@ -57,4 +57,7 @@ def test_the_page_stands_alone_and_shows_text_as_text(report):
 
         page.set_viewport_size({"width": 400, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        for section in ("#arms", "#comparisons"):
+            box = page.locator(f"{section} .bar").first.bounding_box()
+            assert box["x"] + box["width"] <= 400
         assert fetched == [report]
