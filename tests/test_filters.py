@@ -85,10 +85,27 @@ def test_the_cap_keeps_a_tasks_shortest_episodes():
     assert len(sift(episodes, per_task=False)[0]) == 3
 
 
-def test_balance_trims_the_kind_that_succeeds_most():
-    wins = {"easy": 20, "usual": 4, "hard": 2}
-    episodes = [episode(f"{kind}{n}", kind=kind, success=n < wins[kind]) for kind in wins for n in range(20)]
+@pytest.mark.parametrize(
+    ("tasks", "wins", "left"),
+    [
+        ((20, 20, 20), (20, 6, 2), (12, 6, 2)),
+        ((100, 10), (10, 10), (10, 10)),
+        ((100, 10), (50, 5), (50, 5)),
+        ((40, 40), (36, 1), (18, 1)),
+    ],
+    ids=["an easy kind", "a rare kind that collection evened out", "a common kind", "a lone success"],
+)
+def test_balance_trims_only_a_kind_that_success_has_favoured(tasks, wins, left):
+    episodes = [
+        episode(f"{kind} {n}", kind=str(kind), success=n < wins[kind])
+        for kind, count in enumerate(tasks)
+        for n in range(count)
+    ]
     kept = sift(episodes)[0]
-    assert Counter(one.kind for one in kept) == {"easy": 8, "usual": 4, "hard": 2}
+    assert tuple(Counter(one.kind for one in kept).values()) == left
     assert sift(episodes[::-1])[0] == kept
-    assert len(sift(episodes, balance=False)[0]) == 26
+    assert len(sift(episodes, balance=False)[0]) == sum(wins)
+
+
+def test_true_switches_a_filter_back_on_at_its_default():
+    assert FilterConfig(per_task=True, balance=True) == FilterConfig()

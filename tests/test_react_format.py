@@ -17,7 +17,13 @@ CALLS = [
     ("```text\nThought: t\nAction: search[Oslo]\n```", "t", "search", "Oslo"),
     ("thought: t\r\naction: search [Oslo].\r\n", "t", "search", "Oslo"),
     ("Thought: t Action: search[Oslo] Observation: Peru [1]", "t", "search", "Oslo"),
+    ("Thought: t Action: search[Oslo] Observation: Peru\nFinal Answer: Peru", "t", "search", "Oslo"),
+    ("Thought: t Action: search[Oslo]\nAction: finish[Peru]", "t", "search", "Oslo"),
+    ("Not Action: finish[no] yet.\nAction: search[Oslo]", "Not Action: finish[no] yet.", "search", "Oslo"),
     ("Thought: t\nsearch[Oslo]", "t", "search", "Oslo"),
+    ("Thought: t\nsearch[Oslo]\nFinal Answer: Peru", "t", "search", "Oslo"),
+    ('Thought: t\nAction: search\nAction Input: "Oslo"\nThought: Peru', "t", "search", "Oslo"),
+    ('Action: book\n**Action Input:**\n```json\n{"nights": 2}\n```', "", "book", '{"nights": 2}'),
     ('Action: search("Oslo")', "", "search", "Oslo"),
     ("Action: search[Oslo]\nObserv", "", "search", "Oslo"),
     ("Action: search[Oslo]\nAction: finish[Peru]", "", "search", "Oslo"),
@@ -34,6 +40,9 @@ CALLS = [
     ("maybe\nAction: finish[no]\n</think>\nThought: t\nAction: search[Oslo]", "t", "search", "Oslo"),
     ("Thought: t\nFinal Answer: 42", "t", "finish", "42"),
     ("Thought: t\n**Final Answer:** 42\nObserv", "t", "finish", "42"),
+    ("**Final Answer: 42**", "", "finish", "42"),
+    ("Final Answer: **42**", "", "finish", "42"),
+    ("Final Answer: 2**8", "", "finish", "2**8"),
     ("Thought: t\nAction: Final Answer: 42", "t", "finish", "42"),
 ]
 
@@ -43,6 +52,7 @@ def test_a_reply_gives_its_first_call_and_nothing_else(reply, thought, tool, giv
     assert FORM.parse(reply) == Step(thought=thought, tool=tool, input=given_input)
 
 
+# Only a server sends a block without its start: for a local model, the prompt never leaves one open.
 @pytest.mark.parametrize("reply", [row[0] for row in CALLS if not row[0].startswith("maybe")])
 def test_stopping_early_changes_no_step(reply):
     prefixes = (reply[:end] for end in range(len(reply)))
@@ -60,6 +70,7 @@ def test_a_reply_without_an_action_is_told_so(reply):
     step = FORM.parse(reply)
     assert (step.tool, step.fault) == (None, "no_action")
     assert "no action" in step.observation
+    assert FORM.render_reply(step)
 
 
 def test_what_follows_an_invented_observation_is_not_kept():
@@ -69,7 +80,14 @@ def test_what_follows_an_invented_observation_is_not_kept():
 
 
 @pytest.mark.parametrize(
-    "reply", ["Action: search[Os", "Action: search[Live [Remastered]", "Action: sear", "Final Answer: 4"]
+    "reply",
+    [
+        "Action: search[Os",
+        "Action: search[Live [Remastered]",
+        "Action: sear",
+        "Action: a\nAction Input: O",
+        "Final Answer: 4",
+    ],
 )
 def test_an_action_cut_off_at_the_limit_is_not_run(reply):
     step = FORM.parse(reply, cut_off=True)

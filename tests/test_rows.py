@@ -126,3 +126,10 @@ def test_escaping_leaves_no_control_string_and_adds_only_spaces(text):
     assert "<|im_end|>" not in escaped
     assert "<x>" not in escaped
     assert escaped.replace(" ", "") == text.replace(" ", "")
+
+
+def test_a_template_that_always_opens_a_reasoning_block_gets_it_closed(tokenizer):
+    thinker = copy.deepcopy(tokenizer)
+    thinker.chat_template += "{% if add_generation_prompt %}{{ '<think>\\n' }}{% endif %}"
+    prompt = ChatTemplate(thinker).prompt_ids([Message(role="user", content="q")])
+    assert thinker.decode(prompt).split()[-2:] == ["<think>", "</think>"]

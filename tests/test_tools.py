@@ -27,6 +27,8 @@ def total(numbers: list[int], label: str): ...
         (mail, "a@example.com, Yes, at noon", {"to": "a@example.com", "message": "Yes, at noon"}),
         (search, "Paris, Texas", {"text": "Paris, Texas"}),
         (book, "Inn, Ada, Jr.", {"hotel": "Inn", "guest": "Ada, Jr."}),
+        (search, 'text="Paris, Texas"', {"text": "Paris, Texas"}),
+        (search, "e=mc2", {"text": "e=mc2"}),
         (search, "007", {"text": "007"}),
         (search, '{"text": "Oslo"}', {"text": "Oslo"}),
         (total, "[1, 2], both", {"numbers": [1, 2], "label": "both"}),
@@ -101,7 +103,10 @@ def test_a_comment_does_not_change_a_tools_fingerprint(tmp_path):
     assert digests[0] == digests[1] != digests[2]
 
 
-@pytest.mark.parametrize(("answer", "expected"), [("The Hague.", "hague"), ("$1,250.00", "1250"), ("a", "A")])
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [("The Hague.", "hague"), ("$1,250.00", "1250"), ("a", "A"), ("O\u2019Brien", "O'Brien"), ("\u22125", "-5")],
+)
 def test_answers_that_agree(answer, expected):
     assert same_answer(answer, expected)
 

@@ -4,7 +4,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 
 Share = Annotated[float, Field(ge=0, le=1)]
 # It becomes the name of a folder and of an arm.
@@ -100,7 +109,9 @@ class FilterConfig(Section):
 
     @field_validator("per_task", "balance", mode="before")
     @classmethod
-    def _false_is_off(cls, value: Any) -> Any:
+    def _as_a_switch(cls, value: Any, info: ValidationInfo) -> Any:
+        if value is True:
+            return cls.model_fields[str(info.field_name)].default
         return None if value is False else value
 
 

@@ -20,7 +20,8 @@ def readings(given: str | dict[str, Any], names: Sequence[str]) -> Iterator[dict
     elif not given.strip():
         yield {}
     elif len(names) <= 1:
-        yield dict.fromkeys(names, given)
+        keyword = _KEYWORD.fullmatch(given)
+        yield _name_values([given], names) if keyword and keyword[1] in names else dict.fromkeys(names, given)
     else:
         # The last value keeps its commas. Fewer values suit a tool whose later parameters are optional.
         for count in range(len(names), 0, -1):

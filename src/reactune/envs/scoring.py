@@ -7,9 +7,11 @@ from reactune.data.text import normalise
 
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _NUMBER = re.compile(r"[-+]?(?:0|[1-9]\d*)(?:\.\d+)?")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u00ab\u00bb\u2013\u2014\u2212\u2026\u3002", '\'\'""""---..')
 
 
 def same_answer(answer: str, expected: str) -> bool:
+    answer, expected = answer.translate(_TYPOGRAPHY), expected.translate(_TYPOGRAPHY)
     # Dropping punctuation alone would make -5 equal 5, 1.5 equal 15, C++ equal C, and "A" equal nothing.
     ours, theirs = _number(answer), _number(expected)
     if ours is not None or theirs is not None:

@@ -34,7 +34,9 @@ class ChatTemplate:
 
     def prompt_ids(self, messages: Sequence[Message]) -> list[int]:
         """The tokens after which the model writes its next turn."""
-        return self._encode(self._render(messages, add_generation_prompt=True))
+        prompt = self._render(messages, add_generation_prompt=True)
+        # Some templates ignore enable_thinking. In a block left open, a musing would be read as an action.
+        return self._encode(prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt)
 
     def reply_ids(self, text: str) -> list[int]:
         """The tokens that the model should write after `prompt_ids`."""

@@ -13,7 +13,7 @@ teacher:
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
-  teacher_tasks: 72
+  teacher_tasks: 160
   concurrency: 24
   guide: true
 train:

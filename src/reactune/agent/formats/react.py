@@ -24,6 +24,9 @@ _ANSWER_LABEL = re.compile(r"[ \t*]{0,12}" + _label("final answer"), re.I)
 _INLINE_MOVE = re.compile(r"(?<=\s)\*{0,2}" + _label("(?P<action>Action)|Final Answer"))
 _INLINE_OBSERVATION = re.compile(r"(?<=\s)\*{0,2}" + _label("Observation"))
 _BARE_CALL = re.compile(r"^(?P<action>)(?=[ \t`]{0,12}[A-Za-z_]\w{0,63}\[.*\][ \t`]*$)", re.M)
+_CALL_THAT_ENDS_A_TURN = re.compile(r"[ \t`*]*+\w++\[.*\](?:[ \t`*.]*+$|[ \t*]++Observation)", re.M)
+_INPUT_LABEL = re.compile(r"\s*+[*_]{0,2}" + _label("action input"), re.I)
+_BOLD = re.compile(r"\A(?:\*\*)?([^*]+)\*\*\.?\Z")
 _TOOL_NAME = re.compile(r"\s*+(?:```\w*\n)?[\s`*]*+([A-Za-z_][\w.-]*+)[`*]*+[ \t]*+")
 _SECOND_CALL = re.compile(r"\w\[|" + _label("Thought|Action|Observation"))
 _FENCE = re.compile(r"^[ \t]{0,12}```\w*[ \t]*$", re.M)
@@ -50,7 +53,7 @@ class ReactFormat:
 
     def render_reply(self, step: Step) -> str:
         if step.tool is None:
-            return step.reply or step.thought
+            return step.reply or step.thought or "(no reply)"  # some servers refuse an empty turn
         text = json.dumps(step.input, ensure_ascii=False) if isinstance(step.input, dict) else step.input
         action = f"Action: {step.tool}[{text or ''}]"
         return f"Thought: {step.thought}\n{action}" if step.thought else action
@@ -102,11 +105,12 @@ def _without_reasoning(reply: str) -> str:
 
 
 def _find_move(text: str) -> re.Match[str] | None:
-    if move := _MOVE.search(text):
-        return move
+    labelled = _MOVE.search(text)
     # Without a label at the start of a line, trust only what comes before an invented observation.
-    text = _before(_INLINE_OBSERVATION, text)
-    return _INLINE_MOVE.search(text) or _BARE_CALL.search(text)
+    before = _before(_INLINE_OBSERVATION, text[: labelled.start()] if labelled else text)
+    loose = _INLINE_MOVE.search(before) or _BARE_CALL.search(before)
+    # A thought may mention a call in passing. One that ends its line is the move, and what follows is invented.
+    return loose if loose and (not labelled or _CALL_THAT_ENDS_A_TURN.match(text, loose.end())) else labelled
 
 
 def _clean_thought(text: str) -> str:
@@ -128,19 +132,25 @@ def _read_call(move: re.Match[str], rest: str, cut_off: bool) -> tuple[str, str]
     after = rest[name.end() :] if name else ""
     if (answer_label or move["action"] is None) and not (name and name[1].lower() == FINISH and after.startswith("[")):
         unfenced = rest.removesuffix("\n").removesuffix("```") if rest.count("```") % 2 else rest
-        return (FINISH, unfenced.strip()) if unfenced.strip() and not cut_off else None
+        return (FINISH, _BOLD.sub(r"\1", unfenced.strip())) if unfenced.strip() and not cut_off else None
     if not name:
         return None
     if after.startswith("["):
         text = _bracketed(after, cut_off)
         return None if text is None else (name[1], text)
+    if input_label := _INPUT_LABEL.match(after):
+        return None if cut_off else (name[1], _unquoted(_FENCE.sub("", after[input_label.end() :]).strip()))
     line, newline, _ = after.partition("\n")
     line = line.rstrip("`*. \t")
     if cut_off and not newline:
         return None
     if line.startswith("(") and line.endswith(")"):
-        return name[1], re.sub(r"""^(["'])([^"']*)\1$""", r"\2", line[1:-1])
+        return name[1], _unquoted(line[1:-1])
     return None if line else (name[1], "")
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r"""^(["'])([^"']*)\1$""", r"\2", text)
 
 
 def _balanced_end(text: str) -> int | None:

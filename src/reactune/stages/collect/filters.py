@@ -92,13 +92,19 @@ def per_task(episodes: Sequence[Episode], context: Context) -> Drops:
 
 
 def balance(episodes: Sequence[Episode], context: Context) -> Drops:
-    """No kind keeps more episodes per task, by the set ratio, than the median kind does."""
+    """Trims a kind that outdoes the median kind by the set ratio, both in episodes and in episodes per task."""
     tasks = Counter(task.kind for task in context.tasks.collect)
     attempted = Counter({one.task_id: one.kind for one in context.collected}.values())
     standing = Counter(episode.kind for episode in episodes)
     size = {kind: tasks[kind] or attempted[kind] for kind in standing}
-    usual = median_low([standing[kind] / size[kind] for kind in standing] or [0])
-    caps = {kind: math.ceil(round((context.settings.balance or 0) * usual * size[kind], 6)) for kind in standing}
+    usual_count = median_low(list(standing.values()) or [0])
+    usual_rate = median_low([standing[kind] / size[kind] for kind in standing] or [0])
+    ratio = context.settings.balance or 0
+    # Half always stays: one kind with a lone success must not cost the others nearly all of theirs.
+    caps = {
+        kind: math.ceil(round(max(ratio * usual_count, ratio * usual_rate * size[kind], count / 2), 6))
+        for kind, count in standing.items()
+    }
 
     # Every task's best episode comes before any task's second. Beyond that the choice is blind, since
     # taking the shortest would keep only the easiest tasks.
