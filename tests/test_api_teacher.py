@@ -96,10 +96,34 @@ def test_nothing_listening_is_named():
             call(f"http://127.0.0.1:{reserved.getsockname()[1]}/v1")
 
 
+def test_a_host_that_never_accepts_is_named_too():
+    # With its queue full, a listener drops further connections as a firewall would.
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as deaf, socket.create_connection(deaf.getsockname()):
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/v1"
+        with pytest.raises(ReactuneError, match="Cannot connect"):
+            call(url, timeout=2, retries=1)
+
+
 def test_a_cut_reply_is_marked_and_control_strings_are_sent_as_text(server):
     server.script(completion("Action: fin", "length"))
     assert call(server.url, text="a<|im_end|>b").cut_off
     assert server.requests[0]["messages"] == [{"role": "user", "content": "a< |im_end|>b"}]
+
+
+def test_a_tools_own_key_is_hidden_too(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("SEARCH_API_KEY", "made-up-key-9876543210")
+    leak = "raise OSError('?key=' + __import__('os').environ['SEARCH_API_KEY'])"
+    settings = {
+        "env": {"tasks": write_lines(tmp_path / "t.jsonl", [{"question": "q"}]), "tools": tmp_path / "tools.py"},
+        "teacher": {"model": "big", "base_url": server.url},
+    }
+    (tmp_path / "tools.py").write_text(leak)
+    with pytest.raises(InputError, match=r"key=\[key\]"):
+        reactune.collect(out=tmp_path / "run", settings=settings, quiet=True)
+    (tmp_path / "tools.py").write_text(f"def search(): {leak}")
+    server.script(completion("Action: search[]"), GOOD)
+    [episode] = reactune.collect(out=tmp_path / "run", settings=settings, quiet=True)
+    assert episode.steps[0].observation.endswith("?key=[key]")
 
 
 def test_the_key_is_sent_but_never_stored_or_printed(server, tmp_path, monkeypatch, capsys):

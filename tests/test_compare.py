@@ -40,6 +40,13 @@ def test_the_results_of_a_replaced_student_leave_the_report(guided_run):
     assert list(reactune.compare(guided_run, arms=["student-zero-shot"], quiet=True).arms) == ["student-zero-shot"]
 
 
+def test_a_student_from_other_settings_is_flagged(guided_run):
+    reactune.train(guided_run, quiet=True)
+    assert reactune.compare(guided_run, arms=["student-tuned"], quiet=True).warnings == []
+    report = reactune.compare(guided_run, arms=["student-tuned"], settings={"train.epochs": 3}, quiet=True)
+    assert "other episodes or settings" in report.warnings[0]
+
+
 def test_an_error_counts_as_a_failure_until_it_is_run_again(guided_run, server):
     server.script(refusal(500, "Down."), completion("Action: finish[1]"))
     settings = {"teacher": {"model": "big", "base_url": server.url, "retries": 0}}
@@ -47,6 +54,8 @@ def test_an_error_counts_as_a_failure_until_it_is_run_again(guided_run, server):
         reactune.compare(guided_run, arms=["teacher-few-shot"], settings=settings, quiet=True)
     arm = json.loads((guided_run / "report.json").read_text())["arms"]["teacher-few-shot"]
     assert (arm["n"], arm["errors"]) == (6, 1)
+    others = reactune.compare(guided_run, settings={"compare.arms": ["student-zero-shot"]}, quiet=True)
+    assert others.arms["teacher-few-shot"].errors == 1
     report = reactune.compare(guided_run, arms=["teacher-few-shot"], quiet=True)
     assert (report.arms["teacher-few-shot"].errors, len(server.requests)) == (0, 7)
 

@@ -127,3 +127,40 @@ def test_a_mistake_in_a_late_stage_is_found_before_the_teacher_is_paid(server, t
     with pytest.raises(reactune.InputError, match="Did you mean 'student-tuned'"):
         reactune.run("quickstart", out=tmp_path, settings=settings, quiet=True)
     assert server.requests == []
+
+
+def test_raising_the_reply_limit_collects_again_only_what_it_had_cut(collect, server):
+    healthy, cut = server.respond, completion("Action: fin", "length")
+    server.respond = lambda request: cut if asked(request) == "Question 3?" else healthy(request)
+    collect({"agent.max_reply_tokens": 8})
+    server.respond, server.requests = healthy, []
+    assert len(collect({"agent.max_reply_tokens": 16}, replace=True)) == 12
+    assert list(map(asked, server.requests)) == ["Question 3?"]
+    with pytest.raises(reactune.InputError, match="12 episodes"):
+        collect({"agent.max_reply_tokens": 4})
+
+
+def test_an_error_on_the_way_to_a_met_target_is_no_failure(collect, server):
+    server.script(refusal(400, "Filtered."), completion("Action: finish[1]"))
+    assert len(collect({"collect.target_successes": 3})) == 3
+
+
+def test_a_task_that_is_always_refused_does_not_block_the_report(guided_run, server):
+    server.script(refusal(400, "Filtered."))
+    settings = {
+        "teacher": {"model": "big", "base_url": server.url},
+        "collect.teacher_tasks": 1,
+        "compare.arms": ["student-tuned"],
+    }
+    with pytest.raises(reactune.ReactuneError, match=r"report is written.*Filtered"):
+        reactune.run(guided_run / "config.yaml", settings=settings, quiet=True)
+    assert (guided_run / "report.html").exists()
+
+
+def test_filter_warns_of_episodes_whose_task_has_changed(collect, tmp_path, capsys):
+    collect()
+    reactune.filter(tmp_path / "run")
+    assert "Warning" not in capsys.readouterr().out
+    write_lines(tmp_path / "tasks.jsonl", [TASKS[0] | {"answer": "2"}, *TASKS[1:]])
+    reactune.filter(tmp_path / "run")
+    assert "Warning: 1 episodes" in capsys.readouterr().out

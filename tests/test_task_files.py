@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import write_lines
 
 from reactune.data import files
-from reactune.data.records import Task
+from reactune.data.records import Example, Task
 from reactune.data.tasks import Tasks, hold_out, read_tasks
 from reactune.errors import InputError
 
@@ -118,3 +118,10 @@ def test_overlap_sees_through_case_and_punctuation_but_not_operators():
     assert tasks.overlaps(Task(id="2", question="what is 2+3"))
     assert tasks.overlaps(Task(id="3", question="Another", group="sums"))
     assert not tasks.overlaps(Task(id="4", question="What is 2 * 3?"))
+
+
+@pytest.mark.parametrize("steps", [[], [{"thought": "t", "action": "search[Oslo]"}]])
+def test_an_exemplar_that_shows_no_call_is_refused(tmp_path, steps):
+    path = write_lines(tmp_path / "exemplars.jsonl", [{"question": "q", "steps": steps}])
+    with pytest.raises(InputError, match="line 1: steps: every step needs a tool"):
+        list(files.read_records(path, Example))

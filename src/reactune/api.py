@@ -57,6 +57,7 @@ def collect(
 def filter(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> Funnel:
     """Choose the episodes to train on."""
     with _resuming(folder, settings, quiet) as pipeline:
+        pipeline.warn_of_outdated_episodes()
         return pipeline.filter(force=True)
 
 
@@ -75,6 +76,7 @@ def train(
     elif model:
         changes["student.model"] = model
     with _resuming(folder, changes, quiet) as pipeline:
+        pipeline.warn_of_outdated_episodes()
         return pipeline.train(name)
 
 

@@ -23,9 +23,9 @@ from reactune.models import open_model
 from reactune.models.provenance import provenance
 from reactune.stages.collect.filtering import filter_folder
 from reactune.stages.collect.sources import Collection
-from reactune.stages.compare.arms import check_comparable
+from reactune.stages.compare.arms import check_comparable, tuned_arm
 from reactune.stages.compare.stage import compare_arms
-from reactune.stages.train.stage import student_setup, train_student
+from reactune.stages.train.stage import is_outdated, student_setup, train_student
 
 
 class Pipeline:
@@ -40,20 +40,35 @@ class Pipeline:
     def env(self) -> Env:
         return open_env(self.config)
 
+    @property
+    def _students(self) -> list[str | None]:
+        return [None, *self.config.variants]
+
     def run(self) -> Report:
         # A mistake in a late stage's settings should not wait until the teacher has been paid.
         check_comparable(self.config, self.env, [])
-        students = [None, *self.config.variants]
-        for variant in students:
+        for variant in self._students:
             student_setup(self.config, self.env, variant)
-        self.collect(replace=True)
+        # One task that a server always refuses should not stand between the user and a report.
+        if left := self._collect(replace=True).what_is_left():
+            self.observer.note(left)
         self.filter(force=False)
-        for variant in students:
+        for variant in self._students:
             self.train(variant)
-        return self.compare([])
+        report = self.compare([])
+        if left:
+            raise ReactuneError(f"The report is written, but collection is not whole: {left}")
+        return report
 
     def collect(self, *, replace: bool) -> list[Episode]:
+        collection = self._collect(replace=replace)
+        if left := collection.what_is_left():
+            raise ReactuneError(left)
+        return list(collection.ledger.episodes.values())
+
+    def _collect(self, *, replace: bool) -> Collection:
         collection = Collection(self.config, self.env, self.folder, self.observer)
+        collection.check_sources()
         change, aside = collection.what_changed(), collection.ledger.aside
         if change and not replace:
             raise InputError(f"{change} Use another --out, or add --replace to move them to {aside}.")
@@ -64,12 +79,12 @@ class Pipeline:
         self._save_config()
         collection.run()
         self._save_config()
-        if errors := list(collection.ledger.errors.values()):
-            raise ReactuneError(
-                f"{len(errors)} episodes ended in an error ({errors[-1].error}). They are in {self.folder.errors}. "
-                "Run the same command to try them again."
-            )
-        return list(collection.ledger.episodes.values())
+        return collection
+
+    def warn_of_outdated_episodes(self) -> None:
+        if change := Collection(self.config, self.env, self.folder, self.observer).what_changed():
+            renew = f"reactune collect --out {self.folder.path} --replace"
+            self.observer.note(f"Warning: {change} They are used as they are. To renew them: {renew}")
 
     def filter(self, *, force: bool) -> Funnel:
         funnel = filter_folder(self.config, self.env.tasks, self.folder, force=force)
@@ -94,10 +109,12 @@ class Pipeline:
 
     def compare(self, arms: list[str]) -> Report:
         self.observer.heading("Compare")
-        report = compare_arms(self.config, self.env, self.folder, arms, self.observer)
+        outdated = [tuned_arm(one) for one in self._students if is_outdated(self.config, self.env, self.folder, one)]
+        report = compare_arms(self.config, self.env, self.folder, arms, self.observer, outdated=outdated)
         self._save_config()
         self.observer.report(report, self.folder.path, self.env.tasks.held_out[0].question)
-        if errors := sum(arm.errors for name, arm in report.arms.items() if name in arms or not arms):
+        ran = arms or self.config.compare.arms or report.arms
+        if errors := sum(report.arms[name].errors for name in set(ran)):
             raise ReactuneError(
                 f"{errors} episodes ended in an error; see {self.folder.errors}. Run the same command to retry them."
             )

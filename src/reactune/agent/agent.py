@@ -9,7 +9,7 @@ from reactune.agent.policies import ModelPolicy
 from reactune.agent.prompt import Prompt, full_system_prompt, short_system_prompt
 from reactune.agent.strategies import STRATEGIES, Strategy
 from reactune.config import AgentConfig
-from reactune.data.records import Episode, Example, Source, Task
+from reactune.data.records import Episode, Source, Task
 from reactune.data.text import digest
 from reactune.envs.base import Env
 from reactune.errors import InputError, did_you_mean
@@ -44,7 +44,7 @@ class Agent:
             tools = env.tools if strategy.uses_tools else []
             system = write(env.instructions if instructions is None else instructions, tools, form)
         shown = env.exemplars if style == "few-shot" else []
-        exemplars = [Example(question=one.question, steps=strategy.rewrite(one.steps)) for one in shown]
+        exemplars = [one.model_copy(update={"steps": strategy.rewrite(one.steps)}) for one in shown]
         return cls(env, config, strategy, Prompt(system, form, exemplars))
 
     @property
@@ -55,6 +55,12 @@ class Agent:
             **{f"agent.{key}": value for key, value in self.config if key != "tool_timeout"},
             "the prompt": digest([message.content for message in self.prompt.shared]),
         }
+
+    def settings_to_match(self, episode: Episode) -> dict[str, Any]:
+        """Changes to `identity` under which a stored episode is still what this agent would write."""
+        then = episode.max_reply_tokens
+        never_cut = all(step.fault != "cut_off" for step in episode.steps)
+        return {"agent.max_reply_tokens": then} if then and then < self.config.max_reply_tokens and never_cut else {}
 
     async def run(
         self,

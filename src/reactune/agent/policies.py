@@ -33,7 +33,7 @@ class ModelPolicy:
         seed = int(digest(self.seed, episode.key, len(episode.steps)), 16)
         sampling = Sampling(self.max_tokens, self.temperature, seed, form.stop, form.is_complete)
         reply = await self.model.generate(self.prompt.messages(episode, episode.steps), sampling, self._conversation)
-        episode.model = self.model.name
+        episode.model, episode.max_reply_tokens = self.model.name, self.max_tokens
         episode.usage.prompt_tokens += reply.prompt_tokens
         episode.usage.completion_tokens += reply.completion_tokens
         return form.parse(reply.text, cut_off=reply.cut_off)

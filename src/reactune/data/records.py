@@ -66,6 +66,13 @@ class Example(BaseModel):
     question: str
     steps: list[Step]
 
+    @field_validator("steps")
+    @classmethod
+    def _refuse_a_step_without_a_call(cls, steps: list[Step]) -> list[Step]:
+        if not steps or any(step.tool is None and step.fault is None for step in steps):
+            raise ValueError('every step needs a tool, as in {"thought": "...", "tool": "finish", "input": "18"}')
+        return steps
+
 
 class Usage(BaseModel):
     prompt_tokens: int = 0
@@ -102,6 +109,8 @@ class Episode(BaseModel):
     arm: str | None = None
     usage: Usage = Usage()
     seconds: float = 0.0
+    max_reply_tokens: int | None = None
+    """The limit that it ran under."""
     fingerprint: str | None = None
     """Of the task and the settings that shaped this episode."""
 

@@ -1,10 +1,14 @@
-"""The teacher's key comes from the environment, and never reaches a file or a message."""
+"""Keys come from the environment, and never reach a file or a message."""
 
 import os
+import re
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 # Local servers are often given a stand-in such as "none" or "EMPTY", which is also an everyday word.
 _SHORTEST_KEY = 8
+# Other variables are known only by name, so their values must be too long for a word.
+_SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD)$", re.I)
+_SHORTEST_OTHER_SECRET = 16
 
 
 def api_key() -> str:
@@ -13,5 +17,10 @@ def api_key() -> str:
 
 def without_keys(text: str) -> str:
     """Servers and tools echo keys in their error messages."""
-    key = api_key()
-    return text.replace(key, "[key]") if len(key) >= _SHORTEST_KEY else text
+    others = (os.environ[name].strip() for name in os.environ if _SECRET_NAME.search(name))
+    keys = [key for key in others if len(key) >= _SHORTEST_OTHER_SECRET]
+    if len(api_key()) >= _SHORTEST_KEY:
+        keys.append(api_key())
+    for key in sorted(keys, key=len, reverse=True):
+        text = text.replace(key, "[key]")
+    return text

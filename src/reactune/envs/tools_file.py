@@ -10,6 +10,7 @@ from typing import Any
 
 from reactune.data.files import read_text
 from reactune.data.records import FINISH
+from reactune.data.secrets import without_keys
 from reactune.data.text import digest
 from reactune.envs.tools import Tool
 from reactune.errors import InputError
@@ -41,7 +42,7 @@ def load_tools(path: Path) -> list[Tool]:
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         place = f"{path}, line {lines[-1]}" if lines else str(path)
-        cause = str(error).partition("\n")[0]
+        cause = without_keys(str(error)).partition("\n")[0]
         raise InputError(f"{place}: {type(error).__name__}: {cause}") from error
 
     names = [tool.name.lower() for tool in tools]

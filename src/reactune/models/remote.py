@@ -18,6 +18,7 @@ from reactune.models.escaping import Escaper
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 120.0
+_SECONDS_TO_CONNECT = 5.0
 _TRIES_BEFORE_FIRST_CONTACT = 2
 _OPTIONAL = re.compile(r"\b(stop|temperature|seed|max_tokens|max_completion_tokens)\b")
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|maximum (?:context|model length)|prompt is too long", re.I)
@@ -36,8 +37,9 @@ class RemoteModel:
         self.name = str(config.model)
         self._config = config
         self._context_tokens = context_tokens
+        timeout = openai.Timeout(config.timeout, connect=min(_SECONDS_TO_CONNECT, config.timeout / 2))
         self._client = openai.AsyncOpenAI(
-            base_url=config.base_url, api_key=api_key() or "none", timeout=config.timeout, max_retries=0
+            base_url=config.base_url, api_key=api_key() or "none", timeout=timeout, max_retries=0
         )
         self._escaper = Escaper()
         self._refused: set[str] = set()

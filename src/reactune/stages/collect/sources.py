@@ -11,7 +11,7 @@ from reactune.agent.runner import FixedPlan, Job, Plan, run_jobs, run_to_end
 from reactune.config import Config
 from reactune.data.folder import RunFolder, StageRecord
 from reactune.data.ledger import Ledger
-from reactune.data.records import Episode, Source, Task
+from reactune.data.records import Episode, Task
 from reactune.data.text import digest
 from reactune.envs.base import Env
 from reactune.errors import InputError
@@ -22,21 +22,34 @@ from reactune.stages.collect.targets import TargetPlan
 
 
 class Collection:
-    """Building one checks the settings and reads the folder. Nothing is written until `open`."""
+    """Building one reads the folder. Nothing is written until `open`."""
 
     def __init__(self, config: Config, env: Env, folder: RunFolder, observer: Observer) -> None:
         self._config, self._env, self._folder, self._observer = config, env, folder, observer
         self._tasks = {task.id: task for task in env.tasks.collect}
         self._agent = Agent.build(env, config.agent, "few-shot")
-        if not config.teacher.model and config.collect.teacher_tasks != 0:
-            raise InputError("No teacher. Give --model NAME, or set teacher.model.")
-        if config.collect.guide and env.guide is None:
-            raise InputError("collect.guide is on, but only the desk and wiki environments have a guide")
         teacher = {"teacher.model": config.teacher.model, "teacher.revision": config.teacher.revision}
         self._greedy = self._agent.identity | teacher
         self._sampled = self._greedy | {"collect.temperature": config.collect.temperature, "seed": config.seed}
         self._guided = [env.identity, config.agent.max_steps, config.agent.max_observation_chars]
         self.ledger = Ledger(folder, None, self._is_current)
+
+    def check_sources(self) -> None:
+        config = self._config
+        if not config.teacher.model and config.collect.teacher_tasks != 0:
+            raise InputError("No teacher. Give --model NAME, or set teacher.model.")
+        if config.collect.guide and self._env.guide is None:
+            raise InputError("collect.guide is on, but only the desk and wiki environments have a guide")
+
+    def what_is_left(self) -> str | None:
+        """The errors that another start would try again, if there are any."""
+        errors = list(self.ledger.errors.values())
+        if not errors or not self._teacher_plan(self._teacher_episodes()).take():
+            return None
+        return (
+            f"{len(errors)} episodes ended in an error ({errors[-1].error}). They are in {self._folder.errors}. "
+            "Run the same command to try them again."
+        )
 
     def what_changed(self) -> str | None:
         """Why episodes in the folder no longer count, if any do not."""
@@ -77,7 +90,7 @@ class Collection:
 
     async def _from_teacher(self) -> None:
         config, settings = self._config, self._config.collect
-        earlier = [episode for episode in self.ledger.episodes.values() if episode.source == "teacher"]
+        earlier = self._teacher_episodes()
         if not self._teacher_plan(earlier).take():
             return
         self._observer.note(f"Teacher: {config.teacher.model}, with {len(self._agent.prompt.exemplars)} exemplars.")
@@ -94,7 +107,7 @@ class Collection:
                     seed=config.seed,
                     on_step=showcase.started(job),
                 )
-                episode.fingerprint = self._fingerprint(job.task, "teacher", job.sample)
+                episode.fingerprint = self._fingerprint(job.task, episode)
                 showcase.ended(job, episode)
                 return episode
 
@@ -105,6 +118,9 @@ class Collection:
             )
         if settings.target_successes and plan.done < plan.total:
             self._observer.note(f"Only {plan.done} of {plan.total} successes. Raise collect.samples for more.")
+
+    def _teacher_episodes(self) -> list[Episode]:
+        return [episode for episode in self.ledger.episodes.values() if episode.source == "teacher"]
 
     def _teacher_plan(self, earlier: list[Episode]) -> Plan:
         settings = self._config.collect
@@ -125,15 +141,17 @@ class Collection:
         async def work(job: Job) -> Episode:
             session, policy = self._env.start(job.task), GuidePolicy(guide, job.task)
             episode = await run_episode(job.task, session, policy, limits, source="guide")
-            episode.fingerprint = self._fingerprint(job.task, "guide", 0)
+            episode.fingerprint = self._fingerprint(job.task, episode)
             return episode
 
         if jobs:
             await run_jobs("guide", FixedPlan(jobs), work, self.ledger, self._observer, concurrency=1)
 
-    def _fingerprint(self, task: Task, source: Source, sample: int) -> str:
-        settings = self._guided if source == "guide" else self._sampled if sample else self._greedy
-        return digest(settings, task.identity)
+    def _fingerprint(self, task: Task, episode: Episode) -> str:
+        if episode.source == "guide":
+            return digest(self._guided, task.identity)
+        settings = self._sampled if episode.sample else self._greedy
+        return digest(settings | self._agent.settings_to_match(episode), task.identity)
 
     def _is_current(self, episode: Episode) -> bool:
         if episode.fingerprint is None or episode.source not in ("teacher", "guide"):
@@ -141,7 +159,7 @@ class Collection:
         task = self._tasks.get(episode.task_id)
         if task is None or (episode.source == "guide" and not self._config.collect.guide):
             return False
-        return episode.fingerprint == self._fingerprint(task, episode.source, episode.sample)
+        return episode.fingerprint == self._fingerprint(task, episode)
 
 
 def _change(name: str, before: Any, now: Any) -> str:

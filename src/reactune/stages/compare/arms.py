@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from reactune.agent.agent import Agent
 from reactune.agent.student import Student
@@ -26,20 +27,30 @@ class Arm:
     student: Student | None = None
     weights: Path | None = None
 
-    @cached_property
-    def fingerprints(self) -> dict[str, str]:
-        """By task id."""
-        own = digest(
-            self.agent.identity, self.model.model, self.model.revision, self.student and self.student.fingerprint
-        )
-        return {task.id: digest(own, task.identity) for task in self.agent.env.tasks.held_out}
+    def fingerprint(self, episode: Episode) -> str:
+        """What a current episode of this task carries."""
+        agent = self._agent_identity | self.agent.settings_to_match(episode)
+        own = digest(agent, self.model.model, self.model.revision, self.student and self.student.fingerprint)
+        return digest(own, self._held_out[episode.task_id].identity)
 
     def is_current(self, episode: Episode) -> bool:
-        return episode.fingerprint is not None and self.fingerprints.get(episode.task_id) == episode.fingerprint
+        return episode.task_id in self._held_out and episode.fingerprint == self.fingerprint(episode)
+
+    @cached_property
+    def _agent_identity(self) -> dict[str, Any]:
+        return self.agent.identity
+
+    @cached_property
+    def _held_out(self) -> dict[str, Task]:
+        return {task.id: task for task in self.agent.env.tasks.held_out}
+
+
+def tuned_arm(variant: str | None) -> str:
+    return f"student-{variant}" if variant else TUNED
 
 
 def arm_names(config: Config) -> list[str]:
-    return [TEACHER, FEW_SHOT, ZERO_SHOT, TUNED, *(f"student-{variant}" for variant in config.variants)]
+    return [TEACHER, FEW_SHOT, ZERO_SHOT, TUNED, *map(tuned_arm, config.variants)]
 
 
 def check_comparable(config: Config, env: Env, asked: list[str]) -> None:
@@ -67,7 +78,7 @@ def available_arms(config: Config, env: Env, folder: RunFolder) -> dict[str, Arm
     arms.append(Arm(FEW_SHOT, "student", few_shot, config.student, tasks(FEW_SHOT)))
     arms.append(Arm(ZERO_SHOT, "student", zero_shot, config.student, tasks(ZERO_SHOT)))
     for variant in (None, *config.variants):
-        name, path = f"student-{variant or 'tuned'}", folder.student(variant)
+        name, path = tuned_arm(variant), folder.student(variant)
         if student := Student.find(path):
             arms.append(
                 Arm(name, "student", student.agent(env, config), student.model(config), tasks(name), student, path)

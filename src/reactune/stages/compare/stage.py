@@ -17,7 +17,10 @@ from reactune.models import open_model
 from reactune.stages.compare.arms import TEACHER, TUNED, Arm, arm_names, available_arms, check_comparable
 
 
-def compare_arms(config: Config, env: Env, folder: RunFolder, asked: list[str], observer: Observer) -> Report:
+def compare_arms(
+    config: Config, env: Env, folder: RunFolder, asked: list[str], observer: Observer, *, outdated: list[str]
+) -> Report:
+    """`outdated` names the tuned arms whose training data or settings have changed since."""
     from reactune.stages.compare.page import render_page
     from reactune.stages.compare.summary import summarise
 
@@ -41,6 +44,11 @@ def compare_arms(config: Config, env: Env, folder: RunFolder, asked: list[str], 
             observer.note(f"{name} is unfinished or out of date, and is left out of the report.")
 
     report = summarise(config, env, folder, arms, results)
+    report.warnings += [
+        f"{name} was trained on other episodes or settings than the run's present ones. Run `reactune train` again."
+        for name in outdated
+        if name in results
+    ]
     write_record(folder.report_json, report)
     write_text(folder.report_html, render_page(report, results, config))
     return report
@@ -59,7 +67,7 @@ def _run_arm(arm: Arm, ledger: Ledger, config: Config, folder: RunFolder, observ
 
         async def work(job: Job) -> Episode:
             episode = await arm.agent.run(model, job.task, source=arm.source, seed=config.seed)
-            episode.fingerprint = arm.fingerprints[job.task.id]
+            episode.fingerprint = arm.fingerprint(episode)
             return episode
 
         plan, earlier = FixedPlan(jobs, done=len(arm.tasks) - len(jobs)), list(ledger.episodes.values())

@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from reactune.agent.agent import Agent
@@ -35,10 +35,17 @@ def student_setup(config: Config, env: Env, variant: str | None) -> tuple[Agent,
     return Agent.build(env, settings, config.train.prompt, instructions=instructions), model
 
 
-def train_student(config: Config, env: Env, folder: RunFolder, variant: str | None, observer: Observer) -> Path:
-    agent, model = student_setup(config, env, variant)
-    episodes = list(read_records(folder.kept, Episode))
-    fingerprint = digest(
+def is_outdated(config: Config, env: Env, folder: RunFolder, variant: str | None) -> bool:
+    """Whether training again would give another student than the one in the folder."""
+    present = Student.find(folder.student(variant))
+    if not (present and folder.kept.exists()):
+        return False
+    episodes = read_records(folder.kept, Episode)
+    return present.fingerprint != _fingerprint(episodes, *student_setup(config, env, variant), config)
+
+
+def _fingerprint(episodes: Iterable[Episode], agent: Agent, model: ModelConfig, config: Config) -> str:
+    return digest(
         [
             episode.model_dump(include={"question", "history", "opening", "steps"}, exclude_defaults=True)
             for episode in episodes
@@ -46,6 +53,12 @@ def train_student(config: Config, env: Env, folder: RunFolder, variant: str | No
         [agent.prompt.system, agent.config.format, agent.config.strategy, model.model, model.revision],
         [config.train.model_dump(exclude=_NOT_FINGERPRINTED), config.seed],
     )
+
+
+def train_student(config: Config, env: Env, folder: RunFolder, variant: str | None, observer: Observer) -> Path:
+    agent, model = student_setup(config, env, variant)
+    episodes = list(read_records(folder.kept, Episode))
+    fingerprint = _fingerprint(episodes, agent, model, config)
     place, present = folder.student(variant), Student.find(folder.student(variant))
     if present and present.fingerprint == fingerprint:
         observer.note(f"{place} is up to date.")
