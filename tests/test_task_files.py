@@ -120,8 +120,36 @@ def test_overlap_sees_through_case_and_punctuation_but_not_operators():
     assert not tasks.overlaps(Task(id="4", question="What is 2 * 3?"))
 
 
-@pytest.mark.parametrize("steps", [[], [{"thought": "t", "action": "search[Oslo]"}]])
+@pytest.mark.parametrize("steps", [[], [{"thought": "t"}]])
 def test_an_exemplar_that_shows_no_call_is_refused(tmp_path, steps):
     path = write_lines(tmp_path / "exemplars.jsonl", [{"question": "q", "steps": steps}])
     with pytest.raises(InputError, match="line 1: steps: every step needs a tool"):
+        list(files.read_records(path, Example))
+
+
+def test_an_exemplar_reads_alike_in_any_case_of_its_keys(tmp_path):
+    step = {"Thought": "t", "TOOL": "book", " Input": {"Seat": "4A"}, "Observation": "Booked."}
+    path = write_lines(tmp_path / "exemplars.jsonl", [{"Question": "q", "Steps": [step]}])
+    clean = {"thought": "t", "tool": "book", "input": {"Seat": "4A"}, "observation": "Booked."}
+    assert list(files.read_records(path, Example)) == [Example(question="q", steps=[clean])]
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        ({"obsevation": "x"}, "unknown key 'obsevation'. Did you mean 'observation'"),
+        ({"args": "x"}, "unknown key 'args'. Choose from: thought, tool, input, observation"),
+        ({"Tool": "x"}, "two keys differ only in case"),
+    ],
+)
+def test_no_text_of_an_exemplar_is_dropped_in_silence(tmp_path, extra, cause):
+    path = write_lines(tmp_path / "exemplars.jsonl", [{"question": "q", "steps": [{"tool": "search", **extra}]}])
+    with pytest.raises(InputError, match=f"line 1: steps: .*{cause}"):
+        list(files.read_records(path, Example))
+
+
+def test_a_broken_record_is_named_by_one_line_number(tmp_path):
+    path = tmp_path / "exemplars.jsonl"
+    path.write_text('\n{"question": "q",}\n')
+    with pytest.raises(InputError, match=r"line 2: not JSON; each line is one whole object$"):
         list(files.read_records(path, Example))

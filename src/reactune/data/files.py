@@ -58,9 +58,12 @@ def read_records(path: Path, kind: type[Record], *, appended: bool = False) -> I
         try:
             yield kind.model_validate_json(line)
         except ValidationError as error:
-            if appended and not line.endswith("\n") and error.errors()[0]["type"] == "json_invalid":
+            is_json = error.errors()[0]["type"] != "json_invalid"
+            if appended and not is_json and not line.endswith("\n"):
                 return
-            raise InputError(f"{path}, line {number}: {first_cause(error)}") from error
+            # The parser's own message counts lines from this one, which would mislead.
+            cause = first_cause(error) if is_json else "not JSON; each line is one whole object"
+            raise InputError(f"{path}, line {number}: {cause}") from error
 
 
 def to_line(record: BaseModel) -> str:

@@ -2,7 +2,9 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+
+from reactune.errors import did_you_mean
 
 FORMAT_VERSION = 1
 FINISH = "finish"
@@ -66,12 +68,39 @@ class Example(BaseModel):
     question: str
     steps: list[Step]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_the_case_of_keys(cls, given: Any) -> Any:
+        return _with_plain_keys(given)
+
+    @field_validator("steps", mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        """People type these, and a mistyped key would drop its text from the prompt in silence."""
+        if not isinstance(given, list):
+            return given
+        steps = [_with_plain_keys(step) for step in given]
+        for key in (key for step in steps if isinstance(step, dict) for key in step):
+            if key not in Step.model_fields:
+                hint = did_you_mean(key, ("thought", "tool", "input", "observation"))
+                raise ValueError(f"a step has the unknown key {key!r}. {hint}")
+        return steps
+
     @field_validator("steps")
     @classmethod
     def _refuse_a_step_without_a_call(cls, steps: list[Step]) -> list[Step]:
         if not steps or any(step.tool is None and step.fault is None for step in steps):
             raise ValueError('every step needs a tool, as in {"thought": "...", "tool": "finish", "input": "18"}')
         return steps
+
+
+def _with_plain_keys(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    plain = {key.strip().lower(): value for key, value in given.items()}
+    if len(plain) < len(given):
+        raise ValueError("two keys differ only in case or spacing")
+    return plain
 
 
 class Usage(BaseModel):
