@@ -33,6 +33,16 @@ def test_collecting_from_an_api_does_not_import_torch(server, tmp_path):
     assert "torch" not in modules
 
 
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_output_that_is_not_utf8_shows_rare_letters_as_escapes(server, tmp_path, encoding):
+    tasks = write_lines(tmp_path / "tasks.jsonl", [{"question": "Where is 東京?"}])
+    collect = ("collect", "--tasks", tasks, "--model", "big", "--base-url", server.url, "--out")
+    for arguments in (collect, ("show",)):
+        result = command(*arguments, tmp_path / "r", env=os.environ | {"PYTHONIOENCODING": encoding}, errors="replace")
+        assert (result.returncode, result.stderr) == (0, "")
+        assert r"\u6771" in result.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from rich.console import Console
 from rich.rule import Rule
 from rich.text import Text
 
@@ -11,13 +10,13 @@ from reactune.data.folder import RunFolder
 from reactune.data.funnel import Dropped
 from reactune.data.records import Episode
 from reactune.terminal.tables import episodes_table
-from reactune.terminal.text import labelled, outcome, plain, step_lines
+from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
 
 MAX_LISTED = 30
 
 
 def print_overview(folder: RunFolder, episodes: Sequence[Episode]) -> None:
-    console = Console()
+    console = open_console()
     console.print(episodes_table([episode for episode in episodes if episode.arm is None][:MAX_LISTED]))
     for arm in dict.fromkeys(episode.arm for episode in episodes):
         own = [episode for episode in episodes if episode.arm == arm]
@@ -28,7 +27,7 @@ def print_overview(folder: RunFolder, episodes: Sequence[Episode]) -> None:
 
 
 def print_trajectories(folder: RunFolder, episodes: Sequence[Episode]) -> None:
-    console, first = Console(soft_wrap=True), episodes[0]
+    console, first = open_console(soft_wrap=True), episodes[0]
     dropped = {
         (one.task_id, one.source, one.round, one.sample): one.reason
         for one in read_records(folder.dropped, Dropped, appended=True)

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.rule import Rule
 from rich.text import Text
@@ -20,14 +19,14 @@ from reactune.data.records import Episode, Step, Task
 from reactune.data.report import Report
 from reactune.events import Observer
 from reactune.terminal.tables import funnel_table, report_tables
-from reactune.terminal.text import labelled, outcome, plain, step_lines
+from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
 class Terminal(Observer):
     def __init__(self) -> None:
-        self._console = Console()
+        self._console = open_console()
         self._bar = Progress()
         self._logged_at = 0.0
 

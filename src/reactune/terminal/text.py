@@ -1,12 +1,22 @@
 """Trajectories as terminal text."""
 
+import io
 import re
+import sys
 
+from rich.console import Console
 from rich.text import Text
 
 from reactune.data.records import Episode, Step
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def open_console(*, soft_wrap: bool = False) -> Console:
+    # Output that is not UTF-8, such as a log on Windows, must not end a run at a model's first rare letter.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return Console(soft_wrap=soft_wrap)
 
 
 def plain(text: object, style: str = "") -> Text:
