@@ -1,9 +1,13 @@
 import json
+from enum import Enum
+from typing import Annotated, Literal
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reactune.agent.formats import FORMATS
+from reactune.agent.prompt import full_system_prompt
 from reactune.envs.scoring import same_answer
 from reactune.envs.tools import BadArguments, Tool
 from reactune.envs.tools_file import code_digest, load_tools
@@ -14,6 +18,8 @@ def book(hotel: str, guest: str, nights: int = 1): ...
 def mail(to: str, message: str): ...
 def search(text: str): ...
 def total(numbers: list[int], label: str): ...
+def average(numbers: list[int]): ...
+def visit(towns: list[str]): ...
 
 
 @pytest.mark.parametrize(
@@ -32,6 +38,9 @@ def total(numbers: list[int], label: str): ...
         (search, "007", {"text": "007"}),
         (search, '{"text": "Oslo"}', {"text": "Oslo"}),
         (total, "[1, 2], both", {"numbers": [1, 2], "label": "both"}),
+        (average, "1, 2, 3", {"numbers": [1, 2, 3]}),
+        (average, "7", {"numbers": [7]}),
+        (visit, 'Oslo, "Paris, Texas"', {"towns": ["Oslo", "Paris, Texas"]}),
     ],
 )
 def test_an_input_is_read_by_the_tools_types(function, text, arguments):
@@ -65,6 +74,16 @@ def test_any_input_binds_or_is_refused(text):
     except BadArguments:
         return
     assert {"hotel", "guest"} <= set(arguments) <= {"hotel", "guest", "nights"}
+
+
+def test_the_prompt_spells_out_lists_and_choices():
+    def order(
+        tea: Annotated[str, "any"], sizes: list[int], speed: Literal["slow", "fast"], tin: Enum("Tin", {"A": "red"})
+    ): ...
+
+    prompt = full_system_prompt("", [Tool(order)], FORMATS["react"])
+    assert "sizes is a list[int]. speed is a Literal['slow', 'fast']. tin is a Literal['red']." in prompt
+    assert "tea is" not in prompt
 
 
 def tools_of(tmp_path, source):

@@ -25,7 +25,8 @@ def short_system_prompt(instructions: str, tools: Sequence[Tool], form: Format) 
 
 def _describe(tool: Tool, form: Format) -> str:
     optional = f" Optional: {', '.join(tool.defaults)}." if tool.defaults else ""
-    return f"{form.signature(tool)}: {tool.description}{optional}".removesuffix(": ")
+    types = "".join(f" {name} is a {spelling}." for name, spelling in tool.notable_types.items())
+    return f"{form.signature(tool)}: {tool.description}{types}{optional}".removesuffix(": ")
 
 
 @dataclass(frozen=True)

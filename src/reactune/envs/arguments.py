@@ -28,6 +28,16 @@ def readings(given: str | dict[str, Any], names: Sequence[str]) -> Iterator[dict
             yield _name_values(_split(given, count), names)
 
 
+def other_spellings(value: Any) -> Iterator[Any]:
+    """What a value may stand for where its type does not fit: the number 7 for the text, or "1, 2" for a list."""
+    if isinstance(value, int | float):
+        yield str(value)
+    elif isinstance(value, str):
+        yield from_json(value)
+        if not value.lstrip().startswith(("[", "{")):
+            yield [_unquote(item.strip()) for item in _split(value, len(value) + 1)]
+
+
 def from_json(text: str) -> Any:
     """The JSON value that `text` spells, or else the text."""
     try:

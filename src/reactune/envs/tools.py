@@ -6,12 +6,14 @@ import json
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
+from enum import EnumType
 from functools import cache, partial
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
-from reactune.envs.arguments import from_json, readings
+from reactune.envs.arguments import other_spellings, readings
 
 
 class BadArguments(ValueError):
@@ -21,6 +23,16 @@ class BadArguments(ValueError):
 @cache
 def _validator(annotation: Any) -> TypeAdapter[Any]:
     return TypeAdapter(Any if annotation is inspect.Parameter.empty else annotation)
+
+
+def _without_constraints(annotation: Any) -> Any:
+    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+
+
+def _spell(annotation: Any) -> str:
+    if isinstance(annotation, EnumType):
+        return f"Literal{[member.value for member in annotation.__members__.values()]}"
+    return inspect.formatannotation(annotation)
 
 
 class Tool:
@@ -44,6 +56,13 @@ class Tool:
     def defaults(self) -> dict[str, Any]:
         return {name: p.default for name, p in self._parameters.items() if p.default is not p.empty}
 
+    @property
+    def notable_types(self) -> dict[str, str]:
+        """The annotations that a model cannot guess from a name, such as a list or a choice."""
+        obvious = (inspect.Parameter.empty, str, int, float)
+        types = {name: _without_constraints(p.annotation) for name, p in self._parameters.items()}
+        return {name: _spell(annotation) for name, annotation in types.items() if annotation not in obvious}
+
     def bind(self, given: str | dict[str, Any]) -> dict[str, Any]:
         problems = []
         for reading in readings(given, self.parameter_names):
@@ -65,12 +84,10 @@ class Tool:
         try:
             return validator.validate_python(value)
         except ValidationError as error:
-            # "[1, 2]" may spell a list, and the number 7 may stand for the text "7".
-            other = str(value) if isinstance(value, int | float) else from_json(str(value))
-            try:
-                return validator.validate_python(other)
-            except ValidationError:
-                raise BadArguments(f"{name}: {error.errors()[0]['msg'].lower()}") from error
+            for other in other_spellings(value):
+                with suppress(ValidationError):
+                    return validator.validate_python(other)
+            raise BadArguments(f"{name}: {error.errors()[0]['msg'].lower()}") from error
 
     async def call(self, arguments: dict[str, Any]) -> str:
         named = self.defaults | arguments
