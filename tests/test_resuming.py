@@ -164,3 +164,35 @@ def test_filter_warns_of_episodes_whose_task_has_changed(collect, tmp_path, caps
     write_lines(tmp_path / "tasks.jsonl", [TASKS[0] | {"answer": "2"}, *TASKS[1:]])
     reactune.filter(tmp_path / "run")
     assert "Warning: 1 episodes" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("given_id", [{"id": "1"}, {}])
+def test_a_corrected_answer_or_kind_is_scored_again_for_free(collect, tmp_path, server, given_id):
+    task = {"question": "Question?", **given_id}
+    write_lines(tmp_path / "tasks.jsonl", [task | {"answers": "1"}])
+    assert [episode.success for episode in collect()] == [None]
+    for correction, success in ({"answer": "1"}, True), ({"answer": "2", "kind": "sum"}, False), ({}, None):
+        write_lines(tmp_path / "tasks.jsonl", [task | correction])
+        collect()
+        (stored,) = read_lines(tmp_path / "run" / "episodes.jsonl")
+        assert (stored["success"], stored["kind"]) == (success, correction.get("kind", "all"))
+    assert len(server.requests) == 1
+
+
+def test_a_corrected_answer_does_not_hide_another_change(collect, tmp_path):
+    collect()
+    write_lines(tmp_path / "tasks.jsonl", [task | {"answer": "2"} for task in TASKS])
+    with pytest.raises(reactune.InputError, match="12 episodes"):
+        collect({"agent.max_steps": 3})
+    write_lines(tmp_path / "tasks.jsonl", [TASKS[0] | {"question": "Other?", "answer": "2"}, *TASKS[1:]])
+    with pytest.raises(reactune.InputError, match="tasks changed"):
+        collect()
+
+
+def test_an_arm_is_scored_again_for_free(collect, tmp_path, server):
+    collect({"env.eval_tasks": tmp_path / "tasks.jsonl"})
+    for answer, successes in ("1", 12), ("2", 0):
+        write_lines(tmp_path / "tasks.jsonl", [task | {"answer": answer} for task in TASKS])
+        report = reactune.compare(tmp_path / "run", arms=["teacher-few-shot"], quiet=True)
+        assert report.arms["teacher-few-shot"].successes == successes
+    assert len(server.requests) == 24

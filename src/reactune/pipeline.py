@@ -82,9 +82,12 @@ class Pipeline:
         return collection
 
     def warn_of_outdated_episodes(self) -> None:
-        if change := Collection(self.config, self.env, self.folder, self.observer).what_changed():
-            renew = f"reactune collect --out {self.folder.path} --replace"
-            self.observer.note(f"Warning: {change} They are used as they are. To renew them: {renew}")
+        collection = Collection(self.config, self.env, self.folder, self.observer)
+        renew = f"They are used as they are. To renew them: reactune collect --out {self.folder.path}"
+        if change := collection.what_changed():
+            self.observer.note(f"Warning: {change} {renew} --replace")
+        elif rescored := collection.ledger.rescored:
+            self.observer.note(f"Warning: {rescored} episodes were scored before their tasks were corrected. {renew}")
 
     def filter(self, *, force: bool) -> Funnel:
         funnel = filter_folder(self.config, self.env.tasks, self.folder, force=force)
@@ -125,6 +128,8 @@ class Pipeline:
             raise InputError("The question is empty.")
         weights = self.folder.student(None)
         student = Student.load(weights)
+        if is_outdated(self.config, self.env, self.folder, None):
+            self.observer.note("Warning: this student was trained on other episodes or settings than the run's now.")
         agent, task, numbers = (
             student.agent(self.env, self.config),
             Task(id="ask", question=well_formed(question)),

@@ -54,7 +54,6 @@ async def run_episode(
     except ModelFault as fault:
         episode.stop_reason, episode.error = "error", str(fault)
 
-    if score := session.score(episode.answer):
-        episode.success, episode.score, episode.f1 = score.success, float(score.success), score.f1
+    session.grade(episode)
     episode.seconds = round(time.perf_counter() - began, 3)
     return episode

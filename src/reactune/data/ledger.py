@@ -13,14 +13,22 @@ def read_episodes(path: Path) -> list[Episode]:
 
 
 class Ledger:
-    """The episodes of collection, or of one arm, that `is_current` accepts."""
+    """The episodes of collection, or of one arm, that `is_current` accepts once `rescore` has seen them."""
 
-    def __init__(self, folder: RunFolder, arm: str | None, is_current: Callable[[Episode], bool]) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        arm: str | None,
+        is_current: Callable[[Episode], bool],
+        rescore: Callable[[Episode], Episode],
+    ) -> None:
         self._folder = folder
         self._arm = arm
         self._path = folder.evaluation(arm) if arm else folder.episodes
         self.aside = folder.superseded / self._path.relative_to(folder.path)
-        self._live, self._set_aside = read_episodes(self._path), read_episodes(self.aside)
+        stored = read_episodes(self._path)
+        self._live, self._set_aside = list(map(rescore, stored)), list(map(rescore, read_episodes(self.aside)))
+        self.rescored = sum(now is not before for now, before in zip(self._live, stored, strict=True))
         self.episodes: dict[Key, Episode] = {}
         for episode in (*self._live, *self._set_aside):
             if is_current(episode) and episode.stop_reason != "error":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from reactune.data.records import Example, Step, Task
+from reactune.data.records import Episode, Example, Step, Task
 from reactune.data.tasks import Tasks
 from reactune.envs.tools import Tool
 
@@ -32,11 +32,18 @@ class Session(ABC):
     def score(self, answer: str | None) -> Score | None:
         """None when nothing can score this task."""
 
+    def grade(self, episode: Episode) -> None:
+        score = self.score(episode.answer)
+        outcome = (score.success, float(score.success), score.f1) if score else (None, None, None)
+        episode.success, episode.score, episode.f1 = outcome
+
 
 class Env(ABC):
     instructions: str
     scorer: str
     """How success is judged, in words for the report."""
+    scores_the_answer_alone = False
+    """Whether an episode can be scored without running its tools."""
     exemplars: Sequence[Example] = ()
     guide: Guide | None = None
 

@@ -17,6 +17,7 @@ from reactune.errors import InputError
 
 class UserEnv(Env):
     scorer = "exact match, apart from case, punctuation and articles; numbers by value"
+    scores_the_answer_alone = True
 
     def __init__(self, config: ToolsConfig, seed: int) -> None:
         self._config = config

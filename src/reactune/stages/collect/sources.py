@@ -7,6 +7,7 @@ from typing import Any
 from reactune.agent.agent import Agent
 from reactune.agent.loop import run_episode
 from reactune.agent.policies import GuidePolicy
+from reactune.agent.rescoring import Rescorer
 from reactune.agent.runner import FixedPlan, Job, Plan, run_jobs, run_to_end
 from reactune.config import Config
 from reactune.data.folder import RunFolder, StageRecord
@@ -32,7 +33,7 @@ class Collection:
         self._greedy = self._agent.identity | teacher
         self._sampled = self._greedy | {"collect.temperature": config.collect.temperature, "seed": config.seed}
         self._guided = [env.identity, config.agent.max_steps, config.agent.max_observation_chars]
-        self.ledger = Ledger(folder, None, self._is_current)
+        self.ledger = Ledger(folder, None, self._is_current, Rescorer(env, env.tasks.collect, self._fingerprint))
 
     def check_sources(self) -> None:
         config = self._config
@@ -70,6 +71,8 @@ class Collection:
         """Adopt these settings as the folder's."""
         seconds = self._folder.stage("collect").seconds if self.ledger.episodes else 0.0
         self.ledger.open()
+        if self.ledger.rescored:
+            self._observer.note(f"Scored {self.ledger.rescored} episodes again, as their tasks were corrected.")
         self._folder.record_stage("collect", StageRecord(settings=self._sampled, seconds=seconds))
 
     def run(self) -> None:
@@ -93,7 +96,10 @@ class Collection:
         earlier = self._teacher_episodes()
         if not self._teacher_plan(earlier).take():
             return
-        self._observer.note(f"Teacher: {config.teacher.model}, with {len(self._agent.prompt.exemplars)} exemplars.")
+        where, exemplars = "an API" if config.teacher.base_url else "this machine", len(self._agent.prompt.exemplars)
+        self._observer.note(f"Teacher: {config.teacher.model}, on {where}, with {exemplars} exemplars.")
+        if not any(self._env.start(task).score(None) for task in self._tasks.values()):
+            self._observer.note("Warning: no task has an 'answer', so no episode will be scored or trained on.")
         showcase = Showcase(self._observer)
         async with aclosing(open_model(config.teacher, context_tokens=config.agent.context_tokens)) as model:
 

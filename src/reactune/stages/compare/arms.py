@@ -27,14 +27,15 @@ class Arm:
     student: Student | None = None
     weights: Path | None = None
 
-    def fingerprint(self, episode: Episode) -> str:
+    def fingerprint(self, task: Task, episode: Episode) -> str:
         """What a current episode of this task carries."""
         agent = self._agent_identity | self.agent.settings_to_match(episode)
         own = digest(agent, self.model.model, self.model.revision, self.student and self.student.fingerprint)
-        return digest(own, self._held_out[episode.task_id].identity)
+        return digest(own, task.identity)
 
     def is_current(self, episode: Episode) -> bool:
-        return episode.task_id in self._held_out and episode.fingerprint == self.fingerprint(episode)
+        task = self._held_out.get(episode.task_id)
+        return task is not None and episode.fingerprint == self.fingerprint(task, episode)
 
     @cached_property
     def _agent_identity(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import time
 from contextlib import aclosing
 
+from reactune.agent.rescoring import Rescorer
 from reactune.agent.runner import FixedPlan, Job, run_jobs, run_to_end
 from reactune.config import Config
 from reactune.data.files import write_record, write_text
@@ -34,7 +35,7 @@ def compare_arms(
 
     results = {}
     for name, arm in arms.items():
-        ledger = Ledger(folder, name, arm.is_current)
+        ledger = Ledger(folder, name, arm.is_current, Rescorer(env, env.tasks.held_out, arm.fingerprint))
         if name in wanted:
             _run_arm(arm, ledger, config, folder, observer)
         by_task = {episode.task_id: episode for episode in (*ledger.errors.values(), *ledger.episodes.values())}
@@ -67,7 +68,7 @@ def _run_arm(arm: Arm, ledger: Ledger, config: Config, folder: RunFolder, observ
 
         async def work(job: Job) -> Episode:
             episode = await arm.agent.run(model, job.task, source=arm.source, seed=config.seed)
-            episode.fingerprint = arm.fingerprint(episode)
+            episode.fingerprint = arm.fingerprint(job.task, episode)
             return episode
 
         plan, earlier = FixedPlan(jobs, done=len(arm.tasks) - len(jobs)), list(ledger.episodes.values())
