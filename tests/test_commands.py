@@ -89,6 +89,24 @@ def test_init_writes_an_agent_whose_exemplars_are_true_and_overwrites_nothing(tm
         reactune.init(tmp_path)
 
 
+def test_two_agents_from_init_run_into_folders_of_their_own(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    server.script(completion("Action: finish[no idea]"))
+    for name in ("shop", "bank"):
+        config = reactune.init(name, settings={"teacher.base_url": server.url, "collect.teacher_tasks": 1})
+        with pytest.raises(reactune.ReactuneError, match="Nothing to train on"):
+            reactune.run(config, quiet=True)
+    assert {path.name for path in (tmp_path / "runs").iterdir()} == {"shop", "bank"}
+
+
+def test_tasks_without_answers_and_a_cut_list_are_pointed_out(server, tmp_path, capsys):
+    tasks = write_lines(tmp_path / "tasks.jsonl", [{"question": f"{number}?", "expected": "1"} for number in range(31)])
+    reactune.collect(out=tmp_path, settings={"env.tasks": tasks, "teacher": {"model": "big", "base_url": server.url}})
+    assert "no task has an 'answer'" in capsys.readouterr().out
+    reactune.show(tmp_path)
+    assert "the first 30" in capsys.readouterr().out
+
+
 def test_the_wheel_holds_every_file_and_works_in_any_folder(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

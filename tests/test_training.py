@@ -79,3 +79,11 @@ def test_long_rows_are_counted_and_never_cut(guided_run):
     assert 0 < training["too_long"] == 12 - training["rows"]
     with pytest.raises(reactune.InputError, match=r"12 rows are longer than train\.max_tokens"):
         reactune.train(guided_run, settings={"train.max_tokens": 20}, quiet=True)
+
+
+def test_weights_are_as_readable_as_their_card_and_ask_warns_when_they_are_stale(guided_run, capsys):
+    adapter = reactune.train(guided_run, quiet=True)
+    assert (adapter / "adapter_model.safetensors").stat().st_mode == (adapter / "README.md").stat().st_mode
+    for settings, warned in ({}, False), ({"train.epochs": 2}, True):
+        reactune.ask(guided_run, "What is 1 plus 1?", settings=settings)
+        assert ("trained on other episodes or settings" in capsys.readouterr().out) == warned

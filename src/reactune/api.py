@@ -23,6 +23,7 @@ from reactune.terminal.episodes import print_overview, print_trajectories
 from reactune.terminal.observer import Terminal
 
 _STARTER = Path(__file__).parent / "starter"
+_STARTER_CONFIG = "agent.yaml"
 
 
 def run(
@@ -32,7 +33,9 @@ def run(
     path = find_config(config)
     if out is None and RunFolder(path.parent).is_run():
         out = path.parent
-    with _working(path, RunFolder(out or Path("runs") / path.stem), settings, quiet) as pipeline:
+    # `init` gives every agent's config the same name, so its folder tells them apart.
+    name = path.resolve().parent.name if path.name == _STARTER_CONFIG else path.stem
+    with _working(path, RunFolder(out or Path("runs") / name), settings, quiet) as pipeline:
         return pipeline.run()
 
 
@@ -120,12 +123,12 @@ def init(folder: str | Path, *, settings: Settings | None = None) -> Path:
         raise InputError(f"{taken[0]} exists already. Nothing was written.")
     if target.is_file():
         raise InputError(f"{target} is a file, not a folder")
-    config = with_settings(_STARTER / "agent.yaml", settings or {})
+    config = with_settings(_STARTER / _STARTER_CONFIG, settings or {})
     target.mkdir(parents=True, exist_ok=True)
     for path in sources:
         shutil.copyfile(path, target / path.name)
-    write_text(target / "agent.yaml", config)
-    return target / "agent.yaml"
+    write_text(target / _STARTER_CONFIG, config)
+    return target / _STARTER_CONFIG
 
 
 def _pipeline(config: Path | None, folder: RunFolder, settings: Settings | None, quiet: bool) -> Pipeline:

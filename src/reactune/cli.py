@@ -63,7 +63,9 @@ def collect(
         Path | None, Option(metavar="FILE", help="JSON Lines: question, and optionally id, answer.")
     ] = None,
     tools: Annotated[Path | None, Option(metavar="FILE.py", help="Each public function is a tool.")] = None,
-    model: Annotated[str | None, Option(metavar="NAME", help="The teacher: a hub name or a folder.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="The teacher. Without --base-url, a hub name or a folder to run here.")
+    ] = None,
     base_url: Annotated[str | None, Option(metavar="URL", help="The OpenAI-compatible server of --model.")] = None,
     instructions: Annotated[Path | None, Option(metavar="FILE", help="Your system prompt.")] = None,
     strategy: Annotated[str | None, Option(metavar="NAME", help="react or standard.")] = None,

@@ -17,7 +17,10 @@ MAX_LISTED = 30
 
 def print_overview(folder: RunFolder, episodes: Sequence[Episode]) -> None:
     console = open_console()
-    console.print(episodes_table([episode for episode in episodes if episode.arm is None][:MAX_LISTED]))
+    collected = [episode for episode in episodes if episode.arm is None]
+    console.print(episodes_table(collected[:MAX_LISTED]))
+    if len(collected) > MAX_LISTED:
+        console.print(plain(f"These are the first {MAX_LISTED}. All are in {folder.episodes}."), soft_wrap=True)
     for arm in dict.fromkeys(episode.arm for episode in episodes):
         own = [episode for episode in episodes if episode.arm == arm]
         successes = sum(bool(episode.success) for episode in own)

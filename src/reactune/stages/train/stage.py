@@ -81,6 +81,9 @@ def train_student(config: Config, env: Env, folder: RunFolder, variant: str | No
             question_digests=sorted({question_digest(episode.question) for episode in episodes}),
         )
         write_text(result / "README.md", model_card(student))
+        # safetensors lets only the owner read its files, which would shut out a server run by another user.
+        for weights in result.glob("*.safetensors"):
+            shutil.copymode(result / "README.md", weights)
         write_record(result / RECORD_FILE, student)
 
     if place.exists():
