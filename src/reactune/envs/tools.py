@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from enum import EnumType
+from enum import Enum
 from functools import cache, partial
 from typing import Annotated, Any, get_args, get_origin
 
@@ -30,8 +30,8 @@ def _without_constraints(annotation: Any) -> Any:
 
 
 def _spell(annotation: Any) -> str:
-    if isinstance(annotation, EnumType):
-        return f"Literal{[member.value for member in annotation.__members__.values()]}"
+    if isinstance(annotation, type) and issubclass(annotation, Enum):
+        return f"Literal{[member.value for member in annotation]}"
     return inspect.formatannotation(annotation)
 
 
