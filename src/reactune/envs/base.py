@@ -59,6 +59,9 @@ class Env(ABC):
     @abstractmethod
     def start(self, task: Task) -> Session: ...
 
+    def can_score(self, task: Task) -> bool:
+        return self.start(task).score(None) is not None
+
     @cached_property
     def tools(self) -> Sequence[Tool]:
         return self.start(Task(id="", question="")).tools

@@ -98,7 +98,7 @@ class Collection:
             return
         where, exemplars = "an API" if config.teacher.base_url else "this machine", len(self._agent.prompt.exemplars)
         self._observer.note(f"Teacher: {config.teacher.model}, on {where}, with {exemplars} exemplars.")
-        if not any(self._env.start(task).score(None) for task in self._tasks.values()):
+        if not any(self._env.can_score(task) for task in self._tasks.values()):
             self._observer.note("Warning: no task has an 'answer', so no episode will be scored or trained on.")
         showcase = Showcase(self._observer)
         async with aclosing(open_model(config.teacher, context_tokens=config.agent.context_tokens)) as model:

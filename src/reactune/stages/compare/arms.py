@@ -61,13 +61,13 @@ def check_comparable(config: Config, env: Env, asked: list[str]) -> None:
             raise InputError(f"There is no arm {name!r}. {did_you_mean(name, known)}")
     if not env.tasks.held_out:
         raise InputError("No task is held out. Add tasks, raise env.eval_share, or set env.eval_tasks.")
-    if not any(env.start(task).score(None) for task in env.tasks.held_out):
+    if not any(env.can_score(task) for task in env.tasks.held_out):
         raise InputError("No held-out task has an 'answer', so nothing can be scored.")
 
 
 def available_arms(config: Config, env: Env, folder: RunFolder) -> dict[str, Arm]:
     """Those that can run now: a tuned arm needs its student, and the teacher's arm a teacher."""
-    scorable = [task for task in env.tasks.held_out if env.start(task).score(None)]
+    scorable = [task for task in env.tasks.held_out if env.can_score(task)]
     # One seeded order, so that a subset is a fair sample, and a larger one holds every smaller one.
     shuffled = sorted(scorable, key=lambda task: digest("subset", config.seed, task.id))
 

@@ -87,7 +87,7 @@ def _compare(tuned: Sequence[Episode], other: Sequence[Episode], margin: float) 
 def _warnings(env: Env, arms: Mapping[str, Arm], results: Results) -> Iterator[str]:
     if not env.exemplars and FEW_SHOT in results:
         yield "The few-shot arms had no exemplars, so they are weaker baselines than they could be. Set env.exemplars."
-    if unscored := sum(env.start(task).score(None) is None for task in env.tasks.held_out):
+    if unscored := sum(not env.can_score(task) for task in env.tasks.held_out):
         yield f"{unscored} held-out tasks have no answer to score by, and are left out."
     for name, episodes in results.items():
         if errors := sum(episode.stop_reason == "error" for episode in episodes):
