@@ -1,9 +1,10 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import SMALL_MODEL, ChatServer, tiny_network
+from support import SMALL_MODEL, TINY_RUN, ChatServer, command, tiny_network, tool_call, write_lines
 
 import reactune
 
@@ -16,6 +17,7 @@ def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REACTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("OPENAI_API_KEY", raising=False)
+        patch.delenv("REACTUNE_API_KEY", raising=False)
         patch.delenv("FORCE_COLOR", raising=False)
         yield
 
@@ -63,3 +65,106 @@ def guided_run(tmp_path, tiny_model):
     }
     reactune.collect("quickstart", out=tmp_path / "run", settings=settings, quiet=True)
     return tmp_path / "run"
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A small run of every stage with real models: the folder it ran in, its run folder, and its output."""
+    home = tmp_path_factory.mktemp("anywhere")
+    result = command(*TINY_RUN, cwd=home)
+    assert result.returncode == 0, result.stderr
+    return home, home / "runs" / "quickstart", result
+
+
+@pytest.fixture
+def collect(tmp_path, server):
+    """Collects from `server` into tmp_path/run, with the given source as the tools file."""
+
+    def run(tools="def echo(text): return text", tasks=({"question": "q", "answer": "1"},), settings=None, **options):
+        (tmp_path / "tools.py").write_text(tools)
+        usual = {
+            "env": {"tasks": write_lines(tmp_path / "tasks.jsonl", tasks), "tools": tmp_path / "tools.py"},
+            "teacher": {"model": "big", "base_url": server.url, "retries": 0},
+        }
+        return reactune.collect(out=tmp_path / "run", settings=usual | (settings or {}), quiet=True, **options)
+
+    return run
+
+
+SHOP_TOOLS = """
+from pathlib import Path
+from prices import PRICE
+
+def quote(item: str, count: int = 1):
+    "The price of some items."
+    return PRICE * count
+
+def echo(text: str):
+    return text
+
+def refund(order: int):
+    with Path(__file__).with_name("refunds.txt").open("a") as file:
+        print(order, file=file)
+    return "Refunded."
+
+EFFECTS = {refund: "Pretended."}
+"""
+
+
+@pytest.fixture(scope="session")
+def trained_shop(tmp_path_factory, tiny_model):
+    """A user's agent, whose tiny student learnt from a production log. The run is in its folder `run`."""
+    home = tmp_path_factory.mktemp("shop")
+    (home / "tools.py").write_text(SHOP_TOOLS)
+    (home / "prices.py").write_text("PRICE = 6")
+    (home / "score.py").write_text("def score(episode, task, state): return 'sorry' not in (episode.answer or 'sorry')")
+
+    def conversation(count):
+        calls = [tool_call("quote", "a", item="tea", count=count), tool_call("echo", "b", text="hello")]
+        return [
+            {"role": "system", "content": "You sell tea."},
+            {"role": "user", "content": f"What do {count} tins cost?"},
+            {"role": "assistant", "content": None, "tool_calls": calls},
+            {"role": "tool", "tool_call_id": "b", "content": "hello"},
+            {"role": "tool", "tool_call_id": "a", "content": str(6 * count)},
+            {"role": "assistant", "content": str(6 * count)},
+            {"role": "user", "content": "Can you go lower?"},
+            {"role": "assistant", "content": "No." if count % 2 else "No, sorry."},
+        ]
+
+    log = write_lines(home / "log.jsonl", [{"messages": conversation(count)} for count in range(1, 13)])
+    settings = {
+        "env": {"tools": home / "tools.py", "eval_share": 0.3},
+        "score": {"method": "function", "function": home / "score.py"},
+        "agent": {"max_steps": 3, "max_reply_tokens": 3},
+        "student": {"model": str(tiny_model), "dtype": "float32", "device": "cpu"},
+        "train.epochs": 1,
+    }
+    reactune.import_log(log, out=home / "run", settings=settings, quiet=True)
+    reactune.train(home / "run", quiet=True)
+    return home
+
+
+@pytest.fixture
+def shop(trained_shop, tmp_path):
+    """A copy of that run folder, to write in."""
+    (trained_shop / "refunds.txt").unlink(missing_ok=True)
+    return shutil.copytree(trained_shop / "run", tmp_path / "shop")
+
+
+@pytest.fixture
+def scripted(server):
+    """The settings that put `server` in the student's place."""
+    return {"student_server": {"base_url": server.url, "check": False, "retries": 0}}
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    sandbox = not (hasattr(os, "geteuid") and os.geteuid() == 0)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet, chromium_sandbox=sandbox).new_page()

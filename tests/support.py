@@ -4,11 +4,20 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = [sys.executable, "-m", "reactune"]
+MARKUP = "</p></textarea><img src=x><script>document.title = 'ran'</script>{{ 6 * 7 }}"
+_TINY = [
+    *("env.kinds=[arithmetic]", "env.train_tasks=40", "env.eval_tasks=4"),
+    *("agent.max_steps=2", "agent.max_reply_tokens=40", f"teacher.model={SMALL_MODEL}"),
+    *("collect.teacher_tasks=4", "collect.samples=1", "collect.guide=true"),
+    *("train.epochs=1", "train.batch_size=1"),
+]
+TINY_RUN = ["run", "quickstart", *(word for setting in _TINY for word in ("--set", setting))]
 
 
 def command(*arguments, **options):
@@ -51,6 +60,35 @@ def completion(content, finish_reason="stop", **message):
     return 200, {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5}}
 
 
+def tool_call(name, call_id="1", /, **arguments):
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+
+
+def in_steps(*replies):
+    """For `ChatServer.respond`: the reply for each step of an episode, with {question} and {seen} filled in."""
+
+    def respond(request):
+        texts = [turn["content"] for turn in request["messages"]]
+        asked = max(number for number, text in enumerate(texts) if text.startswith("Question: "))
+        reply = replies[min((len(texts) - asked) // 2, len(replies) - 1)]
+        seen = texts[-1].removeprefix("Observation: ")
+        return completion(reply.replace("{question}", texts[asked].removeprefix("Question: ")).replace("{seen}", seen))
+
+    return respond
+
+
+def stored_text(folder):
+    return "".join(path.read_text("utf-8", "replace") for path in folder.rglob("*") if path.is_file())
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
 def refusal(status, message, headers=None, **error):
     return status, {"error": {"message": message, **error}}, headers or {}
 
@@ -84,6 +122,9 @@ class ChatServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
+        if not self.path.endswith("/chat/completions"):
+            self.send_error(404)
+            return
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request | {"authorization": self.headers["Authorization"]})
         if (response := self.server.respond(request)) is None:

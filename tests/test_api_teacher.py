@@ -139,5 +139,5 @@ def test_the_key_is_sent_but_never_stored_or_printed(server, tmp_path, monkeypat
         reactune.collect(out=tmp_path / "run", settings=settings)
     assert server.requests[0]["authorization"] == f"Bearer {key}"
     assert read_lines(tmp_path / "run" / "errors.jsonl")[0]["steps"][0]["observation"] == "[key]"
-    stored = [path.read_text() for path in (tmp_path / "run").iterdir()]
+    stored = [path.read_text() for path in (tmp_path / "run").rglob("*") if path.is_file()]
     assert key not in "".join([*stored, *capsys.readouterr(), str(raised.value)])

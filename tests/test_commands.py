@@ -9,6 +9,7 @@ from support import command, completion, write_lines
 
 import reactune
 from reactune.config.loading import load_config
+from reactune.data.folder import RunFolder
 from reactune.envs import open_env
 
 ROOT = Path(__file__).parents[1]
@@ -78,7 +79,7 @@ def test_model_text_cannot_steer_the_terminal(server, tmp_path, capsys):
 
 
 def test_init_writes_an_agent_whose_exemplars_are_true_and_overwrites_nothing(tmp_path):
-    env = open_env(load_config(reactune.init(tmp_path), {}))
+    env = open_env(load_config(reactune.init(tmp_path), {}), RunFolder(tmp_path))
     tools = {tool.name: tool for tool in env.tools}
     assert 0 < len(env.tasks.held_out) < len(env.tasks.collect)
     for call, finish in (example.steps for example in env.exemplars):

@@ -12,7 +12,7 @@ from reactune.agent.prompt import Prompt
 from reactune.config import AgentConfig
 from reactune.data.records import Step, Task
 from reactune.envs.base import Score, Session
-from reactune.envs.tools import Tool
+from reactune.envs.tools import function_tool
 from reactune.models.base import ContextFull, ModelFault, Reply
 
 FINISH = "Action: finish[ok]"
@@ -35,7 +35,7 @@ class Scripted:
 class World(Session):
     def __init__(self):
         self.calls = []
-        self.tools = [Tool(tool) for tool in (self.echo, self.double, self.crash, self.hang, self.leave)]
+        self.tools = [function_tool(tool) for tool in (self.echo, self.double, self.crash, self.hang, self.leave)]
 
     def echo(self, text: str):
         self.calls.append(text)

@@ -4,29 +4,12 @@ import asyncio
 import shlex
 from pathlib import Path
 
-import pytest
 import torch
 import yaml
-from support import SMALL_MODEL, command, completion, read_lines
+from support import SMALL_MODEL, TINY_RUN, command, completion, read_lines
 
 import reactune
 from reactune.models.weights import load_network
-
-TINY = [
-    *("env.kinds=[arithmetic]", "env.train_tasks=40", "env.eval_tasks=4"),
-    *("agent.max_steps=2", "agent.max_reply_tokens=40", f"teacher.model={SMALL_MODEL}"),
-    *("collect.teacher_tasks=4", "collect.samples=1", "collect.guide=true"),
-    *("train.epochs=1", "train.batch_size=1"),
-]
-ARGUMENTS = ["run", "quickstart", *(word for setting in TINY for word in ("--set", setting))]
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    home = tmp_path_factory.mktemp("anywhere")
-    result = command(*ARGUMENTS, cwd=home)
-    assert result.returncode == 0, result.stderr
-    return home, home / "runs" / "quickstart", result
 
 
 def test_the_student_learns_the_job_from_a_short_prompt(finished):
@@ -63,7 +46,7 @@ def test_a_second_run_redoes_nothing(finished):
         return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
     before = contents()
-    assert command(*ARGUMENTS, cwd=home).stdout.count("is up to date") == 5
+    assert command(*TINY_RUN, cwd=home).stdout.count("is up to date") == 5
     assert contents() == before
 
 

@@ -1,18 +1,9 @@
 """report.html in a real browser."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
-from support import read_lines, write_lines
+from support import MARKUP, read_lines, write_lines
 
 import reactune
-
-MARKUP = "</p><img src=x><script>document.title = 'ran'</script>{{ 6 * 7 }}"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 
 
 @pytest.fixture
@@ -28,36 +19,31 @@ def report(guided_run):
     return (guided_run / "report.html").as_uri()
 
 
-def test_the_page_stands_alone_and_shows_text_as_text(report):
-    with sync_playwright() as playwright:
-        sandbox = not (hasattr(os, "geteuid") and os.geteuid() == 0)
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=QUIET, chromium_sandbox=sandbox
-        )
-        page, fetched = browser.new_page(), []
-        page.on("request", lambda request: fetched.append(request.url))
-        page.goto(report)
+def test_the_page_stands_alone_and_shows_text_as_text(page, report):
+    fetched = []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto(report)
 
-        assert "solves 16.7%" in page.inner_text("h1")
-        assert "0 teacher and 12 guide episodes" in page.inner_text("header")
-        assert "better" in page.inner_text("#comparisons")
-        bar, track = (page.locator(f"#arms rect.{name}").first.bounding_box()["width"] for name in ("strong", "track"))
-        assert bar / track == pytest.approx(1 / 6, abs=0.01)
-        assert page.locator("#training polyline").is_visible()
-        assert "duplicates" in page.inner_text("#funnel")
+    assert "solves 16.7%" in page.inner_text("h1")
+    assert "0 teacher and 12 guide episodes" in page.inner_text("header")
+    assert "better" in page.inner_text("#comparisons")
+    bar, track = (page.locator(f"#arms rect.{name}").first.bounding_box()["width"] for name in ("strong", "track"))
+    assert bar / track == pytest.approx(1 / 6, abs=0.01)
+    assert page.locator("#training polyline").is_visible()
+    assert "duplicates" in page.inner_text("#funnel")
 
-        assert page.locator(".task").count() == 200
-        page.check("#show-gained")
-        assert 30 <= page.locator(".task:visible").count() <= 34
-        page.locator(".task:visible summary").first.click()
-        columns = page.locator("article:visible").all()
-        assert (len(columns), len({column.bounding_box()["y"] for column in columns})) == (3, 1)
-        assert columns[-1].inner_text().count(MARKUP) == 3
-        assert page.locator("img, script").count() == 0
+    assert page.locator(".task").count() == 200
+    page.check("#show-gained")
+    assert 30 <= page.locator(".task:visible").count() <= 34
+    page.locator(".task:visible summary").first.click()
+    columns = page.locator("article:visible").all()
+    assert (len(columns), len({column.bounding_box()["y"] for column in columns})) == (3, 1)
+    assert columns[-1].inner_text().count(MARKUP) == 3
+    assert page.locator("img, script").count() == 0
 
-        page.set_viewport_size({"width": 400, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
-        for section in ("#arms", "#comparisons"):
-            box = page.locator(f"{section} .bar").first.bounding_box()
-            assert box["x"] + box["width"] <= 400
-        assert fetched == [report]
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    for section in ("#arms", "#comparisons"):
+        box = page.locator(f"{section} .bar").first.bounding_box()
+        assert box["x"] + box["width"] <= 400
+    assert fetched == [report]

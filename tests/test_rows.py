@@ -50,7 +50,7 @@ class Dictation:
 
     def __init__(self, template):
         steps = [Step(**step) for step in TASK.metadata["solution"]]
-        self.replies = [template.reply_ids(AGENT.prompt.form.render_reply(step)) for step in steps]
+        self.replies = [template.reply_ids(AGENT.prompt.reply([step])) for step in steps]
         self.turns = []
 
     def step(self, requests):

@@ -8,7 +8,9 @@ from support import write_lines
 
 from reactune.data import files
 from reactune.data.records import Example, Task
-from reactune.data.tasks import Tasks, hold_out, read_tasks
+from reactune.data.task_files import read_tasks
+from reactune.data.tasks import Tasks, hold_out
+from reactune.data.text import question_digest
 from reactune.errors import InputError
 
 CLEAN = '{"id": "1", "question": "Who?", "answer": "Zoë"}\n{"id": "2", "question": "How many?", "answer": "1.50"}\n'
@@ -46,9 +48,9 @@ def test_a_gzipped_file_is_read(tmp_path):
     [
         (CLEAN + '{"question": "Cut', "line 3: not JSON"),
         ('{"prompt": "Who?"}', r"line 1: no text under 'question' \(its keys: prompt\)"),
-        ('[{"question": "Who?"}]', "line 1: expected one object per line"),
+        ('["Who?"]', "line 1: expected one object per task"),
         ('{"question": "Who?", "answer": {"a": 1}}', "line 1: 'answer' must be"),
-        ('{"question": "Who?", "Question": "What?"}', "line 1: has two keys"),
+        ('{"question": "Who?", "Question": "What?"}', "line 1: two keys"),
         (CLEAN + '{"id": 1, "question": "Other?"}', "line 3: the id '1' is also on line 1"),
         ("[" * 100_000, "line 1: nested too deeply"),
         ("\n", "holds no tasks"),
@@ -115,9 +117,9 @@ def test_the_split_is_seeded_and_stays_put_when_rows_are_added():
 
 def test_overlap_sees_through_case_and_punctuation_but_not_operators():
     tasks = Tasks([], [Task(id="1", question="What is 2 + 3?", group="sums")])
-    assert tasks.overlaps(Task(id="2", question="what is 2+3"))
-    assert tasks.overlaps(Task(id="3", question="Another", group="sums"))
-    assert not tasks.overlaps(Task(id="4", question="What is 2 * 3?"))
+    assert tasks.overlaps(question_digest("what is 2+3"))
+    assert tasks.overlaps(question_digest("Another"), "sums")
+    assert not tasks.overlaps(question_digest("What is 2 * 3?"))
 
 
 @pytest.mark.parametrize("steps", [[], [{"thought": "t"}]])

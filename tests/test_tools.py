@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 from enum import Enum
 from typing import Annotated, Literal
 
@@ -7,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reactune.agent.formats import FORMATS
-from reactune.agent.prompt import full_system_prompt
+from reactune.config import ToolsConfig
 from reactune.envs.scoring import same_answer
-from reactune.envs.tools import BadArguments, Tool
-from reactune.envs.tools_file import code_digest, load_tools
+from reactune.envs.toolbox import load_toolbox
+from reactune.envs.tools import BadArguments, function_tool
+from reactune.envs.user_code import code_digest
 from reactune.errors import InputError
 
 
@@ -44,7 +46,7 @@ def visit(towns: list[str]): ...
     ],
 )
 def test_an_input_is_read_by_the_tools_types(function, text, arguments):
-    assert Tool(function).bind(text) == arguments
+    assert function_tool(function).bind(text) == arguments
 
 
 @pytest.mark.parametrize(
@@ -57,20 +59,20 @@ def test_an_input_is_read_by_the_tools_types(function, text, arguments):
 )
 def test_an_input_that_does_not_fit_names_the_cause(text, cause):
     with pytest.raises(BadArguments, match=cause):
-        Tool(book).bind(text)
+        function_tool(book).bind(text)
 
 
 @given(st.text(st.characters(codec="utf-8")), st.text(st.characters(codec="utf-8")))
 def test_quoted_values_and_json_carry_any_text(to, message):
     arguments = {"to": to, "message": message}
-    assert Tool(mail).bind(json.dumps(arguments)) == arguments
-    assert Tool(mail).bind(f"{json.dumps(to)}, {json.dumps(message)}") == arguments
+    assert function_tool(mail).bind(json.dumps(arguments)) == arguments
+    assert function_tool(mail).bind(f"{json.dumps(to)}, {json.dumps(message)}") == arguments
 
 
 @given(st.text(alphabet="a1,=\"'[]{}:\\ ", max_size=20))
 def test_any_input_binds_or_is_refused(text):
     try:
-        arguments = Tool(book).bind(text)
+        arguments = function_tool(book).bind(text)
     except BadArguments:
         return
     assert {"hotel", "guest"} <= set(arguments) <= {"hotel", "guest", "nights"}
@@ -81,14 +83,14 @@ def test_the_prompt_spells_out_lists_and_choices():
         tea: Annotated[str, "any"], sizes: list[int], speed: Literal["slow", "fast"], tin: Enum("Tin", {"A": "red"})
     ): ...
 
-    prompt = full_system_prompt("", [Tool(order)], FORMATS["react"])
+    prompt = FORMATS["react"].system_prompt("", [function_tool(order)], short=False)
     assert "sizes is a list[int]. speed is a Literal['slow', 'fast']. tin is a Literal['red']." in prompt
     assert "tea is" not in prompt
 
 
 def tools_of(tmp_path, source):
     (tmp_path / "tools.py").write_text(source)
-    return load_tools(tmp_path / "tools.py")
+    return load_toolbox(ToolsConfig(tools=tmp_path / "tools.py"), ExitStack()).tools
 
 
 def test_the_tools_are_the_public_functions_defined_in_the_file(tmp_path):

@@ -124,4 +124,4 @@ def test_on_real_questions_the_guide_searches_only_names_that_it_was_shown(real_
             assert any(mentions(text, episode.answer) for text in shown[1:])
         solved += episode.success
     assert solved > 110
-    assert not any(env.tasks.overlaps(Task(id="", question=one.question)) for one in env.exemplars)
+    assert not any(env.tasks.overlaps(Task(id="", question=one.question).wording) for one in env.exemplars)

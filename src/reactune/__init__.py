@@ -11,7 +11,22 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from reactune.api import ask, collect, compare, filter, init, run, show, train
+    from reactune.api import (
+        ask,
+        chat,
+        check,
+        collect,
+        compare,
+        dry_run,
+        export,
+        filter,
+        import_log,
+        init,
+        run,
+        serve,
+        show,
+        train,
+    )
     from reactune.data.funnel import Funnel
     from reactune.data.records import Episode, Step
     from reactune.data.report import Report
@@ -25,11 +40,17 @@ __all__ = [
     "Report",
     "Step",
     "ask",
+    "chat",
+    "check",
     "collect",
     "compare",
+    "dry_run",
+    "export",
     "filter",
+    "import_log",
     "init",
     "run",
+    "serve",
     "show",
     "train",
 ]

@@ -5,11 +5,14 @@ Bad input raises `InputError`; anything else that leaves work undone raises `Rea
 """
 
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
-from reactune.config.loading import Settings, find_config, load_config, with_settings
+from reactune.agent.arms import TEACHER, live_arm, what_it_lacks
+from reactune.agent.runner import run_to_end
+from reactune.agent.student_server import check_student_server
+from reactune.config.loading import PRESETS, Settings, find_config, load_config, with_settings
 from reactune.data.files import write_text
 from reactune.data.folder import RunFolder
 from reactune.data.funnel import Funnel
@@ -19,6 +22,8 @@ from reactune.data.report import Report
 from reactune.errors import InputError, did_you_mean
 from reactune.events import Observer
 from reactune.pipeline import Pipeline
+from reactune.stages.export.stage import export as write_export
+from reactune.stages.serve.terminal_chat import converse
 from reactune.terminal.episodes import print_overview, print_trajectories
 from reactune.terminal.observer import Terminal
 
@@ -31,11 +36,7 @@ def run(
 ) -> Report:
     """Collect, filter, train and compare, from a preset or a YAML file. Call it again to resume."""
     path = find_config(config)
-    if out is None and RunFolder(path.parent).is_run():
-        out = path.parent
-    # `init` gives every agent's config the same name, so its folder tells them apart.
-    name = path.resolve().parent.name if path.name == _STARTER_CONFIG else path.stem
-    with _working(path, RunFolder(out or Path("runs") / name), settings, quiet) as pipeline:
+    with _working(path, _folder_of(path, out), settings, quiet) as pipeline:
         return pipeline.run()
 
 
@@ -51,16 +52,36 @@ def collect(
 
     Episodes that were collected under other settings are an error unless `replace` moves them aside.
     """
-    folder = RunFolder(out)
-    saved = folder.config if folder.config.exists() else None
-    with _working(find_config(config) if config else saved, folder, settings, quiet) as pipeline:
+    with _working(_config_of(config, out), RunFolder(out), settings, quiet) as pipeline:
         return pipeline.collect(replace=replace)
+
+
+def dry_run(
+    config: str | Path | None = None, *, out: str | Path | None = None, settings: Settings | None = None
+) -> str:
+    """The prompt that collection would send first, and an estimate of its cost. Nothing is sent or written."""
+    path = _config_of(config, out)
+    with _opened(path, _folder_of(path, out), settings, quiet=True) as pipeline:
+        return pipeline.dry_run()
+
+
+def import_log(
+    file: str | Path,
+    *,
+    out: str | Path,
+    config: str | Path | None = None,
+    settings: Settings | None = None,
+    quiet: bool = False,
+) -> list[Episode]:
+    """Add the trajectories of a log to a run, and score those that come with no outcome."""
+    with _working(_config_of(config, out), RunFolder(out), settings, quiet) as pipeline:
+        return pipeline.import_log(Path(file))
 
 
 def filter(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> Funnel:
     """Choose the episodes to train on."""
     with _resuming(folder, settings, quiet) as pipeline:
-        pipeline.warn_of_outdated_episodes()
+        pipeline.warn_of_outdated_episodes(run_code=False)
         return pipeline.filter(force=True)
 
 
@@ -79,7 +100,7 @@ def train(
     elif model:
         changes["student.model"] = model
     with _resuming(folder, changes, quiet) as pipeline:
-        pipeline.warn_of_outdated_episodes()
+        pipeline.warn_of_outdated_episodes(run_code=True)
         return pipeline.train(name)
 
 
@@ -91,10 +112,70 @@ def compare(
         return pipeline.compare([arms] if isinstance(arms, str) else list(arms))
 
 
-def ask(folder: str | Path, question: str, *, settings: Settings | None = None, quiet: bool = False) -> Episode:
-    """Put one question to the tuned student, with the run's tools."""
-    run_folder = RunFolder.existing(folder)
-    return _pipeline(run_folder.config, run_folder, settings, quiet).ask(question)
+def ask(
+    folder: str | Path,
+    question: str,
+    *,
+    arm: str | None = None,
+    manual: bool = False,
+    settings: Settings | None = None,
+    quiet: bool = False,
+) -> Episode:
+    """Put one question to the tuned student, or to another arm. With `quiet`, no tool with effects runs.
+
+    `folder` may be a config, whose teacher answers until there is a student. With `manual`, you type each result.
+    """
+    if not question.strip():
+        raise InputError("The question is empty.")
+    return _converse(folder, lambda _: [question], arm, manual, settings, quiet)[0]
+
+
+def chat(
+    folder: str | Path, *, arm: str | None = None, manual: bool = False, settings: Settings | None = None
+) -> list[Episode]:
+    """As `ask`, with each question typed at the terminal, until an empty line."""
+
+    def typed(observer: Observer) -> Iterator[str]:
+        observer.note("Ask away. An empty line ends the chat.")
+        return iter(lambda: (observer.ask("> ") or "").strip(), "")
+
+    return _converse(folder, typed, arm, manual, settings, quiet=False)
+
+
+def serve(
+    folder: str | Path,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    settings: Settings | None = None,
+    quiet: bool = False,
+) -> None:
+    """Serve the tuned agent and its web page, until interrupted."""
+    from reactune.stages.serve import server
+
+    with _reading(folder, settings, quiet) as run:
+        run_to_end(server.serve(run.config, run.env, run.folder, run.observer, host, port))
+
+
+def check(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> None:
+    """Raise unless the server at `student_server.base_url` makes the training prompt and applies the training."""
+    with _reading(folder, {**(settings or {}), "student_server.check": True}, quiet) as run:
+        run_to_end(check_student_server(run.config, run.env, run.folder, run.observer))
+
+
+def export(
+    folder: str | Path,
+    to: str,
+    *,
+    out: str | Path | None = None,
+    quantize: str | None = None,
+    name: str | None = None,
+    settings: Settings | None = None,
+) -> Path:
+    """Write the student as `merged`, `gguf` or `ollama`, or its training data as `messages`. Return the path."""
+    with _reading(folder, settings, quiet=True) as run:
+        place = Path(out) if out else None
+        return write_export(run.config, run.env, run.folder, to, out=place, quantize=quantize, variant=name)
 
 
 def show(
@@ -104,7 +185,12 @@ def show(
     run_folder = RunFolder.existing(folder)
     if settings:
         load_config(run_folder.config, settings)  # none changes what is shown, but a typo is still an error
-    paths = [run_folder.episodes, *sorted(run_folder.evaluations.glob("*.jsonl")), run_folder.errors]
+    paths = [
+        run_folder.episodes,
+        run_folder.corrections,
+        *sorted(run_folder.evaluations.glob("*.jsonl")),
+        run_folder.errors,
+    ]
     episodes = [episode for path in paths for episode in read_episodes(path)]
     chosen = [episode for episode in episodes if task_id in (None, episode.task_id)]
     if task_id is not None and not chosen:
@@ -131,17 +217,56 @@ def init(folder: str | Path, *, settings: Settings | None = None) -> Path:
     return target / _STARTER_CONFIG
 
 
-def _pipeline(config: Path | None, folder: RunFolder, settings: Settings | None, quiet: bool) -> Pipeline:
-    return Pipeline(load_config(config, settings or {}), folder, Observer() if quiet else Terminal())
+def _converse(
+    source: str | Path,
+    questions: Callable[[Observer], Iterable[str]],
+    arm: str | None,
+    manual: bool,
+    settings: Settings | None,
+    quiet: bool,
+) -> list[Episode]:
+    is_config = Path(source).is_file() or (source in PRESETS and not Path(source).exists())
+    path = find_config(source) if is_config else RunFolder.existing(source).config
+    with _opened(path, _folder_of(path, None if is_config else source), settings, quiet) as run:
+        run.warn_of_outdated_student()
+        usual = live_arm(run.config)
+        arm = arm or (TEACHER if (is_config or manual) and what_it_lacks(usual, run.config, run.folder) else usual)
+        asked = questions(run.observer)
+        return run_to_end(converse(asked, arm, run.config, run.env, run.folder, run.observer, manual=manual))
+
+
+def _config_of(config: str | Path | None, out: str | Path | None) -> Path | None:
+    """The one that is named or, failing that, the one saved in the run folder."""
+    if config:
+        return find_config(config)
+    return RunFolder(out).config if out and RunFolder(out).config.exists() else None
+
+
+def _folder_of(config: Path | None, out: str | Path | None) -> RunFolder:
+    if out or config is None:
+        return RunFolder(out or "runs")
+    if RunFolder(config.parent).is_run():
+        return RunFolder(config.parent)
+    # `init` gives every agent's config the same name, so its folder tells them apart.
+    return RunFolder(Path("runs") / (config.resolve().parent.name if config.name == _STARTER_CONFIG else config.stem))
+
+
+def _opened(config: Path | None, folder: RunFolder, settings: Settings | None, quiet: bool) -> closing[Pipeline]:
+    return closing(Pipeline(load_config(config, settings or {}), folder, Observer() if quiet else Terminal()))
+
+
+def _reading(folder: str | Path, settings: Settings | None, quiet: bool) -> closing[Pipeline]:
+    run_folder = RunFolder.existing(folder)
+    return _opened(run_folder.config, run_folder, settings, quiet)
 
 
 @contextmanager
 def _working(config: Path | None, folder: RunFolder, settings: Settings | None, quiet: bool) -> Iterator[Pipeline]:
-    pipeline = _pipeline(config, folder, settings, quiet)
-    if folder.config.exists() and not folder.is_run():
-        raise InputError(f"{folder.config} was not written by a run, and would be replaced. Use another --out.")
-    with folder.locked():
-        yield pipeline
+    with _opened(config, folder, settings, quiet) as pipeline:
+        if folder.config.exists() and not folder.is_run():
+            raise InputError(f"{folder.config} was not written by a run, and would be replaced. Use another --out.")
+        with folder.locked():
+            yield pipeline
 
 
 def _resuming(folder: str | Path, settings: Settings | None, quiet: bool) -> AbstractContextManager[Pipeline]:

@@ -23,6 +23,7 @@ _INTERRUPTED = 130  # what typer makes of Ctrl-C
 _CONFIG_HELP = "A YAML file, or a preset: quickstart, desk, hotpotqa-cpu."
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the prompt and an estimate of the cost. Send nothing.")]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a setting. Repeatable.")]
 
 
@@ -30,6 +31,12 @@ def _settings(pairs: list[str] | None, flags: dict[str, Any] | None = None) -> d
     from reactune.config.loading import parse_settings
 
     return {key: value for key, value in (flags or {}).items() if value is not None} | parse_settings(pairs or [])
+
+
+def _print_dry_run(config: str | None, *, out: Path | None, settings: dict[str, Any]) -> None:
+    from reactune.terminal.observer import Terminal
+
+    Terminal().note(reactune.dry_run(config, out=out, settings=settings))
 
 
 def _print_version(wanted: bool) -> None:
@@ -49,10 +56,11 @@ def _options(
 def run(
     config: Annotated[str, Argument(metavar="PRESET|CONFIG.yaml", help=_CONFIG_HELP)],
     out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, runs/NAME.")] = None,
+    dry_run: DryRun = False,
     sets: Sets = None,
 ) -> None:
     """Run every stage. Run it again to resume."""
-    reactune.run(config, out=out, settings=_settings(sets))
+    (_print_dry_run if dry_run else reactune.run)(config, out=out, settings=_settings(sets))
 
 
 @app.command()
@@ -60,7 +68,7 @@ def collect(
     out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
     config: Annotated[str | None, Argument(metavar="[PRESET|CONFIG.yaml]", help=_CONFIG_HELP)] = None,
     tasks: Annotated[
-        Path | None, Option(metavar="FILE", help="JSON Lines: question, and optionally id, answer.")
+        Path | None, Option(metavar="FILE", help="A spreadsheet, JSON or Parquet: question, and perhaps answer.")
     ] = None,
     tools: Annotated[Path | None, Option(metavar="FILE.py", help="Each public function is a tool.")] = None,
     model: Annotated[
@@ -69,11 +77,12 @@ def collect(
     base_url: Annotated[str | None, Option(metavar="URL", help="The OpenAI-compatible server of --model.")] = None,
     instructions: Annotated[Path | None, Option(metavar="FILE", help="Your system prompt.")] = None,
     strategy: Annotated[str | None, Option(metavar="NAME", help="react or standard.")] = None,
-    format: Annotated[str | None, Option(metavar="NAME", help="react.")] = None,
+    format: Annotated[str | None, Option(metavar="NAME", help="react, json, pause or native.")] = None,
     samples: Annotated[int | None, Option(metavar="K", help="Episodes per task. The first is greedy.")] = None,
     max_steps: Annotated[int | None, Option(metavar="N", help="Steps per episode.")] = None,
     concurrency: Annotated[int | None, Option(metavar="N", help="Episodes at once.")] = None,
     replace: Annotated[bool, Option("--replace", help="Move aside episodes from other settings.")] = False,
+    dry_run: DryRun = False,
     sets: Sets = None,
 ) -> None:
     """Record the teacher's episodes. Run it again to resume."""
@@ -91,7 +100,23 @@ def collect(
     }
     # --model alone names a local model, whatever server the config names.
     local: dict[str, Any] = {"teacher.base_url": None} if model else {}
-    reactune.collect(config, out=out, settings=local | _settings(sets, flags), replace=replace)
+    if dry_run:
+        _print_dry_run(config, out=out, settings=local | _settings(sets, flags))
+    else:
+        reactune.collect(config, out=out, settings=local | _settings(sets, flags), replace=replace)
+
+
+@app.command("import")
+def import_log(
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="OpenAI chats, ShareGPT, Alpaca or ReAct text; may be gzipped.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
+    config: Annotated[str | None, Option(metavar="PRESET|CONFIG.yaml", help="Its tools, tasks and scorer.")] = None,
+    sets: Sets = None,
+) -> None:
+    """Add trajectories that you already have."""
+    reactune.import_log(file, out=out, config=config, settings=_settings(sets))
 
 
 @app.command()
@@ -132,11 +157,54 @@ def show(
 
 
 @app.command()
-def ask(folder: Folder, question: Annotated[str, Argument(help="In quotes.")], sets: Sets = None) -> None:
-    """Put one question to the tuned student."""
-    episode = reactune.ask(folder, question, settings=_settings(sets))
+def ask(
+    folder: Annotated[str, Argument(metavar="DIR|CONFIG.yaml", help="A run folder, or a config with no student yet.")],
+    question: Annotated[str | None, Argument(metavar="[QUESTION]", help="In quotes. Without one, a chat.")] = None,
+    arm: Annotated[str | None, Option(metavar="NAME", help="Who answers. By default, the tuned student.")] = None,
+    manual: Annotated[bool, Option("--manual", help="Run no tool: type each result yourself.")] = False,
+    sets: Sets = None,
+) -> None:
+    """Put a question to the tuned student, or chat with it."""
+    if question is None:
+        reactune.chat(folder, arm=arm, manual=manual, settings=_settings(sets))
+        return
+    episode = reactune.ask(folder, question, arm=arm, manual=manual, settings=_settings(sets))
     if episode.stop_reason != "finished":
-        raise ReactuneError(f"The student gave no answer: {episode.stop_reason}")
+        raise ReactuneError(f"There is no answer: {episode.error or episode.stop_reason}")
+
+
+@app.command()
+def serve(
+    folder: Folder,
+    host: Annotated[str, Option(metavar="H", help="Any but loopback needs a key in REACTUNE_API_KEY.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="P", help="0 takes a free one.")] = 8000,
+    allow: Annotated[
+        list[str] | None, Option(metavar="TOOL", help="Let this tool have its effects. Repeatable.")
+    ] = None,
+    sets: Sets = None,
+) -> None:
+    """Serve the tuned agent behind OpenAI's chat API, with a web page."""
+    allowed = [name for given in allow or () for name in given.replace(",", " ").split()]
+    reactune.serve(folder, host=host, port=port, settings=_settings(sets, {"serve.allow": allowed or None}))
+
+
+@app.command()
+def export(
+    folder: Folder,
+    to: Annotated[str, Option(metavar="KIND", help="merged, gguf, ollama or messages.")],
+    quantize: Annotated[str | None, Option(metavar="TYPE", help="For gguf and ollama: q8_0 or q4_0.")] = None,
+    name: Annotated[str | None, Option(metavar="VARIANT", help="Another student than the main one.")] = None,
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="By default, DIR/export/KIND.")] = None,
+    sets: Sets = None,
+) -> None:
+    """Write the student, or its training data, for other programs."""
+    typer.echo(reactune.export(folder, to, out=out, quantize=quantize, name=name, settings=_settings(sets)))
+
+
+@app.command()
+def check(folder: Folder, sets: Sets = None) -> None:
+    """Test that the server at student_server.base_url runs the tuned student."""
+    reactune.check(folder, settings=_settings(sets))
 
 
 @app.command()

@@ -35,3 +35,7 @@ class Observer:
 
     def advance(self, done: int, status: str) -> None:
         """The work under way has moved on."""
+
+    def ask(self, prompt: str) -> str | None:
+        """A line from the person at the terminal. None if there is no one, or they have left."""
+        return None

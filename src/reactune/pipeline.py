@@ -1,44 +1,48 @@
 """The stages in order, on one run folder. Each skips the work whose inputs have not changed."""
 
-from contextlib import aclosing
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 
-from reactune.agent.runner import run_to_end
-from reactune.agent.student import Student
-from reactune.config import Config
+from reactune.agent.arms import tuned_arm
+from reactune.config import Config, ToolsConfig
 from reactune.config.loading import dump_config
 from reactune.data.files import write_text
 from reactune.data.folder import RunFolder
 from reactune.data.funnel import Funnel
-from reactune.data.records import Episode, Task
+from reactune.data.records import Episode
 from reactune.data.report import Report
-from reactune.data.text import well_formed
+from reactune.data.secrets import without_keys
 from reactune.envs import open_env
 from reactune.envs.base import Env
+from reactune.envs.copies import save_copies, with_copies
 from reactune.errors import InputError, ReactuneError
 from reactune.events import Observer
-from reactune.models import open_model
 from reactune.models.provenance import provenance
+from reactune.stages.collect.estimate import dry_run
 from reactune.stages.collect.filtering import filter_folder
+from reactune.stages.collect.importing import Log, import_log
 from reactune.stages.collect.sources import Collection
-from reactune.stages.compare.arms import check_comparable, tuned_arm
-from reactune.stages.compare.stage import compare_arms
+from reactune.stages.compare.stage import check_comparable, compare_arms
 from reactune.stages.train.stage import is_outdated, student_setup, train_student
 
 
 class Pipeline:
-    """The caller holds the folder's lock for every method but `ask`."""
+    """The caller holds the folder's lock for every method that writes."""
 
     def __init__(self, config: Config, folder: RunFolder, observer: Observer) -> None:
-        self.config = config
+        self._as_given, self.config = config, with_copies(config, folder)
         self.folder = folder
         self.observer = observer
+        if self.config != config:
+            observer.note(f"Some of the agent's files are gone, so their copies in {folder.agent_files} are used.")
 
     @cached_property
     def env(self) -> Env:
-        return open_env(self.config)
+        return open_env(self.config, self.folder)
+
+    def close(self) -> None:
+        if env := vars(self).pop("env", None):
+            env.close()
 
     @property
     def _students(self) -> list[str | None]:
@@ -76,18 +80,61 @@ class Pipeline:
         if change:
             self.observer.note(f"{change} They move to {aside}, and come back if those settings do.")
         collection.open()
-        self._save_config()
+        self._save()
         collection.run()
-        self._save_config()
+        self._save()
         return collection
 
-    def warn_of_outdated_episodes(self) -> None:
+    def dry_run(self) -> str:
         collection = Collection(self.config, self.env, self.folder, self.observer)
+        collection.check_sources()
+        return "\n".join(dry_run(collection, self.config))
+
+    def import_log(self, path: Path) -> list[Episode]:
+        log = Log.read(path)
+        self.observer.heading("Import")
+        self._adopt_instructions(log)
+        collection = Collection(self.config, self.env, self.folder, self.observer)
+        if change := collection.what_changed():
+            raise InputError(f"{change} Use another --out, or import under those settings.")
+        collection.open()
+        self._save()
+        names = set(import_log(log, self.config, self.env, self.folder, collection.ledger, self.observer))
+        collection.score()
+        episodes = [episode for episode in collection.ledger.episodes.values() if episode.fingerprint in names]
+        outcomes = [episode.success for episode in episodes]
+        self.observer.note(f"{outcomes.count(True)} successes, {outcomes.count(False)} failures.")
+        if left := collection.what_is_unscored():
+            raise ReactuneError(left)
+        if None in outcomes:
+            self.observer.note(
+                f"{outcomes.count(None)} have no outcome, and nothing to score them by. Give their answers in "
+                "env.tasks, set a judge or score.function, or train on them all with filter.success=false."
+            )
+        return episodes
+
+    def _adopt_instructions(self, log: Log) -> None:
+        """A new run with no instructions takes the log's system prompt."""
+        given, used = self._as_given.env, self.config.env
+        is_open = isinstance(given, ToolsConfig) and isinstance(used, ToolsConfig) and not given.instructions
+        if is_open and log.system_prompt and not self.folder.is_run():
+            path = (self.folder.path / "imported_instructions.txt").resolve()
+            write_text(path, (self.env.redact or str)(without_keys(log.system_prompt)) + "\n")
+            given.instructions = used.instructions = path  # type: ignore[union-attr]
+            self.close()
+            self.observer.note(f"The log's system prompt is now env.instructions: {path}")
+
+    def warn_of_outdated_episodes(self, *, run_code: bool) -> None:
+        collection = Collection(self.config, self.env, self.folder, self.observer, run_code=run_code)
         renew = f"They are used as they are. To renew them: reactune collect --out {self.folder.path}"
         if change := collection.what_changed():
             self.observer.note(f"Warning: {change} {renew} --replace")
-        elif rescored := collection.ledger.rescored:
-            self.observer.note(f"Warning: {rescored} episodes were scored before their tasks were corrected. {renew}")
+        elif unscored := collection.unscored:
+            self.observer.note(f"Warning: {unscored} episodes have no score by the present tasks and scorer. {renew}")
+
+    def warn_of_outdated_student(self) -> None:
+        if is_outdated(self.config, self.env, self.folder, None):
+            self.observer.note("Warning: this student was trained on other episodes or settings than the run's now.")
 
     def filter(self, *, force: bool) -> Funnel:
         funnel = filter_folder(self.config, self.env.tasks, self.folder, force=force)
@@ -107,44 +154,29 @@ class Pipeline:
             )
         self.observer.heading(f"Train {variant}" if variant else "Train")
         place = train_student(self.config, self.env, self.folder, variant, self.observer)
-        self._save_config()
+        self._save()
         return place
 
     def compare(self, arms: list[str]) -> Report:
         self.observer.heading("Compare")
         outdated = [tuned_arm(one) for one in self._students if is_outdated(self.config, self.env, self.folder, one)]
         report = compare_arms(self.config, self.env, self.folder, arms, self.observer, outdated=outdated)
-        self._save_config()
+        self._save()
         self.observer.report(report, self.folder.path, self.env.tasks.held_out[0].question)
         ran = arms or self.config.compare.arms or report.arms
         if errors := sum(report.arms[name].errors for name in set(ran)):
             raise ReactuneError(
                 f"{errors} episodes ended in an error; see {self.folder.errors}. Run the same command to retry them."
             )
+        if unscored := sum(arm.unscored for arm in report.arms.values()):
+            raise ReactuneError(f"{unscored} episodes have no verdict. Run the same command to judge them.")
         return report
 
-    def ask(self, question: str) -> Episode:
-        if not question.strip():
-            raise InputError("The question is empty.")
-        weights = self.folder.student(None)
-        student = Student.load(weights)
-        if is_outdated(self.config, self.env, self.folder, None):
-            self.observer.note("Warning: this student was trained on other episodes or settings than the run's now.")
-        agent, task, numbers = (
-            student.agent(self.env, self.config),
-            Task(id="ask", question=well_formed(question)),
-            count(),
-        )
-
-        async def answer() -> Episode:
-            model = open_model(student.model(self.config), context_tokens=agent.config.context_tokens, tuned=weights)
-            async with aclosing(model):
-                return await agent.run(
-                    model, task, source="student", on_step=lambda step: self.observer.step(task, next(numbers), step)
-                )
-
-        return run_to_end(answer())
+    def _save(self) -> None:
+        """For the stages that have loaded the tools."""
+        self._save_config()
+        save_copies(self._as_given, self.env, self.folder)
 
     def _save_config(self) -> None:
-        self.config.provenance = provenance(self.config)
-        write_text(self.folder.config, dump_config(self.config))
+        self._as_given.provenance = self.config.provenance = provenance(self.config)
+        write_text(self.folder.config, dump_config(self._as_given))

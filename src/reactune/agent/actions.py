@@ -1,54 +1,68 @@
 """Running one step's call. Whatever goes wrong becomes the observation."""
 
 import asyncio
-import json
-from collections.abc import Sequence
 
 from reactune.config import AgentConfig
 from reactune.data.records import FINISH, Fault, Step
 from reactune.data.secrets import without_keys
-from reactune.data.text import well_formed
-from reactune.envs.arguments import from_json
-from reactune.envs.tools import BadArguments, Tool
+from reactune.data.text import from_json, well_formed
+from reactune.envs.base import NotRun, Session
+from reactune.envs.tools import Arguments, BadArguments, Tool
+from reactune.errors import ReactuneError
 
 
 def final_answer(step: Step) -> str:
-    text = json.dumps(step.input) if isinstance(step.input, dict) else step.input or ""
-    named = from_json(text)
-    return well_formed(str(named["answer"])) if isinstance(named, dict) and list(named) == ["answer"] else text
+    named = from_json(step.input_text)
+    is_named = isinstance(named, dict) and list(named) == ["answer"]
+    return well_formed(str(named["answer"])) if is_named else step.input_text
 
 
-async def act(step: Step, tools: Sequence[Tool], limits: AgentConfig) -> None:
-    """Fill in the step's observation and fault, and spell its tool as the tool does."""
+def bind(step: Step, session: Session) -> tuple[Tool, Arguments] | None:
+    """The call that a step makes, with its tool spelt as the tool does. An invalid one gets its fault instead."""
     if step.tool is None:
-        return
-    by_name = {tool.name.lower(): tool for tool in tools}
+        return None
     if step.tool.lower() == FINISH:
         step.tool = FINISH
-    elif tool := by_name.get(step.tool.lower()):
+    elif tool := session.find(step.tool):
         step.tool = tool.name
-        text, step.fault = await _call(tool, step, limits.tool_timeout)
-        step.observation = _shorten(without_keys(well_formed(text)), limits.max_observation_chars)
+        try:
+            return tool, tool.bind(step.input or "")
+        except BadArguments as problem:
+            takes = ", ".join(tool.parameters) or "no input"
+            step.observation, step.fault = (
+                f"Wrong input for {tool.name}: {problem}. It takes: {takes}.",
+                "bad_arguments",
+            )
     else:
-        names = ", ".join([*(tool.name for tool in tools), FINISH])
-        step.observation, step.fault = (f"There is no tool {step.tool}. The tools are: {names}.", "unknown_tool")
+        names = ", ".join([*(tool.name for tool in session.tools), FINISH])
+        step.observation, step.fault = f"There is no tool {step.tool}. The tools are: {names}.", "unknown_tool"
+    return None
 
 
-async def _call(tool: Tool, step: Step, timeout: float) -> tuple[str, Fault | None]:
+async def act(step: Step, session: Session, limits: AgentConfig) -> None:
+    """Fill in the step's observation and fault."""
+    if call := bind(step, session):
+        text, step.fault = await _call(*call, session, limits.tool_timeout)
+        step.observation = as_observation(text, limits)
+
+
+async def _call(tool: Tool, arguments: Arguments, session: Session, timeout: float) -> tuple[str, Fault | None]:
+    deadline = asyncio.timeout(None)
     try:
-        arguments = tool.bind(step.input or "")
-    except BadArguments as problem:
-        takes = ", ".join(tool.parameter_names) or "no input"
-        return f"Wrong input for {tool.name}: {problem}. It takes: {takes}.", "bad_arguments"
-    deadline = asyncio.timeout(timeout)
-    try:
-        async with deadline:
-            return await tool.call(arguments), None
+        await session.approve(tool, arguments)
+        async with (deadline := asyncio.timeout(timeout)):
+            return await session.call(tool, arguments), None
+    except NotRun as held:
+        return str(held), held.fault
+    except ReactuneError:
+        raise
     except Exception as error:
         if deadline.expired():
-            return f"{tool.name} timed out after {timeout:g} seconds.", "timeout"
+            doubt = " It may still have taken effect." * tool.has_effects
+            return f"{tool.name} timed out after {timeout:g} seconds.{doubt}", "timeout"
         return f"{tool.name} failed: {type(error).__name__}: {error}", "tool_error"
 
 
-def _shorten(text: str, limit: int) -> str:
+def as_observation(result: str, limits: AgentConfig) -> str:
+    text, limit = without_keys(well_formed(result)), limits.max_observation_chars
     return text if len(text) <= limit else f"{text[:limit]} [cut: {len(text) - limit} more characters]"

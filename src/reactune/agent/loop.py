@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import aclosing
 
 from reactune.agent.actions import act, final_answer
 from reactune.agent.policies import Policy
 from reactune.config import AgentConfig
-from reactune.data.records import FINISH, Episode, Source, Step, Task
+from reactune.data.records import FINISH, Episode, Source, Step, Task, turns
 from reactune.envs.base import Session
 from reactune.models.base import ContextFull, ModelFault
 
@@ -23,37 +24,31 @@ async def run_episode(
     sample: int = 0,
     start: Sequence[Step] = (),
     on_step: OnStep | None = None,
+    graded: bool = True,
 ) -> Episode:
     """Run a task to its end. The steps in `start` are taken as done, and their calls are not repeated."""
     began = time.perf_counter()
-    episode = Episode(
-        task_id=task.id,
-        source=source,
-        sample=sample,
-        question=task.question,
-        history=task.history,
-        opening=session.opening,
-        steps=list(start),
-        expected=task.answers,
-        kind=task.kind,
-        stop_reason="max_steps",
+    episode = Episode.of(
+        task, source=source, sample=sample, opening=session.opening, steps=list(start), stop_reason="max_steps"
     )
-    try:
-        while len(episode.steps) < limits.max_steps:
-            step = await policy.next_step(episode)
-            await act(step, session.tools, limits)
-            episode.steps.append(step)
-            if on_step:
-                on_step(step)
-            if step.tool == FINISH or session.done:
-                episode.answer = final_answer(step) if step.tool == FINISH else None
-                episode.stop_reason = "finished"
-                break
-    except ContextFull:
-        episode.stop_reason = "context_full"
-    except ModelFault as fault:
-        episode.stop_reason, episode.error = "error", str(fault)
-
-    session.grade(episode)
-    episode.seconds = round(time.perf_counter() - began, 3)
+    async with aclosing(session):
+        await session.restore(start)
+        try:
+            while episode.stop_reason != "finished" and len(list(turns(episode.steps))) < limits.max_steps:
+                for step in await policy.next_steps(episode):
+                    await act(step, session, limits)
+                    episode.steps.append(step)
+                    if on_step:
+                        on_step(step)
+                    if step.tool == FINISH or session.done:
+                        episode.answer = final_answer(step) if step.tool == FINISH else None
+                        episode.stop_reason = "finished"
+                        break
+        except ContextFull:
+            episode.stop_reason = "context_full"
+        except ModelFault as fault:
+            episode.stop_reason, episode.error = "error", str(fault)
+        episode.seconds = round(time.perf_counter() - began, 3)
+        if graded:
+            await session.grade(episode)
     return episode

@@ -1,59 +1,85 @@
 """From an episode to chat messages: the same code for teacher, baseline, training and student."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
+from reactune.agent.actions import final_answer
 from reactune.agent.formats.base import Format
-from reactune.data.records import FINISH, Episode, Example, Message, Step
-from reactune.envs.tools import Tool
-
-
-def full_system_prompt(instructions: str, tools: Sequence[Tool], form: Format) -> str:
-    """For a model that has not been trained on the job: every tool described, and how to reply."""
-    lines = [*(_describe(tool, form) for tool in tools), f"{FINISH}[answer]: Give the answer and end the task."]
-    if any(len(tool.parameter_names) > 1 for tool in tools):
-        lines.append("Separate several inputs with commas, or give them as a JSON object.")
-    return "\n\n".join(filter(None, [instructions, "\n".join(["Tools:", *lines]), form.rules]))
-
-
-def short_system_prompt(instructions: str, tools: Sequence[Tool], form: Format) -> str:
-    """For the tuned student, which learns the rest from the episodes."""
-    signatures = " ".join([*map(form.signature, tools), f"{FINISH}[answer]"])
-    return f"{instructions}\nTools: {signatures}".lstrip()
-
-
-def _describe(tool: Tool, form: Format) -> str:
-    optional = f" Optional: {', '.join(tool.defaults)}." if tool.defaults else ""
-    types = "".join(f" {name} is a {spelling}." for name, spelling in tool.notable_types.items())
-    return f"{form.signature(tool)}: {tool.description}{types}{optional}".removesuffix(": ")
+from reactune.data.records import FINISH, Episode, Example, Message, Step, turns
+from reactune.envs.tools import Arguments, BadArguments, Tool, as_json
 
 
 @dataclass(frozen=True)
 class Prompt:
     system: str
     form: Format
+    tools: Sequence[Tool] = ()
     exemplars: Sequence[Example] = ()
 
     @cached_property
     def shared(self) -> list[Message]:
         """The messages that open every episode."""
-        messages = [Message(role="system", content=self.system)]
+        messages, calls = [self.form.system_turn(self.system, self.tools)], count()
         for example in self.exemplars:
-            messages += self._turns(example.question, example.steps)
+            messages += [self.form.question(example.question), *self._turns(example.steps, calls)]
         return messages
 
     def messages(self, episode: Episode, steps: Sequence[Step]) -> list[Message]:
         """What the model is shown after `steps`."""
-        return [*self.shared, *episode.history, *self._turns(episode.question, steps, episode.opening)]
+        calls = count(sum(len(example.steps) for example in self.exemplars))
+        question = self.form.question(episode.question, episode.opening)
+        return [*self.shared, *map(self._earlier, episode.history), question, *self._turns(steps, calls)]
 
-    def _turns(self, question: str, steps: Sequence[Step], opening: str | None = None) -> list[Message]:
-        first = self.form.render_question(question)
-        if opening:
-            first += "\n" + self.form.render_observation(opening)
-        turns = [Message(role="user", content=first)]
-        for step in steps:
-            turns.append(Message(role="assistant", content=self.form.render_reply(step)))
-            if step.observation is not None:
-                turns.append(Message(role="user", content=self.form.render_observation(step.observation)))
-        return turns
+    def reply(self, steps: Sequence[Step]) -> Message:
+        """The turn in which the model makes these calls."""
+        return next(self._turns(steps, count()))
+
+    def _earlier(self, said: Message) -> Message:
+        # Written in the format, or a small model would answer in the plain words that it sees.
+        if said.role == "user":
+            return self.form.question(said.content)
+        return self.reply([Step(tool=FINISH, input=said.content)])
+
+    def _turns(self, steps: Sequence[Step], calls: Iterator[int]) -> Iterator[Message]:
+        written = [self._in_format(step) for step in steps]
+        for turn in turns(written):
+            numbers = [next(calls) for _ in written[turn]]
+            yield from self.form.turn(written[turn], numbers[0])
+
+    def _in_format(self, step: Step) -> Step:
+        """A step that may have been collected in another format."""
+        given: str | Arguments | None
+        if step.tool == FINISH:
+            given = final_answer(step)
+        elif self.form.names_arguments:
+            given = named_input(step, self.tools)
+        else:
+            given = _plain_input(step, self.tools)
+        together = step.parallel and self.form.has_parallel_calls
+        return step.model_copy(update={"input": given, "parallel": together})
+
+
+def _bound(given: str | Arguments, step: Step, tools: Sequence[Tool]) -> Arguments | None:
+    for tool in tools:
+        if tool.name.lower() == str(step.tool).lower():
+            with suppress(BadArguments):
+                return dict(as_json(tool.bind(given)))
+    return None
+
+
+def named_input(step: Step, tools: Sequence[Tool]) -> Arguments:
+    if (bound := _bound(step.input or "", step, tools)) is not None:
+        return bound
+    return step.input if isinstance(step.input, dict) else {"input": step.input or ""}
+
+
+def _plain_input(step: Step, tools: Sequence[Tool]) -> str:
+    """Values with commas between, if they would be read back as the same arguments."""
+    if isinstance(step.input, dict) and (bound := _bound(step.input, step, tools)) is not None:
+        plain = ", ".join(map(str, bound.values()))
+        if set(plain).isdisjoint("\n[]") and _bound(plain, step, tools) == bound:
+            return plain
+    return step.input_text

@@ -1,4 +1,4 @@
-"""Running many episodes at once, each written to its ledger as it ends."""
+"""Running many episodes at once."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from reactune.data.ledger import Ledger
 from reactune.data.records import Episode, Task
 from reactune.errors import ReactuneError
 from reactune.events import Observer
@@ -73,7 +72,6 @@ async def run_jobs(
     label: str,
     plan: Plan,
     work: Callable[[Job], Awaitable[Episode]],
-    ledger: Ledger,
     observer: Observer,
     *,
     concurrency: int,
@@ -87,7 +85,6 @@ async def run_jobs(
     async def run(job: Job) -> None:
         nonlocal errors_in_a_row
         episode = await work(job)
-        ledger.add(episode)
         plan.report(job, episode)
         tally.add(episode)
         observer.advance(plan.done, str(tally))

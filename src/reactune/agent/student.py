@@ -1,6 +1,9 @@
 """What is saved beside a tuned model, so that it is always prompted as it was trained."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -10,6 +13,8 @@ from reactune.data.files import read_record
 from reactune.data.records import FORMAT_VERSION
 from reactune.data.report import TrainingResult
 from reactune.envs.base import Env
+from reactune.envs.schema_tools import described_tool
+from reactune.envs.tools import Tool
 from reactune.errors import InputError
 
 RECORD_FILE = "reactune.json"
@@ -24,6 +29,11 @@ class Student(BaseModel):
     system_prompt: str
     format: str
     strategy: str
+    tools: list[dict[str, Any]] = []
+    """As a chat request lists them."""
+    instructions: str = ""
+    chosen_by: str | None = None
+    """The judge, if one chose the training episodes."""
     training: TrainingResult
     question_digests: list[str]
     """Lets `compare` notice an evaluation task that was trained on, without holding its text."""
@@ -38,10 +48,28 @@ class Student(BaseModel):
             raise InputError(f"{path} holds no trained student. Run `reactune train` first.")
         return student
 
-    def agent(self, env: Env, config: Config) -> Agent:
-        """With the run's present limits, and its own prompt."""
+    def agent(self, env: Env, config: Config, tools: Sequence[Tool] | None = None) -> Agent:
+        """With the run's present limits, and its own prompt unless `tools` are others than it learnt."""
         settings = config.agent.model_copy(update={"format": self.format, "strategy": self.strategy})
-        return Agent.build(env, settings, "short", system=self.system_prompt)
+        system: str | None = self.system_prompt
+        if tools is not None:
+            learnt = {tool.name: list(tool.parameters) for tool in self.learnt_tools}
+            tools = [_in_order(tool, learnt.get(tool.name, [])) for tool in tools]
+            if {tool.name: list(tool.parameters) for tool in tools} != learnt:
+                system = None
+        style = config.train.prompt
+        return Agent.build(env, settings, style, instructions=self.instructions, system=system, tools=tools)
+
+    @property
+    def learnt_tools(self) -> list[Tool]:
+        return list(map(described_tool, self.tools))
 
     def model(self, config: Config) -> ModelConfig:
         return config.student.model_copy(update={"model": self.base_model, "revision": self.revision})
+
+
+def _in_order(tool: Tool, learnt: list[str]) -> Tool:
+    """The student writes values in the order that it learnt, and a caller's JSON may list them in any."""
+    return replace(
+        tool, parameters={name: tool.parameters[name] for name in learnt if name in tool.parameters} | tool.parameters
+    )

@@ -8,7 +8,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from reactune.config import yaml_text
-from reactune.config.schema import Config, Section
+from reactune.config.schema import Config, McpServer, Section, StudentServerConfig
 from reactune.config.yaml_text import Place
 from reactune.data.files import read_text
 from reactune.errors import InputError, did_you_mean
@@ -67,6 +67,8 @@ def load_config(path: Path | None, settings: Settings) -> Config:
             base = Path.cwd() if path is None or is_overridden((*place, name)) else path.parent
             if isinstance(value, Path):
                 setattr(section, name, (base / value.expanduser()).resolve())
+            elif isinstance(value, list) and value and isinstance(value[0], Path):
+                setattr(section, name, [(base / one.expanduser()).resolve() for one in value])
             elif _is_model_folder(section, name, base):
                 setattr(section, name, str((base / value).resolve()))
     return config
@@ -109,7 +111,8 @@ def _sections(value: object, place: Place) -> Iterator[tuple[Place, BaseModel]]:
 
 def _is_model_folder(section: BaseModel, name: str, base: Path) -> bool:
     value = getattr(section, name)
-    is_local = name == "model" and value and not getattr(section, "base_url", None)
+    is_remote = isinstance(section, StudentServerConfig) or getattr(section, "base_url", None)
+    is_local = name == "model" and value and not is_remote
     return bool(is_local) and (base / value).is_dir()
 
 
@@ -139,6 +142,8 @@ def _suggest(path: Place) -> str:
             if isinstance(kind, type) and issubclass(kind, Section):
                 inner = (kind.model_fields["name"].default,) if name == "env" else path[1:2] * (name == "variants")
                 sections[(name, *inner)] = kind
+    if path[2:3] == ("mcp",):
+        return did_you_mean(path[-1], McpServer.model_fields)
     own = sections.pop(path[:-1], Config)
     advice = did_you_mean(path[-1], own.model_fields)
     homes = [place[0] for place, kind in sections.items() if place and path[-1] in kind.model_fields]

@@ -1,37 +1,85 @@
 """Every setting, with its default. docs/configuration.md says what each does."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
+
+from reactune.data.secrets import KEY_VARIABLE
+from reactune.data.task_files import FIELDS
+from reactune.errors import did_you_mean
 
 Share = Annotated[float, Field(ge=0, le=1)]
 # It becomes the name of a folder and of an arm.
 VariantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
+# Capitals only, so that a key pasted here by mistake is refused before it is saved.
+KeyVariable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
+class McpServer(Section):
+    command: str
+    args: list[str] = []
+    cwd: Path = Path()
+    pass_env: list[str] = []
+    tools: list[str] | None = None
+
+
 class ToolsConfig(Section):
     name: Literal["tools"] = "tools"
     tasks: Path | None = None
-    tools: Path | None = None
-    instructions: Path | None = None
-    exemplars: Path | None = None
+    sheet: str | None = None
+    dataset: str | None = None
+    subset: str | None = None
+    split: str = "train"
+    eval_split: str | None = None
+    columns: dict[str, str] = {}
     eval_tasks: Path | None = None
     eval_share: Share = 0.2
+    tools: Path | None = None
+    mcp: dict[str, McpServer] = {}
+    files: list[Path] = []
+    effects: Literal["stand_in", "real"] = "stand_in"
+    results: Literal["live", "record", "replay"] = "live"
+    instructions: Path | None = None
+    exemplars: Path | None = None
+    redact: Path | None = None
+
+    @field_validator("columns")
+    @classmethod
+    def _known_fields(cls, columns: dict[str, str]) -> dict[str, str]:
+        if unknown := [name for name in columns if name not in FIELDS]:
+            raise ValueError(f"a task has no {unknown[0]!r}. {did_you_mean(unknown[0], FIELDS)}")
+        return columns
+
+
+class ScoreConfig(Section):
+    method: Literal["exact", "f1", "number", "contains", "function", "judge"] = "exact"
+    threshold: Share = 0.8
+    tolerance: NonNegativeFloat = 0
+    relative_tolerance: NonNegativeFloat = 0
+    function: Path | None = None
+    rubric: str = ""
+    unanswered: Literal["skip", "judge", "agreement"] = "skip"
+
+    @property
+    def uses_judge(self) -> bool:
+        return "judge" in (self.method, self.unanswered)
 
 
 class DeskConfig(Section):
@@ -66,8 +114,10 @@ class ModelConfig(Section):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
 
 
-class TeacherConfig(ModelConfig):
+class ApiConfig(Section):
+    model: str | None = None
     base_url: str | None = None
+    key_variable: KeyVariable = KEY_VARIABLE
     timeout: PositiveFloat = 120
     retries: NonNegativeInt = 5
 
@@ -79,12 +129,43 @@ class TeacherConfig(ModelConfig):
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
                 raise ValueError("must be a URL such as http://localhost:8000/v1")
             if parts.username or parts.password or parts.query:
-                raise ValueError("is saved with the run, so it may hold no login or query; use OPENAI_API_KEY")
+                raise ValueError(f"is saved, so it may hold no login or query; put the key in {KEY_VARIABLE}")
         return url
+
+
+class TeacherConfig(ModelConfig, ApiConfig):
+    requests_per_minute: PositiveFloat | None = None
+    tokens_per_minute: PositiveInt | None = None
+    token_budget: PositiveInt | None = None
+    budget: PositiveFloat | None = None
+    input_price: NonNegativeFloat | None = None
+    output_price: NonNegativeFloat | None = None
+
+    def cost(self, prompt_tokens: float, completion_tokens: float) -> float | None:
+        if self.input_price is None or self.output_price is None:
+            return None
+        return (prompt_tokens * self.input_price + completion_tokens * self.output_price) / 1e6
+
+    @model_validator(mode="after")
+    def _a_budget_needs_prices(self) -> Self:
+        if self.budget and self.cost(0, 0) is None:
+            raise ValueError("a budget needs input_price and output_price, per million tokens")
+        return self
+
+
+class JudgeConfig(TeacherConfig):
+    max_reply_tokens: PositiveInt = 512
+
+
+class StudentServerConfig(ApiConfig):
+    model: str = "student"
+    key_variable: KeyVariable = "STUDENT_API_KEY"
+    check: bool = True
 
 
 class StudentConfig(ModelConfig):
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    format: str | None = None
     instructions: Path | None = None
 
 
@@ -131,6 +212,7 @@ class TrainConfig(Section):
 
 class VariantConfig(Section):
     model: str | None = None
+    format: str | None = None
     strategy: str | None = None
 
 
@@ -139,6 +221,15 @@ class CompareConfig(Section):
     subsets: dict[str, PositiveInt] = {}
     concurrency: PositiveInt = 16
     margin: Share = 0.05
+    drawn_exemplars: NonNegativeInt = 8
+
+
+class ServeConfig(Section):
+    allow: list[str] = []
+    hosts: list[str] = []
+    concurrency: PositiveInt = 64
+    queue: NonNegativeInt = 128
+    max_body_bytes: PositiveInt = 2**20
 
 
 class Config(Section):
@@ -147,18 +238,33 @@ class Config(Section):
     env: ToolsConfig | DeskConfig | WikiConfig = Field(ToolsConfig(), discriminator="name")
     agent: AgentConfig = AgentConfig()
     teacher: TeacherConfig = TeacherConfig()
+    judge: JudgeConfig = JudgeConfig()
+    score: ScoreConfig = ScoreConfig()
     student: StudentConfig = StudentConfig()
+    student_server: StudentServerConfig = StudentServerConfig()
     collect: CollectConfig = CollectConfig()
     filter: FilterConfig = FilterConfig()
     train: TrainConfig = TrainConfig()
     variants: dict[VariantName, VariantConfig] = {}
     compare: CompareConfig = CompareConfig()
+    serve: ServeConfig = ServeConfig()
     provenance: dict[str, dict[str, str]] = {}
     """Library versions and model revisions, as a run recorded them. Nothing is steered by it."""
 
     @field_validator("variants")
     @classmethod
     def _leave_arm_names_free(cls, variants: dict[str, VariantConfig]) -> dict[str, VariantConfig]:
-        if taken := sorted({"tuned", "few-shot", "zero-shot"} & set(variants)):
+        if taken := sorted({"tuned", "few-shot", "zero-shot", "served"} & set(variants)):
             raise ValueError(f"{taken[0]!r} names a built-in arm; choose another name")
         return variants
+
+    @field_validator("score")
+    @classmethod
+    def _have_what_the_scorer_needs(cls, score: ScoreConfig, info: ValidationInfo) -> ScoreConfig:
+        if score != ScoreConfig() and not isinstance(info.data.get("env", ToolsConfig()), ToolsConfig):
+            raise ValueError("applies to your own agent; a built-in environment has its own scorer")
+        if (score.method == "function") != (score.function is not None):
+            raise ValueError("the method 'function' and score.function, the file that defines it, go together")
+        if score.uses_judge and "judge" in info.data and not info.data["judge"].model:
+            raise ValueError("needs judge.model")
+        return score

@@ -7,13 +7,15 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from reactune.errors import InputError
 
 MAX_LINE_CHARS = 32 * 2**20
+MAX_FILE_CHARS = 512 * 2**20
+"""For a file that is read whole."""
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -28,15 +30,24 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
+        yield file
+
+
 def read_text(path: Path) -> str:
-    with reading(path):
-        return path.read_text(encoding="utf-8-sig")
+    with open_text(path) as file:
+        text = file.read(MAX_FILE_CHARS + 1)
+    if len(text) > MAX_FILE_CHARS:
+        raise InputError(f"{path}: longer than {MAX_FILE_CHARS:,} characters")
+    return text
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, each with its number."""
-    opener = gzip.open if path.suffix == ".gz" else open
-    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
+    with open_text(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARS + 1), ""), 1):
             if len(line) > MAX_LINE_CHARS:
                 raise InputError(f"{path}, line {number}: longer than {MAX_LINE_CHARS:,} characters")
@@ -71,12 +82,22 @@ def to_line(record: BaseModel) -> str:
     return record.model_dump_json(ensure_ascii=True) + "\n"
 
 
-def append_record(path: Path, record: BaseModel) -> None:
+def append_record(path: Path, record: BaseModel, *, sync: bool = True) -> None:
+    """Without `sync` it survives the death of the process, but perhaps not of the machine."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a", encoding="utf-8") as file:
         file.write(to_line(record))
         file.flush()
-        os.fsync(file.fileno())
+        if sync:
+            os.fsync(file.fileno())
+
+
+def mend(path: Path, kind: type[Record]) -> list[Record]:
+    """Read an appended file, and drop a line that a crash tore, so that more can be appended."""
+    records = list(read_records(path, kind, appended=True))
+    if path.exists() and not path.read_bytes().endswith(b"\n"):
+        write_records(path, records)
+    return records
 
 
 def write_text(path: Path, pieces: str | Iterable[str]) -> None:

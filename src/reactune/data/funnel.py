@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from reactune.data.records import FORMAT_VERSION
+from reactune.data.records import FORMAT_VERSION, Key, Source
 
 
 class FunnelStep(BaseModel):
@@ -30,8 +30,12 @@ class Funnel(BaseModel):
 
 class Dropped(BaseModel):
     task_id: str
-    source: str
+    source: Source
     round: int
     sample: int
     filter: str
     reason: str
+
+    @property
+    def key(self) -> Key:
+        return self.task_id, self.source, self.round, self.sample

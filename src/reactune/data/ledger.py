@@ -13,22 +13,20 @@ def read_episodes(path: Path) -> list[Episode]:
 
 
 class Ledger:
-    """The episodes of collection, or of one arm, that `is_current` accepts once `rescore` has seen them."""
+    """The episodes of collection, or of one arm, that `is_current` accepts once `rename` has seen them."""
 
     def __init__(
         self,
         folder: RunFolder,
         arm: str | None,
         is_current: Callable[[Episode], bool],
-        rescore: Callable[[Episode], Episode],
+        rename: Callable[[Episode], Episode],
     ) -> None:
         self._folder = folder
         self._arm = arm
         self._path = folder.evaluation(arm) if arm else folder.episodes
         self.aside = folder.superseded / self._path.relative_to(folder.path)
-        stored = read_episodes(self._path)
-        self._live, self._set_aside = list(map(rescore, stored)), list(map(rescore, read_episodes(self.aside)))
-        self.rescored = sum(now is not before for now, before in zip(self._live, stored, strict=True))
+        self._live, self._set_aside = (list(map(rename, read_episodes(path))) for path in (self._path, self.aside))
         self.episodes: dict[Key, Episode] = {}
         for episode in (*self._live, *self._set_aside):
             if is_current(episode) and episode.stop_reason != "error":
@@ -46,13 +44,16 @@ class Ledger:
         aside = _distinct([*self._set_aside, *self.outdated])
         if self.outdated:
             write_records(self.aside, aside)
-        write_records(self._path, self.episodes.values())
+        self.save()
         if aside:
             write_records(self.aside, (episode for episode in aside if not self._holds(episode)))
         self.errors = {}
         if self._folder.errors.exists():
             others = [episode for episode in read_episodes(self._folder.errors) if episode.arm != self._arm]
             write_records(self._folder.errors, others)
+
+    def save(self) -> None:
+        write_records(self._path, self.episodes.values())
 
     def add(self, episode: Episode) -> None:
         episode.arm = self._arm

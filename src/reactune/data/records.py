@@ -1,9 +1,13 @@
 """The records that every stage shares. Their JSON form is a stored format: add fields, never change one."""
 
+import json
+from collections.abc import Iterator, Sequence
+from operator import not_
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from reactune.data.text import question_digest
 from reactune.errors import did_you_mean
 
 FORMAT_VERSION = 1
@@ -11,18 +15,35 @@ FINISH = "finish"
 
 Source = Literal["teacher", "guide", "import", "student"]
 StopReason = Literal["finished", "max_steps", "context_full", "error"]
-Fault = Literal["no_action", "cut_off", "unknown_tool", "bad_arguments", "tool_error", "timeout"]
+Fault = Literal[
+    "no_action", "cut_off", "unknown_tool", "bad_arguments", "tool_error", "timeout", "not_run", "not_recorded"
+]
 Key = tuple[str, Source, int, int]
 
 # The other faults are the tool's, not the model's.
 INVALID: frozenset[Fault] = frozenset({"no_action", "cut_off", "unknown_tool", "bad_arguments"})
 
 
-class Message(BaseModel):
+class ToolCall(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    role: Literal["system", "user", "assistant"]
+    id: str = ""
+    name: str
+    arguments: str
+    """JSON, as an API sends it."""
+
+
+class Message(BaseModel):
+    """A turn of a chat. Only the `native` format uses more than its role and content."""
+
+    model_config = ConfigDict(frozen=True)
+
+    role: Literal["system", "user", "assistant", "tool"]
     content: str
+    tools: tuple[str, ...] = Field((), exclude_if=not_)
+    """On the system turn: each tool's schema, as JSON."""
+    calls: tuple[ToolCall, ...] = Field((), exclude_if=not_)
+    call_id: str = Field("", exclude_if=not_)
 
 
 class Task(BaseModel):
@@ -35,12 +56,24 @@ class Task(BaseModel):
     """Tasks of one group never straddle a split."""
     extractive: bool | None = None
     """Whether the answer is to be copied from an observation. None: let the filter judge."""
+    required: list[str] = []
+    """Calls that a success must make, each as `tool` or `tool[value, ...]`."""
+    forbidden: list[str] = []
     metadata: dict[str, Any] = {}
 
     @property
-    def identity(self) -> list[Any]:
-        """What shapes an episode of this task and its score. It enters fingerprints."""
-        return [self.question, [[turn.role, turn.content] for turn in self.history], self.answers, self.kind]
+    def shown(self) -> list[Any]:
+        """All that a model sees of it."""
+        return [self.question, [[turn.role, turn.content] for turn in self.history]]
+
+    @property
+    def wording(self) -> str:
+        return _wording(self.question, self.history)
+
+
+def _wording(question: str, history: Sequence[Message]) -> str:
+    # "Yes, please" is another task in each conversation.
+    return question_digest("\n".join([*(turn.content for turn in history if turn.role == "user"), question]))
 
 
 class Step(BaseModel):
@@ -56,10 +89,27 @@ class Step(BaseModel):
     author: Source | None = None
     """Set when it differs from the episode's source."""
     trained: bool = True
+    edited: bool = False
+    """A person wrote the thought."""
+
+    @property
+    def input_text(self) -> str:
+        return json.dumps(self.input, ensure_ascii=False) if isinstance(self.input, dict) else self.input or ""
 
     @property
     def invalid(self) -> bool:
         return self.fault in INVALID
+
+
+def turns(steps: Sequence[Step]) -> Iterator[slice]:
+    """Where the steps of each reply are."""
+    starts = [number for number, step in enumerate(steps) if not (number and step.parallel)]
+    return map(slice, starts, [*starts[1:], len(steps)])
+
+
+def exchange(question: str, answer: str) -> list[Message]:
+    """A finished task, as the history of the next."""
+    return [Message(role="user", content=question), Message(role="assistant", content=answer)]
 
 
 class Example(BaseModel):
@@ -71,7 +121,7 @@ class Example(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _ignore_the_case_of_keys(cls, given: Any) -> Any:
-        return _with_plain_keys(given)
+        return with_plain_keys(given)
 
     @field_validator("steps", mode="before")
     @classmethod
@@ -79,7 +129,7 @@ class Example(BaseModel):
         """People type these, and a mistyped key would drop its text from the prompt in silence."""
         if not isinstance(given, list):
             return given
-        steps = [_with_plain_keys(step) for step in given]
+        steps = [with_plain_keys(step) for step in given]
         for key in (key for step in steps if isinstance(step, dict) for key in step):
             if key not in Step.model_fields:
                 hint = did_you_mean(key, ("thought", "tool", "input", "observation"))
@@ -94,7 +144,8 @@ class Example(BaseModel):
         return steps
 
 
-def _with_plain_keys(given: Any) -> Any:
+def with_plain_keys(given: Any) -> Any:
+    """A mapping with its keys in lower case, and without the spaces around them."""
     if not isinstance(given, dict):
         return given
     plain = {key.strip().lower(): value for key, value in given.items()}
@@ -132,6 +183,11 @@ class Episode(BaseModel):
     success: bool | None = None
     score: float | None = None
     f1: float | None = None
+    forbidden_calls: int = 0
+    verdict: str | None = None
+    """The scorer's reason, where it gives one."""
+    scored_by: str | None = None
+    """A fingerprint of the scorer and of what it expected. None until it has had its say."""
     stop_reason: StopReason = "finished"
     error: str | None = None
     model: str | None = None
@@ -142,6 +198,21 @@ class Episode(BaseModel):
     """The limit that it ran under."""
     fingerprint: str | None = None
     """Of the task and the settings that shaped this episode."""
+    redacted_from: str | None = None
+    """The task's `wording`, once the user's `redact` has seen the episode."""
+
+    @classmethod
+    def of(cls, task: Task, **fields: Any) -> "Episode":
+        own = {"question": task.question, "history": task.history, "expected": task.answers, "kind": task.kind}
+        return cls(task_id=task.id, **own, **fields)
+
+    @property
+    def wording(self) -> str:
+        return self.redacted_from or _wording(self.question, self.history)
+
+    @property
+    def calls(self) -> list[Step]:
+        return [step for step in self.steps if step.tool not in (None, FINISH)]
 
     @property
     def key(self) -> Key:

@@ -27,9 +27,16 @@ class ArmResult(Rate):
     tokens: float
     prompt_tokens: float
     completion_tokens: float
+    cost: float | None = None
+    """Per task, at the config's prices."""
+    forbidden_calls: int = 0
+    """In all, as are the replay's misses."""
+    replay_misses: int = 0
     median_seconds: float
     p95_seconds: float
     errors: int
+    unscored: int = 0
+    """Episodes on which the judge gave no verdict."""
     stop_reasons: dict[str, int]
     by_kind: dict[str, Rate]
 
@@ -72,6 +79,10 @@ class Report(BaseModel):
     environment: str
     scorer: str
     held_out: int
+    forbids_calls: bool = False
+    """Whether any of those tasks does."""
+    subject: str = "student-tuned"
+    """The arm that the others are compared with."""
     arms: dict[str, ArmResult]
     comparisons: dict[str, Comparison]
     """By the name of the other arm."""

@@ -9,18 +9,20 @@ _SHORTEST_KEY = 8
 # Other variables are known only by name, so their values must be too long for a word.
 _SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD)$", re.I)
 _SHORTEST_OTHER_SECRET = 16
+_key_variables = {KEY_VARIABLE}
 
 
-def api_key() -> str:
-    return os.environ.get(KEY_VARIABLE, "").strip()
+def api_key(variable: str) -> str:
+    """The key in a variable. From then on, `without_keys` hides it whatever the variable's name."""
+    _key_variables.add(variable)
+    return os.environ.get(variable, "").strip()
 
 
 def without_keys(text: str) -> str:
     """Servers and tools echo keys in their error messages."""
     others = (os.environ[name].strip() for name in os.environ if _SECRET_NAME.search(name))
     keys = [key for key in others if len(key) >= _SHORTEST_OTHER_SECRET]
-    if len(api_key()) >= _SHORTEST_KEY:
-        keys.append(api_key())
+    keys += [key for key in map(api_key, list(_key_variables)) if len(key) >= _SHORTEST_KEY]
     for key in sorted(keys, key=len, reverse=True):
         text = text.replace(key, "[key]")
     return text

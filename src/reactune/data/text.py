@@ -5,10 +5,13 @@ import json
 import re
 import string
 from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _WORD = re.compile(r"\d+(?:[.,:]\d+)*(?!\w)|\w+")
+_OPERATORS = re.compile(r"[+*/^=<>%]|-(?= ?\d)")
 YES_OR_NO = frozenset({"yes", "no", "noanswer"})
 
 
@@ -35,6 +38,12 @@ def mentions(text: str, phrase: str) -> bool:
     return f" {wanted} " in f" {words(text)} " if wanted else bool(phrase.strip()) and phrase in text
 
 
+def common_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many opening characters or tokens the two share."""
+    differences = (place for place, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differences, min(len(first), len(second)))
+
+
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which JSON and Python allow but UTF-8 files and tokenizers do not."""
     return text.encode(errors="replace").decode()
@@ -42,3 +51,29 @@ def well_formed(text: str) -> str:
 
 def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def question_digest(question: str) -> str:
+    """The same for questions that differ only in case, spacing or punctuation. Operators count."""
+    return digest(words(question), _OPERATORS.findall(question))
+
+
+def from_json(text: str) -> Any:
+    """The JSON value that `text` spells, or else the text."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def map_texts(change: Callable[[str], str], value: Any) -> Any:
+    """A JSON value with every text in it changed, apart from keys."""
+    if isinstance(value, dict):
+        return {key: map_texts(change, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_texts(change, item) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def well_formed_json(value: Any) -> Any:
+    return json.loads(well_formed(json.dumps(value, ensure_ascii=False, default=str)))

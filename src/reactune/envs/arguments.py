@@ -1,9 +1,10 @@
 """From the text between an action's brackets to a tool's named arguments."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+from reactune.data.text import from_json
 
 _KEYWORD = re.compile(r"\s*(\w+)\s*=(?!=)\s*(.*)", re.DOTALL)
 _QUOTED = re.compile(r"""\s*+(?:\w++\s*+=\s*+)?("(?:[^"\\]|\\.)*+"|'[^']*+')\s*+(?=,|\Z)""", re.DOTALL)
@@ -36,14 +37,6 @@ def other_spellings(value: Any) -> Iterator[Any]:
         yield from_json(value)
         if not value.lstrip().startswith(("[", "{")):
             yield [_unquote(item.strip()) for item in _split(value, len(value) + 1)]
-
-
-def from_json(text: str) -> Any:
-    """The JSON value that `text` spells, or else the text."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 def _split(text: str, count: int) -> list[str]:

@@ -1,55 +1,103 @@
 """What the loop needs of an environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from reactune.data.records import Episode, Example, Step, Task
+from reactune.data.records import Episode, Example, Fault, Step, Task
+from reactune.data.redaction import Redact
 from reactune.data.tasks import Tasks
-from reactune.envs.tools import Tool
+from reactune.envs.tools import Arguments, Tool
+from reactune.envs.workspace import Workspace
 
 Guide = Callable[[Task, Sequence[Step]], Step]
 """A scripted policy: the next step, from what has been observed and the training labels."""
+
+Permit = Callable[[Tool, Arguments], Awaitable[bool]]
+"""Whether a tool with effects may really run."""
+
+
+class NotRun(Exception):
+    """A call was held back. The message is the observation."""
+
+    def __init__(self, observation: str, fault: Fault = "not_run") -> None:
+        super().__init__(observation)
+        self.fault = fault
 
 
 @dataclass(frozen=True)
 class Score:
     success: bool
     f1: float | None = None
+    reason: str | None = None
+
+    def mark(self, episode: Episode) -> None:
+        episode.success, episode.score = self.success, float(self.success)
+        episode.f1, episode.verdict = self.f1, self.reason
 
 
-class Session(ABC):
+class Session:
     """The world of one episode."""
 
-    tools: Sequence[Tool]
+    tools: Sequence[Tool] = ()
     opening: str | None = None
     done = False
     """Set by a world that ends the episode itself."""
+    name = ""
+    """The same each time that a bulk stage starts this episode."""
+    permit: Permit | None = None
+    """Set for a live agent, where effects are real. Without it, their stand-ins run."""
 
-    @abstractmethod
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace()
+
+    def find(self, name: str) -> Tool | None:
+        return next((tool for tool in self.tools if tool.name.lower() == name.lower()), None)
+
+    async def approve(self, tool: Tool, arguments: Arguments) -> None:
+        """Raise `NotRun` to hold a call back. No time limit applies here, as a person may be asked."""
+
+    async def call(self, tool: Tool, arguments: Arguments) -> str:
+        return await tool.call(arguments, self.workspace)
+
+    async def restore(self, steps: Sequence[Step]) -> None:
+        """Bring the state to where these steps left it, with no effect outside."""
+        for step in steps:
+            tool = None if step.fault else self.find(step.tool or "")
+            harmless = tool and (tool.stand_in if tool.has_effects else tool)
+            if tool and harmless and harmless.stateful:
+                with suppress(Exception):  # the step's observation stands, whatever a second call says
+                    await harmless.call(tool.bind(step.input or ""), self.workspace)
+
     def score(self, answer: str | None) -> Score | None:
         """None when nothing can score this task."""
+        return None
 
-    def grade(self, episode: Episode) -> None:
-        score = self.score(episode.answer)
-        outcome = (score.success, float(score.success), score.f1) if score else (None, None, None)
-        episode.success, episode.score, episode.f1 = outcome
+    async def grade(self, episode: Episode) -> None:
+        if score := self.score(episode.answer):
+            score.mark(episode)
+
+    async def aclose(self) -> None:
+        await self.workspace.close()
 
 
 class Env(ABC):
     instructions: str
     scorer: str
     """How success is judged, in words for the report."""
-    scores_the_answer_alone = False
-    """Whether an episode can be scored without running its tools."""
-    exemplars: Sequence[Example] = ()
     guide: Guide | None = None
 
     @property
     @abstractmethod
     def tasks(self) -> Tasks: ...
+
+    @property
+    @abstractmethod
+    def exemplars(self) -> Sequence[Example]: ...
 
     @property
     @abstractmethod
@@ -59,8 +107,32 @@ class Env(ABC):
     @abstractmethod
     def start(self, task: Task) -> Session: ...
 
+    @property
+    def redact(self) -> Redact | None:
+        return None
+
+    def task_identity(self, task: Task) -> list[Any]:
+        """What of a task would, if it changed, call for a new episode."""
+        return [*task.shown, task.answers, task.kind]
+
+    def scoring_identity(self, task: Task) -> str | None:
+        """What would call only for a new score. None where an episode is never scored again."""
+        return None
+
+    def needs_judge(self, task: Task) -> bool:
+        return False
+
     def can_score(self, task: Task) -> bool:
         return self.start(task).score(None) is not None
+
+    def add_tasks(self, tasks: Sequence[Task]) -> None:  # noqa: B027
+        """Take on the tasks of an imported log. A benchmark keeps to its own."""
+
+    def check_bulk_use(self) -> None:  # noqa: B027
+        """Raise an `InputError` if many episodes cannot run unattended."""
+
+    def close(self) -> None:  # noqa: B027
+        """Stop whatever it started."""
 
     @cached_property
     def tools(self) -> Sequence[Tool]:

@@ -1,13 +1,75 @@
-"""Whether an answer to a user's own task is the expected one."""
+"""Whether an episode of a user's own task did what was expected."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
-from reactune.data.text import normalise
+from reactune.config import ScoreConfig
+from reactune.data.records import Episode, Step, Task
+from reactune.data.task_files import CALL
+from reactune.data.text import mentions, normalise, token_f1
+from reactune.envs.base import Score
 
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _NUMBER = re.compile(r"[-+]?(?:0|[1-9]\d*)(?:\.\d+)?")
+_NUMBER_IN_TEXT = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?!\d)")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u00ab\u00bb\u2013\u2014\u2212\u2026\u3002", '\'\'""""---..')
+
+
+def describe(settings: ScoreConfig, judge: str | None) -> str:
+    relative = f" or {settings.relative_tolerance * 100:g}%" * bool(settings.relative_tolerance)
+    method = {
+        "exact": "exact match, apart from case, punctuation and articles; numbers by value",
+        "f1": f"an F1 of {settings.threshold:g} or more against the expected answer",
+        "number": f"a number within {settings.tolerance:g}{relative} of the expected one",
+        "contains": "whether the answer contains the expected one",
+        "function": f"the function score in {settings.function and settings.function.name}",
+        "judge": f"the judge {judge}",
+    }[settings.method]
+    fallback = {"judge": f"the judge {judge}", "agreement": "agreement among samples"}.get(settings.unanswered)
+    by_answer = settings.method not in ("function", "judge")
+    return f"{method}; for tasks with no answer, by {fallback}" if fallback and by_answer else method
+
+
+def score_answer(answer: str | None, expected: Sequence[str], settings: ScoreConfig) -> Score:
+    if settings.method == "f1":
+        f1 = max(token_f1(answer or "", one) for one in expected)
+        return Score(bool(answer) and f1 >= settings.threshold, f1)
+    return Score(answer is not None and any(_matches(answer, one, settings) for one in expected))
+
+
+def _matches(answer: str, expected: str, settings: ScoreConfig) -> bool:
+    if same_answer(answer, expected):
+        return True
+    wanted, found = _number(expected.translate(_TYPOGRAPHY)), _numbers_in(answer)
+    if settings.method == "contains":
+        return mentions(answer, expected) if wanted is None else wanted in found
+    if settings.method == "number" and wanted is not None and len(found) == 1:
+        allowed = max(Decimal(str(settings.tolerance)), abs(wanted) * Decimal(str(settings.relative_tolerance)))
+        return abs(found.pop() - wanted) <= allowed
+    return False
+
+
+def _numbers_in(text: str) -> set[Decimal]:
+    return set(map(Decimal, _NUMBER_IN_TEXT.findall(_THOUSANDS.sub("", text.translate(_TYPOGRAPHY)))))
+
+
+def forbidden_calls(episode: Episode, task: Task) -> list[Step]:
+    """Trying counts, even where the call failed."""
+    return [step for step in episode.calls if any(_is_call(step, call) for call in task.forbidden)]
+
+
+def missing_calls(episode: Episode, task: Task) -> list[str]:
+    made = [step for step in episode.calls if not step.fault]
+    return [call for call in task.required if not any(_is_call(step, call) for step in made)]
+
+
+def _is_call(step: Step, call: str) -> bool:
+    [(tool, values)] = CALL.findall(call)
+    # "1042,3" is two values, not one number.
+    given = step.input_text.replace(",", ", ")
+    wanted = filter(str.strip, values.split(","))
+    return bool(str(step.tool).lower() == tool.lower()) and all(mentions(given, value) for value in wanted)
 
 
 def same_answer(answer: str, expected: str) -> bool:

@@ -1,19 +1,22 @@
-"""A Python function as a tool: its description, its arguments and a call that cannot hang the run."""
+"""A tool: its description, its arguments and its call, whatever stands behind it."""
 
-import asyncio
 import inspect
 import json
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import Enum
-from functools import cache, partial
+from functools import cache, cached_property
 from typing import Annotated, Any, get_args, get_origin
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_jsonable_python
 
 from reactune.envs.arguments import other_spellings, readings
+from reactune.envs.workspace import Workspace
+
+Arguments = dict[str, Any]
 
 
 class BadArguments(ValueError):
@@ -22,65 +25,54 @@ class BadArguments(ValueError):
 
 @cache
 def _validator(annotation: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(Any if annotation is inspect.Parameter.empty else annotation)
+    return TypeAdapter(annotation)
 
 
-def _without_constraints(annotation: Any) -> Any:
-    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+@dataclass(frozen=True)
+class Parameter:
+    annotation: Any = Any
+    required: bool = True
+    description: str = ""
+
+    @property
+    def notable_type(self) -> str | None:
+        """An annotation that a model cannot guess from a name, such as a list or a choice."""
+        bare = get_args(self.annotation)[0] if get_origin(self.annotation) is Annotated else self.annotation
+        if isinstance(bare, type) and issubclass(bare, Enum):
+            return f"Literal{[member.value for member in bare]}"
+        return None if bare in (Any, str, int, float) else inspect.formatannotation(bare)
 
 
-def _spell(annotation: Any) -> str:
-    if isinstance(annotation, type) and issubclass(annotation, Enum):
-        return f"Literal{[member.value for member in annotation]}"
-    return inspect.formatannotation(annotation)
-
-
+@dataclass(frozen=True)
 class Tool:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.name: str = function.__name__
-        self.description = " ".join((inspect.getdoc(function) or "").split())
-        self._signature = inspect.signature(function, eval_str=True)
-        self._parameters = {
-            name: parameter
-            for name, parameter in self._signature.parameters.items()
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        }
-        self._validators = {name: _validator(p.annotation) for name, p in self._parameters.items()}
+    name: str
+    description: str
+    parameters: dict[str, Parameter]
+    run: Callable[[Arguments, Workspace], Awaitable[Any]]
+    stateful: bool = False
+    """Its result depends on the episode's earlier calls, or it changes later ones."""
+    has_effects: bool = False
+    stand_in: "Tool | None" = None
+    given_schema: dict[str, Any] | None = None
 
-    @property
-    def parameter_names(self) -> list[str]:
-        return list(self._parameters)
-
-    @property
-    def defaults(self) -> dict[str, Any]:
-        return {name: p.default for name, p in self._parameters.items() if p.default is not p.empty}
-
-    @property
-    def notable_types(self) -> dict[str, str]:
-        """The annotations that a model cannot guess from a name, such as a list or a choice."""
-        obvious = (inspect.Parameter.empty, str, int, float)
-        types = {name: _without_constraints(p.annotation) for name, p in self._parameters.items()}
-        return {name: _spell(annotation) for name, annotation in types.items() if annotation not in obvious}
-
-    def bind(self, given: str | dict[str, Any]) -> dict[str, Any]:
+    def bind(self, given: str | Arguments) -> Arguments:
         problems = []
-        for reading in readings(given, self.parameter_names):
+        for reading in readings(given, list(self.parameters)):
             try:
                 return self._check(reading)
             except BadArguments as problem:
                 problems.append(problem)
         raise problems[0]
 
-    def _check(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        if unknown := [name for name in arguments if name not in self._parameters]:
+    def _check(self, arguments: Arguments) -> Arguments:
+        if unknown := [name for name in arguments if name not in self.parameters]:
             raise BadArguments(f"there is no parameter {', '.join(unknown)}")
-        if missing := [name for name in self._parameters if name not in arguments | self.defaults]:
+        if missing := [name for name, one in self.parameters.items() if one.required and name not in arguments]:
             raise BadArguments(f"missing {', '.join(missing)}")
         return {name: self._convert(name, value) for name, value in arguments.items()}
 
     def _convert(self, name: str, value: Any) -> Any:
-        validator = self._validators[name]
+        validator = _validator(self.parameters[name].annotation)
         try:
             return validator.validate_python(value)
         except ValidationError as error:
@@ -89,29 +81,61 @@ class Tool:
                     return validator.validate_python(other)
             raise BadArguments(f"{name}: {error.errors()[0]['msg'].lower()}") from error
 
-    async def call(self, arguments: dict[str, Any]) -> str:
-        named = self.defaults | arguments
-        positional = [named.pop(name) for name, p in self._parameters.items() if p.kind is p.POSITIONAL_ONLY]
-        result = await _in_daemon_thread(partial(self.function, *positional, **named))
-        if inspect.isawaitable(result):
-            result = await result
-        if isinstance(result, dict | list | tuple):
-            return json.dumps(result, ensure_ascii=False, default=str)
+    async def call(self, arguments: Arguments, workspace: Workspace) -> str:
+        result = await self.run(arguments, workspace)
+        if isinstance(result, dict | list | tuple | BaseModel):
+            return json.dumps(as_json(result), ensure_ascii=False)
         return "Done." if result is None else str(result)
 
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        """As an entry of a chat request's `tools`."""
+        function = {"name": self.name, "description": self.description}
+        return {"type": "function", "function": function | {"parameters": self.given_schema or self._json_schema()}}
 
-def _in_daemon_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
-    # A pool would wait at exit for a tool that hangs.
-    outcome: Future[Any] = Future()
+    def _json_schema(self) -> dict[str, Any]:
+        # By alias, since a parameter may have a name that a pydantic field may not.
+        fields: dict[str, Any] = {
+            f"field{number}": (
+                one.annotation,
+                Field(alias=name) if one.required else Field(alias=name, default_factory=lambda: None),
+            )
+            for number, (name, one) in enumerate(self.parameters.items())
+        }
+        model = create_model("Input", **fields)
+        described = model.model_json_schema(schema_generator=_Untitled)
+        return {key: value for key, value in described.items() if key != "title"}
 
-    def work() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(function())
-            except (SystemExit, StopIteration) as error:  # asyncio would take these as its own
-                outcome.set_exception(RuntimeError(repr(error)))
-            except Exception as error:
-                outcome.set_exception(error)
 
-    threading.Thread(target=work, daemon=True).start()
-    return asyncio.wrap_future(outcome)
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def as_json(value: Any) -> Any:
+    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
+
+
+def function_tool(function: Callable[..., Any], *, stateful: bool = False, state_type: type | None = None) -> Tool:
+    """A parameter annotated with `state_type` gets the episode's state, and the model never sees it."""
+    signature = inspect.signature(function, eval_str=True)
+    declared = [one for one in signature.parameters.values() if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    for_state = [one.name for one in declared if state_type and one.annotation is state_type]
+    parameters = {
+        one.name: Parameter(Any if one.annotation is one.empty else one.annotation, one.default is one.empty)
+        for one in declared
+        if one.name not in for_state
+    }
+    for parameter in parameters.values():
+        _validator(parameter.annotation)  # a type that nothing can be converted to is an error now, not at a call
+
+    async def run(arguments: Arguments, workspace: Workspace) -> Any:
+        def call() -> Any:
+            named = arguments | dict.fromkeys(for_state, workspace.state)
+            positional = [named.pop(one.name, one.default) for one in declared if one.kind is one.POSITIONAL_ONLY]
+            return function(*positional, **named)
+
+        return await workspace.run(call)
+
+    description = " ".join((inspect.getdoc(function) or "").split())
+    return Tool(function.__name__, description, parameters, run, stateful=stateful or bool(for_state))

@@ -2,16 +2,20 @@
 
 from pathlib import Path
 
-from reactune.config.schema import ModelConfig, TeacherConfig
+from reactune.config import JudgeConfig, ModelConfig, TeacherConfig
 from reactune.models.base import Model
 
 
-def open_model(config: ModelConfig, *, context_tokens: int | None = None, tuned: Path | None = None) -> Model:
-    """Open the configured model or, given `tuned`, what training made of it."""
+def open_model(
+    config: ModelConfig, *, context_tokens: int | None = None, tuned: Path | None = None, spending: Path | None = None
+) -> Model:
+    """Open the configured model or, given `tuned`, what training made of it. `spending` records an API's use."""
     if isinstance(config, TeacherConfig) and config.base_url:
+        from reactune.models.meter import Meter
         from reactune.models.remote import RemoteModel
 
-        return RemoteModel(config, context_tokens=context_tokens)
+        role = "judge" if isinstance(config, JudgeConfig) else "teacher"
+        return RemoteModel(config, role, meter=Meter(role, config, spending), context_tokens=context_tokens)
 
     from reactune.models.local import LocalModel
     from reactune.models.weights import load_for_inference

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from reactune.data.records import Message
+from reactune.data.records import Message, ToolCall
 
 
 class ContextFull(Exception):
@@ -24,6 +24,8 @@ class Sampling:
     """Where a server should stop."""
     is_complete: Callable[[str], bool] | None = None
     """A finer test, for models that show their text as it grows."""
+    opening: str = ""
+    """The start of the reply, which the model goes on from. The reply's text includes it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Reply:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     token_ids: tuple[int, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
+    """Those that a server took out of the text."""
 
 
 @dataclass

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import torch
 from transformers import AttentionInterface, DynamicCache
 
+from reactune.data.text import common_length
 from reactune.models.attention import Cache, Span, packed_attention
 from reactune.models.base import Conversation
 
@@ -36,12 +37,6 @@ class Request:
         else:
             self.output.append(int(logits.argmax()))
         self.done = self.is_done(self.output)
-
-
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many opening tokens the two share."""
-    differences = (place for place, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
-    return next(differences, min(len(first), len(second)))
 
 
 class Engine(Protocol):

@@ -1,7 +1,9 @@
 """Keeping text from users, tools and models from turning into a chat template's control tokens."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from reactune.data.records import Message
 
@@ -23,5 +25,21 @@ class Escaper:
     def text(self, text: str) -> str:
         return self._first_character.sub(r"\1 ", text)
 
-    def messages(self, messages: Sequence[Message]) -> list[dict[str, str]]:
-        return [{"role": message.role, "content": self.text(message.content)} for message in messages]
+    def messages(self, messages: Sequence[Message], *, parsed_arguments: bool = False) -> list[dict[str, Any]]:
+        """As a chat API takes them or, with `parsed_arguments`, as a chat template does."""
+        return [self._message(message, parsed_arguments) for message in messages]
+
+    def tools(self, messages: Sequence[Message]) -> list[Any]:
+        return [json.loads(self.text(tool)) for message in messages for tool in message.tools]
+
+    def _message(self, message: Message, parsed_arguments: bool) -> dict[str, Any]:
+        read = json.loads if parsed_arguments else str
+        functions = {
+            call.id: {"name": self.text(call.name), "arguments": read(self.text(call.arguments))}
+            for call in message.calls
+        }
+        optional = {
+            "tool_calls": [{"id": name, "type": "function", "function": one} for name, one in functions.items()],
+            "tool_call_id": message.call_id,
+        }
+        return {"role": message.role, "content": self.text(message.content)} | {k: v for k, v in optional.items() if v}

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from reactune.data.records import Message
+from reactune.data.text import common_length
 from reactune.errors import ReactuneError
 from reactune.models.base import ContextFull, Conversation, Reply, Sampling
-from reactune.models.engine import Request, common_length, engine_for
+from reactune.models.engine import Request, engine_for
 from reactune.models.template import ChatTemplate
 
 
@@ -31,14 +32,15 @@ class LocalModel:
         self._thread = ThreadPoolExecutor(1)
 
     async def generate(self, messages: Sequence[Message], sampling: Sampling, conversation: Conversation) -> Reply:
-        prompt = self.template.prompt_ids(messages)
+        prompt = self.template.prompt_ids(messages) + self.template.text_ids(sampling.opening)
         room = min(sampling.max_tokens, self._context_tokens - len(prompt))
         if room <= 0:
             raise ContextFull
 
         def ended(output: list[int]) -> bool:
-            is_complete = sampling.is_complete
-            return output[-1] in self._ends or bool(is_complete and is_complete(self.template.decode(output)))
+            if output[-1] in self._ends:
+                return True
+            return bool(sampling.is_complete and sampling.is_complete(sampling.opening + self.template.decode(output)))
 
         opening = self._opening(tuple(messages[: conversation.shared_messages]))
         request = Request(
@@ -55,7 +57,7 @@ class LocalModel:
         if cut_off and room < sampling.max_tokens:
             raise ContextFull
         text = self.template.decode(output[:-1] if output[-1] in self._ends else output)
-        return Reply(text, cut_off, len(prompt), len(output), tuple(output))
+        return Reply(sampling.opening + text, cut_off, len(prompt), len(output), tuple(output))
 
     def _find_opening(self, shared: tuple[Message, ...]) -> list[int]:
         """The tokens that begin every prompt that opens with these messages."""

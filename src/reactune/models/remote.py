@@ -1,20 +1,25 @@
 """A model behind an OpenAI-compatible server."""
 
 import asyncio
+import json
 import random
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import openai
 
-from reactune.config.schema import TeacherConfig
-from reactune.data.records import Message
-from reactune.data.secrets import KEY_VARIABLE, api_key, without_keys
+from reactune.config import ApiConfig, TeacherConfig
+from reactune.data.records import Message, ToolCall, Usage
+from reactune.data.secrets import api_key, without_keys
 from reactune.data.text import well_formed
 from reactune.errors import InputError, ReactuneError
 from reactune.models.base import ContextFull, Conversation, ModelFault, Reply, Sampling
+from reactune.models.call_text import calls_as_text
 from reactune.models.escaping import Escaper
+from reactune.models.meter import Meter, estimate_tokens
+from reactune.models.template import ChatTemplate
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 120.0
@@ -31,26 +36,43 @@ class _Transient(Exception):
 
 
 class RemoteModel:
-    def __init__(self, config: TeacherConfig, *, context_tokens: int | None = None) -> None:
-        if not (api_key().isascii() and api_key().isprintable()):
-            raise InputError(f"{KEY_VARIABLE} holds a character that no key has")
+    def __init__(
+        self,
+        config: ApiConfig,
+        role: str,
+        *,
+        meter: Meter | None = None,
+        context_tokens: int | None = None,
+        template: ChatTemplate | None = None,
+    ) -> None:
+        """`role` is the config's section. `template` is the server's, where that is known."""
+        key = api_key(config.key_variable)
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{config.key_variable} holds a character that no key has")
         self.name = str(config.model)
-        self._config = config
+        self._config, self._role = config, role
+        self._meter = meter or Meter(role, TeacherConfig(), None)
         self._context_tokens = context_tokens
+        self._has_tool_calls = template is None or template.has_tool_calls
         timeout = openai.Timeout(config.timeout, connect=min(_SECONDS_TO_CONNECT, config.timeout / 2))
         self._client = openai.AsyncOpenAI(
-            base_url=config.base_url, api_key=api_key() or "none", timeout=timeout, max_retries=0
+            base_url=config.base_url, api_key=key or "none", timeout=timeout, max_retries=0
         )
-        self._escaper = Escaper()
+        self._escaper = template.escaper if template else Escaper()
         self._refused: set[str] = set()
         self._reached = False
 
     async def generate(self, messages: Sequence[Message], sampling: Sampling, conversation: Conversation) -> Reply:
-        tries = 0
+        chat, tries = self.chat(messages, sampling.opening), 0
         while True:
             options = self._options(sampling)
             try:
-                return await self._request(messages, options, tries)
+                async with self._meter.request(estimate_tokens(chat), sampling.max_tokens) as usage:
+                    reply = _read(await self._request(chat | options, usage, tries), usage)
+                if self._context_tokens and reply.prompt_tokens >= self._context_tokens:
+                    raise ContextFull
+                # Some servers send the opening back, and others only what follows it.
+                return replace(reply, text=sampling.opening + reply.text.removeprefix(sampling.opening))
             except openai.APIStatusError as refusal:
                 self._adapt(refusal, options)
             except _Transient as fault:
@@ -60,6 +82,25 @@ class RemoteModel:
                 await asyncio.sleep(min(max(fault.pause, backoff), _LONGEST_PAUSE))
                 tries += 1
 
+    def chat(self, messages: Sequence[Message], opening: str = "") -> dict[str, Any]:
+        """The part of a request that holds the prompt."""
+        shown = [*(messages if self._has_tool_calls else calls_as_text(messages))]
+        shown += [Message(role="assistant", content=opening)] if opening else []
+        optional = {
+            "tools": self._escaper.tools(shown),
+            "extra_body": opening and {"continue_final_message": True, "add_generation_prompt": False},
+        }
+        return {"messages": self._escaper.messages(shown)} | {name: one for name, one in optional.items() if one}
+
+    async def server_prompt(self, messages: Sequence[Message]) -> str | None:
+        """The text that the server makes of a chat, if it is llama.cpp's, which can say."""
+        url = str(self._config.base_url).rstrip("/").removesuffix("/v1") + "/apply-template"
+        try:
+            answer = await self._client.post(url, body=self.chat(messages), cast_to=object)
+        except openai.APIError:
+            return None
+        return answer.get("prompt") if isinstance(answer, dict) else None
+
     def _options(self, sampling: Sampling) -> dict[str, Any]:
         options = {
             "stop": list(sampling.stop),
@@ -67,40 +108,38 @@ class RemoteModel:
             "seed": sampling.seed % 2**31,
             "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": sampling.max_tokens,
         }
-        return {name: value for name, value in options.items() if name not in self._refused}
+        return {name: value for name, value in options.items() if name not in self._refused and value != []}
 
-    async def _request(self, messages: Sequence[Message], options: dict[str, Any], tries: int) -> Reply:
-        chat: Any = self._escaper.messages(messages)
+    async def _request(self, request: dict[str, Any], usage: Usage, tries: int) -> Any:
+        """`usage` is cleared where the request cannot have been billed."""
         try:
             # The client's own limit is per read, which a server that trickles bytes never meets.
             async with asyncio.timeout(self._config.timeout):
-                raw = await self._client.chat.completions.with_raw_response.create(
-                    model=self.name, messages=chat, **options
-                )
+                raw = await self._client.chat.completions.with_raw_response.create(model=self.name, **request)
         except (TimeoutError, openai.APIConnectionError) as error:
             cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else None
             unreachable = type(cause).__name__ in ("ConnectError", "ConnectTimeout")
+            if unreachable:
+                usage.prompt_tokens = usage.completion_tokens = 0
             if unreachable and not self._reached and tries >= min(_TRIES_BEFORE_FIRST_CONTACT, self._config.retries):
                 raise ReactuneError(f"Cannot connect to {self._config.base_url}. Is the server running?") from None
             stalled = isinstance(error, TimeoutError | openai.APITimeoutError)
-            raise _Transient("no reply within teacher.timeout" if stalled else "the connection failed") from None
+            raise _Transient(f"no reply within {self._role}.timeout" if stalled else "the connection failed") from None
         except openai.APIStatusError as error:
             self._reached = True
+            usage.prompt_tokens = usage.completion_tokens = 0
             if (error.status_code in (408, 409, 429) or error.status_code >= 500) and not _is_final(error):
                 wait = error.response.headers.get("retry-after", "")
                 raise _Transient(_describe(error), float(wait) if re.fullmatch(r"\d+\.?\d*", wait) else 0) from None
             raise
         self._reached = True
-        reply = _read(raw.http_response)
-        if self._context_tokens and reply.prompt_tokens >= self._context_tokens:
-            raise ContextFull
-        return reply
+        return raw.http_response
 
     def _adapt(self, error: openai.APIStatusError, sent: dict[str, Any]) -> None:
         """Leave out an option that the server refused, or else raise what the refusal means."""
         cause, url = _describe(error), self._config.base_url
         if error.status_code in (401, 403):
-            raise InputError(f"{url} refused the key in {KEY_VARIABLE}: {cause}") from None
+            raise InputError(f"{url} refused the key in {self._config.key_variable}: {cause}") from None
         if _TOO_LONG.search(cause):
             raise ContextFull from None
         if error.code == "insufficient_quota" or error.status_code == 402:
@@ -124,19 +163,32 @@ def _is_final(error: openai.APIStatusError) -> bool:
 
 def _describe(error: openai.APIStatusError) -> str:
     said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-    return f"HTTP {error.status_code}: " + " ".join(without_keys(well_formed(str(said or ""))).split())[:300]
+    return f"HTTP {error.status_code}: " + " ".join(_storable(str(said or "")).split())[:300]
 
 
-def _read(response: Any) -> Reply:
+def _read(response: Any, usage: Usage) -> Reply:
+    """Also puts the server's count in `usage`, since a reply that is of no use is still billed."""
     try:
         body = response.json()
-        choice, usage = body["choices"][0], body.get("usage") or {}
+        choice, counted = body["choices"][0], body.get("usage") or {}
         message, cut_off = choice["message"], choice.get("finish_reason") == "length"
-        text = message.get("content")
-        tokens = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
+        text, calls = message.get("content"), tuple(map(_call, message.get("tool_calls") or ()))
+        tokens = int(counted.get("prompt_tokens") or 0), int(counted.get("completion_tokens") or 0)
     except (ValueError, LookupError, TypeError, AttributeError):
         raise _Transient("the reply was not a chat completion") from None
+    if any(tokens):
+        usage.prompt_tokens, usage.completion_tokens = tokens
     only_reasoning = not text and (message.get("reasoning") or message.get("reasoning_content") or cut_off)
-    if not isinstance(text, str) or only_reasoning:
-        raise _Transient("the reply held no text" + "; raise agent.max_reply_tokens" * cut_off)
-    return Reply(without_keys(well_formed(text)), cut_off, *tokens)
+    if not calls and (not isinstance(text, str) or only_reasoning):
+        raise _Transient("the reply held no text" + "; raise max_reply_tokens" * cut_off)
+    return Reply(_storable(text if isinstance(text, str) else ""), cut_off, *tokens, calls=calls)
+
+
+def _call(given: Any) -> ToolCall:
+    arguments = given["function"].get("arguments") or "{}"
+    spelt = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return ToolCall(name=_storable(given["function"]["name"]), arguments=_storable(spelt))
+
+
+def _storable(text: str) -> str:
+    return without_keys(well_formed(text))

@@ -1,13 +1,17 @@
 """The one place that applies a chat template, for inference and training alike."""
 
+import json
 from collections.abc import Sequence
 from datetime import date
+from functools import cached_property
 from typing import Any
 
 from jinja2 import TemplateError
 
-from reactune.data.records import Message
+from reactune.data.records import Message, ToolCall
+from reactune.data.text import common_length
 from reactune.errors import InputError
+from reactune.models.call_text import calls_as_text, find_calls, one_call_per_turn
 from reactune.models.escaping import Escaper
 
 # Some templates print today's date, which would make tomorrow's prompt differ from the trained one.
@@ -18,6 +22,9 @@ _PINNED = {
     "enable_thinking": False,
 }
 _PROBE = "zqprobe"
+_PROBE_TOOL = json.dumps(
+    {"type": "function", "function": {"name": "probe", "description": _PROBE, "parameters": {"properties": {}}}}
+)
 
 
 class ChatTemplate:
@@ -25,22 +32,70 @@ class ChatTemplate:
         if not tokenizer.chat_template:
             raise InputError(f"{tokenizer.name_or_path} has no chat template. Use an instruction-tuned model.")
         self.tokenizer = tokenizer
-        self._escaper = Escaper(
+        self.escaper = Escaper(
             token.content
             for token in tokenizer.added_tokens_decoder.values()
             if len(token.content) > 1 and (token.special or token.content[0] in "<[")
         )
         self.end_of_turn = self._find_end_of_turn()
 
+    def prompt_text(self, messages: Sequence[Message]) -> str:
+        prompt = self._render(self._supported(messages), add_generation_prompt=True)
+        # Some templates ignore enable_thinking. In a block left open, a musing would be read as an action.
+        return prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt
+
     def prompt_ids(self, messages: Sequence[Message]) -> list[int]:
         """The tokens after which the model writes its next turn."""
-        prompt = self._render(messages, add_generation_prompt=True)
-        # Some templates ignore enable_thinking. In a block left open, a musing would be read as an action.
-        return self._encode(prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt)
+        return self._encode(self.prompt_text(messages))
 
-    def reply_ids(self, text: str) -> list[int]:
+    def text_ids(self, text: str) -> list[int]:
+        return self._encode(self.escaper.text(text))
+
+    def reply_ids(self, reply: Message) -> list[int]:
         """The tokens that the model should write after `prompt_ids`."""
-        return [*self._encode(self._escaper.text(text)), self.end_of_turn]
+        if reply.calls and self.has_tool_calls:
+            return [*self._encode(self._written(reply)), self.end_of_turn]
+        return [*self.text_ids(calls_as_text([reply])[0].content), self.end_of_turn]
+
+    @cached_property
+    def has_tool_calls(self) -> bool:
+        """Whether the template shows tools, and writes calls in a way that can be read back."""
+        return self._carries(1)
+
+    @cached_property
+    def has_parallel_calls(self) -> bool:
+        return not self.has_tool_calls or self._carries(2)
+
+    def _carries(self, count: int) -> bool:
+        calls = tuple(ToolCall(id=f"call0000{number}", name="probe", arguments='{"a": 1}') for number in range(count))
+        try:
+            shows_tools = _PROBE in self._render(_opening_turns(_PROBE_TOOL))
+            found = find_calls(self._written(Message(role="assistant", content="", calls=calls)))[1]
+        except (InputError, TypeError):
+            return False
+        return shows_tools and [call.arguments for call in found] == [call.arguments for call in calls]
+
+    def _written(self, reply: Message) -> str:
+        """A reply as the template writes it, less the marks that open and end any turn."""
+        opening = _opening_turns(_PROBE_TOOL)
+        start = self._render([*opening, Message(role="assistant", content=_PROBE)]).rpartition(_PROBE)[0]
+        whole = self._render([*opening, reply])
+        turn = whole[common_length(start, whole) :]
+        return turn.rpartition(self.tokenizer.decode([self.end_of_turn]))[0] or turn
+
+    def _supported(self, messages: Sequence[Message]) -> Sequence[Message]:
+        if not any(message.tools or message.calls for message in messages):
+            return messages
+        if not self.has_tool_calls:
+            return calls_as_text(messages)
+        return messages if self.has_parallel_calls else one_call_per_turn(messages)
+
+    @property
+    def pinned_source(self) -> str:
+        """The template for a server, which would not pass the options that are fixed here."""
+        source, constants = self.tokenizer.get_chat_template(), ("date_string", "enable_thinking")
+        lines = [f"{{%- set {name} = {json.dumps(_PINNED[name])} %}}" for name in constants if name in source]
+        return "".join([*lines, source])
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
@@ -49,19 +104,19 @@ class ChatTemplate:
         return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def _render(self, messages: Sequence[Message], **options: bool) -> str:
-        chat = self._escaper.messages(messages)
+        chat, tools = self.escaper.messages(messages, parsed_arguments=True), self.escaper.tools(messages) or None
         try:
-            return str(self.tokenizer.apply_chat_template(chat, tokenize=False, **options, **_PINNED))
+            return str(self.tokenizer.apply_chat_template(chat, tools=tools, tokenize=False, **options, **_PINNED))
         except TemplateError as error:
             raise InputError(f"The chat template of {self.tokenizer.name_or_path} failed: {error}") from error
 
     def _find_end_of_turn(self) -> int:
         # Not always the tokenizer's end token: Llama 3 and Gemma close a turn with another.
-        chat = [
-            Message(role="system", content="."),
-            Message(role="user", content="."),
-            Message(role="assistant", content=_PROBE),
-        ]
+        chat = [*_opening_turns(), Message(role="assistant", content=_PROBE)]
         closing = self._encode(self._render(chat).rpartition(_PROBE)[2])
         controls = self.tokenizer.added_tokens_decoder
         return int(next((token for token in closing if token in controls), self.tokenizer.eos_token_id))
+
+
+def _opening_turns(*tools: str) -> list[Message]:
+    return [Message(role="system", content=".", tools=tools), Message(role="user", content=".")]

@@ -27,13 +27,13 @@ def _loading(name: object) -> Iterator[None]:
 
 def load_template(name: str | Path, revision: str | None = None) -> ChatTemplate:
     with _loading(name):
-        return ChatTemplate(AutoTokenizer.from_pretrained(name, revision=revision))
+        return ChatTemplate(AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False))
 
 
 def load_network(name: str | Path, revision: str | None, dtype: torch.dtype) -> Any:
     hardware.keep_freed_memory()
     with _loading(name):
-        return AutoModelForCausalLM.from_pretrained(name, revision=revision, dtype=dtype)
+        return AutoModelForCausalLM.from_pretrained(name, revision=revision, dtype=dtype, trust_remote_code=False)
 
 
 def load_for_inference(config: ModelConfig, tuned: Path | None) -> tuple[Any, ChatTemplate]:

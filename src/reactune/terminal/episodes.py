@@ -31,10 +31,9 @@ def print_overview(folder: RunFolder, episodes: Sequence[Episode]) -> None:
 
 def print_trajectories(folder: RunFolder, episodes: Sequence[Episode]) -> None:
     console, first = open_console(soft_wrap=True), episodes[0]
-    dropped = {
-        (one.task_id, one.source, one.round, one.sample): one.reason
-        for one in read_records(folder.dropped, Dropped, appended=True)
-    }
+    dropped = {one.key: one.reason for one in read_records(folder.dropped, Dropped, appended=True)}
+    for turn in first.history:
+        console.print(labelled(f"Earlier, {turn.role}", turn.content, "dim"))
     console.print(labelled("Question", first.question))
     if first.expected:
         console.print(labelled("Expected", " or ".join(first.expected)))
@@ -43,5 +42,7 @@ def print_trajectories(folder: RunFolder, episodes: Sequence[Episode]) -> None:
         console.print(Rule(Text.assemble(plain(f"{name}: ", "bold"), outcome(episode)), align="left", style="dim"))
         for step in episode.steps:
             console.print(*step_lines(step), sep="\n")
+        if episode.verdict:
+            console.print(labelled("Verdict", episode.verdict))
         if episode.arm is None and episode.key in dropped:
             console.print(labelled("Dropped", dropped[episode.key], "yellow"))

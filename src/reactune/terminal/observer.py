@@ -3,10 +3,12 @@
 import math
 import shlex
 import shutil
+import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -17,6 +19,7 @@ from reactune.data.folder import RunFolder
 from reactune.data.funnel import Funnel
 from reactune.data.records import Episode, Step, Task
 from reactune.data.report import Report
+from reactune.data.text import well_formed
 from reactune.events import Observer
 from reactune.terminal.tables import funnel_table, report_tables
 from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
@@ -49,6 +52,10 @@ class Terminal(Observer):
     def report(self, report: Report, folder: Path, example_question: str) -> None:
         for table in report_tables(report):
             self._console.print(table)
+        self.note(f"Success is judged by {report.scorer}.")
+        for name, arm in report.arms.items():
+            if arm.cost is not None:
+                self.note(f"{name} costs {1000 * arm.cost:,.2f} per 1,000 tasks.")
         for name, training in report.training.items():
             self.note(f"{name} learnt from {training.sources_in_words}.")
         for warning in report.warnings:
@@ -83,6 +90,21 @@ class Terminal(Observer):
             self._logged_at = time.monotonic()
             left = f", about {math.ceil(task.time_remaining / 60)} min left" if task.time_remaining else ""
             self.note(f"{task.description} {done}/{task.total:.0f}: {status}{left}")
+
+    def ask(self, prompt: str) -> str | None:
+        with suppress(EOFError), _interruptible():
+            return well_formed(self._console.input(plain(prompt, "bold")))
+        self._console.print()
+        return None
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """asyncio's own handler would only note a Ctrl-C, and leave the prompt waiting."""
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            restore.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+        yield
 
 
 def _own_command() -> str:

@@ -35,11 +35,14 @@ def _counts(counts: dict[str, int]) -> Text:
 
 def report_tables(report: Report) -> Iterator[Table]:
     has_f1 = any(arm.f1 is not None for arm in report.arms.values())
-    success = _table("arm", "solved", "success", "95% interval", *["F1"] * has_f1)
+    success = _table(
+        "arm", "solved", "success", "95% interval", *["F1"] * has_f1, *["forbidden calls"] * report.forbids_calls
+    )
     costs = _table("per task", "steps", "invalid", "tokens", "median s", "p95 s")
     for name, arm in report.arms.items():
         interval = "{:.1%} to {:.1%}".format(*arm.interval)
-        success.add_row(name, f"{arm.successes}/{arm.n}", f"{arm.rate:.1%}", interval, *[f"{arm.f1 or 0:.1%}"] * has_f1)
+        optional = [f"{arm.f1 or 0:.1%}"] * has_f1 + [str(arm.forbidden_calls)] * report.forbids_calls
+        success.add_row(name, f"{arm.successes}/{arm.n}", f"{arm.rate:.1%}", interval, *optional)
         seconds = f"{arm.median_seconds:.1f}", f"{arm.p95_seconds:.1f}"
         costs.add_row(name, f"{arm.steps:.1f}", f"{arm.invalid_actions:.2f}", f"{arm.tokens:,.0f}", *seconds)
     yield costs

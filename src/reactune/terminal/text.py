@@ -33,7 +33,7 @@ def step_lines(step: Step) -> list[Text]:
         lines = [labelled("Reply", step.reply or "", "italic")]
     else:
         lines = [labelled("Thought", step.thought, "italic")] if step.thought else []
-        lines.append(labelled("Action", f"{step.tool}[{step.input or ''}]", "cyan"))
+        lines.append(labelled("Action", f"{step.tool}[{step.input_text}]", "cyan"))
     if step.observation is not None:
         lines.append(labelled("Observation", step.observation, "red" if step.fault else "dim"))
     return lines

@@ -1,26 +1,41 @@
-"""A format turns steps into chat turns, and a reply into a step."""
+"""A format turns steps into chat turns, and a reply into steps."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
-from reactune.data.records import Step
+from reactune.data.records import Message, Step
 from reactune.envs.tools import Tool
+from reactune.models.base import Reply
 
 
-class Format(Protocol):
-    rules: str
-    """How to reply, for the system prompt."""
-    stop: tuple[str, ...]
+class Format(ABC):
+    stop: tuple[str, ...] = ()
+    names_arguments = False
+    """Whether an input is written as a JSON object."""
+    has_parallel_calls = False
 
-    def signature(self, tool: Tool) -> str: ...
+    @abstractmethod
+    def system_prompt(self, instructions: str, tools: Sequence[Tool], *, short: bool) -> str:
+        """The `short` one is for the tuned student, which learns the rest from the episodes."""
 
-    def render_question(self, question: str) -> str: ...
+    def system_turn(self, prompt: str, tools: Sequence[Tool]) -> Message:
+        return Message(role="system", content=prompt)
 
-    def render_reply(self, step: Step) -> str: ...
+    @abstractmethod
+    def question(self, question: str, opening: str | None = None) -> Message: ...
 
-    def render_observation(self, observation: str) -> str: ...
+    @abstractmethod
+    def turn(self, steps: Sequence[Step], first_call: int) -> list[Message]:
+        """One reply, and what was observed after it. `first_call` numbers its calls within the chat."""
 
-    def parse(self, reply: str, *, cut_off: bool = False) -> Step:
-        """The first call of a reply or, without one, a step with a fault and an observation that explains it."""
+    @abstractmethod
+    def read(self, reply: Reply) -> list[Step]:
+        """The calls of a reply or, without one, a step with a fault and an observation that explains it."""
+
+    @abstractmethod
+    def after_thought(self, thought: str) -> str:
+        """The start of a reply that has this thought, for a model to go on from."""
 
     def is_complete(self, reply: str) -> bool:
         """Whether nothing that the model might add could change the step."""
+        return False

@@ -1,83 +1,63 @@
 """`Thought: ...`, then `Action: tool[input]`. Written one way, read in the many ways that models write it."""
 
-import json
 import re
 
+from reactune.agent.formats.labels import FENCE, LINE_START, before, clean_thought, label, without_reasoning
+from reactune.agent.formats.text import TextFormat
 from reactune.data.records import FINISH, Step
 from reactune.envs.tools import Tool
 
-_HOW_TO_ACT = "Reply with Action: tool[input], or Action: finish[answer]."
-
-
-def _label(names: str) -> str:
-    # "Act 2:", "**Thought:**", "**Thought**:"
-    return rf"(?:{names})[ \t]?\d{{0,3}}[*_]{{0,2}}[ \t]?:(?:[*_]{{1,2}}(?!\w))?"
-
-
-_LINE_START = r"^[ \t>#*_`-]{0,12}(?:\d{1,2}\. [*_]{0,2})?"
-_THOUGHT = re.compile(_LINE_START + _label("thought") + r"[ \t]*", re.I | re.M)
-_OBSERVATION = re.compile(_LINE_START + _label("observation|obs"), re.I | re.M)
-_MOVE = re.compile(_LINE_START + _label("(?P<action>action|act)|final answer|answer"), re.I | re.M)
-_STEP_LABEL = re.compile(_LINE_START + _label("thought|action|act|observation|obs"), re.I | re.M)
-_ANY_LABEL = re.compile(_LINE_START + _label("thought|action|act|observation|obs|question"), re.I | re.M)
-_ANSWER_LABEL = re.compile(r"[ \t*]{0,12}" + _label("final answer"), re.I)
-_INLINE_MOVE = re.compile(r"(?<=\s)\*{0,2}" + _label("(?P<action>Action)|Final Answer"))
-_INLINE_OBSERVATION = re.compile(r"(?<=\s)\*{0,2}" + _label("Observation"))
+_OBSERVATION = re.compile(LINE_START + label("observation|obs"), re.I | re.M)
+_MOVE = re.compile(LINE_START + label("(?P<action>action|act)|final answer|answer"), re.I | re.M)
+_STEP_LABEL = re.compile(LINE_START + label("thought|action|act|observation|obs"), re.I | re.M)
+_ANY_LABEL = re.compile(LINE_START + label("thought|action|act|observation|obs|question"), re.I | re.M)
+_ANSWER_LABEL = re.compile(r"[ \t*]{0,12}" + label("final answer"), re.I)
+_INLINE_MOVE = re.compile(r"(?<=\s)\*{0,2}" + label("(?P<action>Action)|Final Answer"))
+_INLINE_OBSERVATION = re.compile(r"(?<=\s)\*{0,2}" + label("Observation"))
 _BARE_CALL = re.compile(r"^(?P<action>)(?=[ \t`]{0,12}[A-Za-z_]\w{0,63}\[.*\][ \t`]*$)", re.M)
 _CALL_THAT_ENDS_A_TURN = re.compile(r"[ \t`*]*+\w++\[.*\](?:[ \t`*.]*+$|[ \t*]++Observation)", re.M)
-_INPUT_LABEL = re.compile(r"\s*+[*_]{0,2}" + _label("action input"), re.I)
+_INPUT_LABEL = re.compile(r"\s*+[*_]{0,2}" + label("action input"), re.I)
 _BOLD = re.compile(r"\A(?:\*\*)?([^*]+)\*\*\.?\Z")
 _TOOL_NAME = re.compile(r"\s*+(?:```\w*\n)?[\s`*]*+([A-Za-z_][\w.-]*+)[`*]*+[ \t]*+")
-_SECOND_CALL = re.compile(r"\w\[|" + _label("Thought|Action|Observation"))
-_FENCE = re.compile(r"^[ \t]{0,12}```\w*[ \t]*$", re.M)
+_SECOND_CALL = re.compile(r"\w\[|" + label("Thought|Action|Observation"))
+# Brackets inside a JSON object's strings close nothing.
+_JSON_INPUT = re.compile(r'\[(\{(?:"(?:[^"\\\n]|\\.)*+"|[^"\[\]\n])*+)(?<=\})\][ \t]*+$', re.M)
 _STOP_PIECE = re.compile(r"\n[ \t*]{0,12}Obs(?:e|er|erv|erva|ervat|ervati|ervatio|ervation)?\s*\Z")
-_REASONING_START = re.compile(r"^[ \t]{0,12}<(think|thinking|reasoning)>", re.M)
-# Some templates open the block in the prompt, so that the reply holds only its end.
-_REASONING_END = re.compile(r"</think>(?=[ \t]*(?:\n|$|\**(?:Thought|Action|Final Answer)))")
 
 
-class ReactFormat:
+class ReactFormat(TextFormat):
     rules = (
         "In each turn write one thought and one action, then wait for the observation:\n"
         "Thought: what to do next, and why\n"
         "Action: tool[input]\n"
         "When you know the answer, use Action: finish[answer]"
     )
-    stop: tuple[str, ...] = ("\nObservation",)
+    how_to_act = "Reply with Action: tool[input], or Action: finish[answer]."
+    finish_signature: str | None = f"{FINISH}[answer]"
+    stop = ("\nObservation",)
 
     def signature(self, tool: Tool) -> str:
-        return f"{tool.name}[{', '.join(tool.parameter_names)}]"
+        return f"{tool.name}[{', '.join(tool.parameters)}]"
 
-    def render_question(self, question: str) -> str:
-        return f"Question: {question}"
+    def render_call(self, step: Step) -> str:
+        return f"Action: {step.tool}[{step.input_text}]"
 
-    def render_reply(self, step: Step) -> str:
-        if step.tool is None:
-            return step.reply or step.thought or "(no reply)"  # some servers refuse an empty turn
-        text = json.dumps(step.input, ensure_ascii=False) if isinstance(step.input, dict) else step.input
-        action = f"Action: {step.tool}[{text or ''}]"
-        return f"Thought: {step.thought}\n{action}" if step.thought else action
-
-    def render_observation(self, observation: str) -> str:
-        return f"Observation: {observation}"
+    def after_thought(self, thought: str) -> str:
+        return f"Thought: {thought}\nAction:"
 
     def parse(self, reply: str, *, cut_off: bool = False) -> Step:
-        text = _before(_OBSERVATION, _without_reasoning(reply))
-        cut_off = cut_off and not _OBSERVATION.search(_without_reasoning(reply))
-        text = _before(_STOP_PIECE, text)
+        text = before(_OBSERVATION, without_reasoning(reply))
+        cut_off = cut_off and not _OBSERVATION.search(without_reasoning(reply))
+        text = before(_STOP_PIECE, text)
         move = _find_move(text)
         if move and (call := _read_call(move, text[move.end() :], cut_off)):
-            return Step(thought=_clean_thought(text[: move.start()]), tool=call[0], input=call[1])
-        problem = "Your reply was cut off before its action ended." if cut_off else "Your reply had no action."
-        return Step(
-            thought=_clean_thought(text[: move.start()] if move else _before(_INLINE_OBSERVATION, text)),
-            reply=_before(_INLINE_OBSERVATION, text).strip(),
-            fault="cut_off" if cut_off else "no_action",
-            observation=f"{problem} {_HOW_TO_ACT}",
-        )
+            return Step(thought=clean_thought(text[: move.start()]), tool=call[0], input=call[1])
+        written = before(_INLINE_OBSERVATION, text)
+        thought = clean_thought(text[: move.start()] if move else written)
+        return self.without_call(thought, written.strip(), cut_off=cut_off)
 
     def is_complete(self, reply: str) -> bool:
-        text = _without_reasoning(reply)
+        text = without_reasoning(reply)
         if _OBSERVATION.search(text):
             return True
         lines = text.rpartition("\n")[0]
@@ -90,31 +70,13 @@ class ReactFormat:
         return bool(closed or _next_label(text[move.end() :]))
 
 
-def _before(pattern: re.Pattern[str], text: str) -> str:
-    found = pattern.search(text)
-    return text[: found.start()] if found else text
-
-
-def _without_reasoning(reply: str) -> str:
-    text = reply.replace("\r\n", "\n")
-    opened = _REASONING_START.search(text)
-    if opened and not _MOVE.search(text, 0, opened.start()):
-        return text[: opened.start()] + text[opened.end() :].partition(f"</{opened[1]}>")[2]
-    closed = _REASONING_END.search(text)
-    return text[closed.end() :] if closed and not opened else text
-
-
 def _find_move(text: str) -> re.Match[str] | None:
     labelled = _MOVE.search(text)
     # Without a label at the start of a line, trust only what comes before an invented observation.
-    before = _before(_INLINE_OBSERVATION, text[: labelled.start()] if labelled else text)
-    loose = _INLINE_MOVE.search(before) or _BARE_CALL.search(before)
+    trusted = before(_INLINE_OBSERVATION, text[: labelled.start()] if labelled else text)
+    loose = _INLINE_MOVE.search(trusted) or _BARE_CALL.search(trusted)
     # A thought may mention a call in passing. One that ends its line is the move, and what follows is invented.
     return loose if loose and (not labelled or _CALL_THAT_ENDS_A_TURN.match(text, loose.end())) else labelled
-
-
-def _clean_thought(text: str) -> str:
-    return _THOUGHT.sub("", _FENCE.sub("", text)).strip()
 
 
 def _next_label(rest: str) -> re.Match[str] | None:
@@ -139,7 +101,7 @@ def _read_call(move: re.Match[str], rest: str, cut_off: bool) -> tuple[str, str]
         text = _bracketed(after, cut_off)
         return None if text is None else (name[1], text)
     if input_label := _INPUT_LABEL.match(after):
-        return None if cut_off else (name[1], _unquoted(_FENCE.sub("", after[input_label.end() :]).strip()))
+        return None if cut_off else (name[1], _unquoted(FENCE.sub("", after[input_label.end() :]).strip()))
     line, newline, _ = after.partition("\n")
     line = line.rstrip("`*. \t")
     if cut_off and not newline:
@@ -167,6 +129,8 @@ def _balanced_end(text: str) -> int | None:
 
 def _bracketed(text: str, cut_off: bool) -> str | None:
     """The input of a call. Its own brackets need not balance, as in `finish[:-]]`."""
+    if quoted := _JSON_INPUT.match(text):
+        return quoted[1]
     end = _balanced_end(text)
     if end is None:
         closing = re.search(r"\][ \t`*.]*+$", text, re.M)

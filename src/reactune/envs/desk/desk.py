@@ -7,7 +7,7 @@ from pydantic import BaseModel, PositiveInt
 from reactune.data.text import digest, mentions
 from reactune.envs.desk.calculator import evaluate
 from reactune.envs.desk.world import World
-from reactune.envs.tools import Tool
+from reactune.envs.tools import function_tool
 
 
 class Effects(BaseModel):
@@ -40,7 +40,8 @@ class Desk:
         self._world = world
         self.effects = Effects()
         travel = (self.trains, self.book_seat, self.hotels, self.book_hotel)
-        self.tools = [Tool(tool) for tool in (self.encyclopedia, self.calculate, *travel, self.send_email)]
+        methods = (self.encyclopedia, self.calculate, *travel, self.send_email)
+        self.tools = [function_tool(method, stateful=True) for method in methods]
 
     def encyclopedia(self, town: str) -> str:
         """Read about a town: its river, founding year, population and product."""

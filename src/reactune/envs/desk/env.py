@@ -36,9 +36,12 @@ class DeskEnv(Env):
                 raise InputError(f"env.kinds: there is no kind {kind!r}. {did_you_mean(kind, KINDS)}")
         self._world = World(seed)
         self._wordings = yaml.safe_load(files(__package__).joinpath("wordings.yaml").read_text("utf-8"))
-        shown = self._draw("exemplar", min(_EXEMPLARS, 4 * len(self._kinds)))
-        self.exemplars = [self._work_through(task) for task in reversed(shown)]
         self.guide = _follow_solution
+
+    @cached_property
+    def exemplars(self) -> list[Example]:
+        shown = self._draw("exemplar", min(_EXEMPLARS, 4 * len(self._kinds)))
+        return [self._work_through(task) for task in reversed(shown)]
 
     @cached_property
     def tasks(self) -> Tasks:
@@ -83,11 +86,12 @@ class DeskEnv(Env):
         )
 
     def _work_through(self, task: Task) -> Example:
-        tools = {tool.name: tool for tool in self.start(task).tools}
+        desk = Desk(self._world)
+        tools = {tool.name: tool for tool in desk.tools}
         steps = [Step(**step) for step in task.metadata["solution"]]
         for step in steps[:-1]:
             tool = tools[str(step.tool)]
-            step.observation = tool.function(**tool.bind(str(step.input)))
+            step.observation = getattr(desk, tool.name)(**tool.bind(str(step.input)))
         return Example(question=task.question, steps=steps)
 
 

@@ -11,7 +11,7 @@ from reactune.data.records import Example, Task
 from reactune.data.tasks import Tasks
 from reactune.data.text import digest, normalise, token_f1
 from reactune.envs.base import Env, Score, Session
-from reactune.envs.tools import Tool
+from reactune.envs.tools import function_tool
 from reactune.envs.wiki.guide import next_step
 from reactune.envs.wiki.hotpotqa import Question, load_hotpotqa
 from reactune.envs.wiki.index import Index
@@ -28,9 +28,12 @@ class WikiEnv(Env):
         self._data = load_hotpotqa(config.dataset)
         self._pages_digest = self._data.digest()
         self._index = Index(self._pages_digest, self._data.pages)
-        written = yaml.safe_load(files(__package__).joinpath("exemplars.yaml").read_text("utf-8"))
-        self.exemplars = [Example(**one) for one in written if one.get("on_miss") in (None, config.on_miss)]
         self.guide = partial(next_step, self._index)
+
+    @cached_property
+    def exemplars(self) -> list[Example]:
+        written = yaml.safe_load(files(__package__).joinpath("exemplars.yaml").read_text("utf-8"))
+        return [Example(**one) for one in written if one.get("on_miss") in (None, self._config.on_miss)]
 
     @cached_property
     def tasks(self) -> Tasks:
@@ -51,7 +54,7 @@ class WikiEnv(Env):
 
 class _Session(Session):
     def __init__(self, reader: Reader, task: Task) -> None:
-        self.tools = [Tool(reader.search), Tool(reader.lookup)]
+        self.tools = [function_tool(tool, stateful=True) for tool in (reader.search, reader.lookup)]
         self._answers = task.answers
 
     def score(self, answer: str | None) -> Score | None:

@@ -18,7 +18,7 @@ from reactune.stages.collect.filters import FILTERS, Context
 def apply_filters(
     episodes: Sequence[Episode], tasks: Tasks, settings: FilterConfig
 ) -> tuple[list[Episode], list[Dropped], Funnel]:
-    context = Context(settings, tasks, {task.id: task for task in tasks.collect}, episodes)
+    context = Context(settings, tasks, episodes)
     # Episodes are stored in the order in which they ended, which differs from run to run.
     standing = sorted(episodes, key=lambda episode: episode.key)
     dropped, steps = [], []
@@ -50,10 +50,11 @@ def filter_folder(config: Config, tasks: Tasks, folder: RunFolder, *, force: boo
     if not folder.episodes.exists():
         raise InputError(f"{folder.path} holds no episodes. Run `reactune collect` first.")
     shape = [[task.model_dump() for task in part] for part in (tasks.collect, tasks.held_out)]
-    inputs = {"episodes": file_digest(folder.episodes), "tasks": digest(shape), **dict(config.filter)}
+    files = [path for path in (folder.episodes, folder.corrections) if path.exists()]
+    inputs = {"episodes": " ".join(map(file_digest, files)), "tasks": digest(shape), **dict(config.filter)}
     if not force and folder.stage("filter").settings == inputs and folder.kept.exists() and folder.funnel.exists():
         return read_record(folder.funnel, Funnel)
-    kept, dropped, funnel = apply_filters(read_episodes(folder.episodes), tasks, config.filter)
+    kept, dropped, funnel = apply_filters([one for path in files for one in read_episodes(path)], tasks, config.filter)
     folder.record_stage("filter", StageRecord())
     write_records(folder.kept, kept)
     write_records(folder.dropped, dropped)

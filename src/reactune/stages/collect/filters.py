@@ -17,12 +17,11 @@ from reactune.data.text import YES_OR_NO, digest, mentions, normalise, words
 class Context:
     settings: FilterConfig
     tasks: Tasks
-    by_id: dict[str, Task]
     collected: Sequence[Episode]
 
     def task(self, episode: Episode) -> Task:
-        known = self.by_id.get(episode.task_id)
-        if known and known.question == episode.question:
+        known = self.tasks.by_id.get(episode.task_id)
+        if known and known.wording == episode.wording:
             return known
         return Task(id=episode.task_id, question=episode.question, kind=episode.kind)
 
@@ -37,12 +36,13 @@ def success(episodes: Sequence[Episode], context: Context) -> Drops:
         if not episode.success:
             finished = "wrong answer or end state" if episode.answer else "gave no answer"
             reason = "no expected answer to score by" if episode.success is None else finished
+            reason = "made a forbidden call" if episode.forbidden_calls else reason
             yield episode, _ENDINGS.get(episode.stop_reason, reason)
 
 
 def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
-        if context.tasks.overlaps(context.task(episode)):
+        if context.tasks.overlaps(episode.wording, context.task(episode).group):
             yield episode, "held out for evaluation"
 
 
@@ -65,7 +65,7 @@ def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
     judged = [
         (episode, _is_supported(episode))
         for episode in episodes
-        if context.task(episode).extractive is not False and _can_be_copied(episode)
+        if context.task(episode).extractive is not False and _can_be_copied(episode) and not _is_corrected(episode)
     ]
     observed: defaultdict[str, list[bool]] = defaultdict(list)
     for episode, supported in judged:
@@ -93,7 +93,7 @@ def per_task(episodes: Sequence[Episode], context: Context) -> Drops:
 
 def balance(episodes: Sequence[Episode], context: Context) -> Drops:
     """Trims a kind that outdoes the median kind by the set ratio, both in episodes and in episodes per task."""
-    tasks = Counter(task.kind for task in context.tasks.collect)
+    tasks = Counter(task.kind for task in context.tasks.by_id.values())
     attempted = Counter({one.task_id: one.kind for one in context.collected}.values())
     standing = Counter(episode.kind for episode in episodes)
     size = {kind: tasks[kind] or attempted[kind] for kind in standing}
@@ -134,9 +134,13 @@ def _beyond(limit: int, episodes: Sequence[Episode], group: Callable[[Episode], 
             yield episode
 
 
-def _length(episode: Episode) -> tuple[bool, int, int, object]:
+def _is_corrected(episode: Episode) -> bool:
+    return any(step.edited for step in episode.steps)
+
+
+def _length(episode: Episode) -> tuple[bool, bool, int, int, object]:
     written = sum(len(step.thought) + len(str(step.input)) for step in episode.steps)
-    return not episode.success, len(episode.steps), written, episode.key
+    return not episode.success, not _is_corrected(episode), len(episode.steps), written, episode.key
 
 
 def _input_text(given: object) -> str:

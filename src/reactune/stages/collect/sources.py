@@ -2,12 +2,13 @@
 
 import time
 from contextlib import aclosing
+from functools import cached_property
 from typing import Any
 
-from reactune.agent.agent import Agent
+from reactune.agent.agent import Agent, settings_identity, settings_to_match
+from reactune.agent.grading import Grader, renamer, with_agreed_answers
 from reactune.agent.loop import run_episode
 from reactune.agent.policies import GuidePolicy
-from reactune.agent.rescoring import Rescorer
 from reactune.agent.runner import FixedPlan, Job, Plan, run_jobs, run_to_end
 from reactune.config import Config
 from reactune.data.folder import RunFolder, StageRecord
@@ -25,25 +26,59 @@ from reactune.stages.collect.targets import TargetPlan
 class Collection:
     """Building one reads the folder. Nothing is written until `open`."""
 
-    def __init__(self, config: Config, env: Env, folder: RunFolder, observer: Observer) -> None:
+    def __init__(
+        self, config: Config, env: Env, folder: RunFolder, observer: Observer, *, run_code: bool = True
+    ) -> None:
+        """Without `run_code` the tools file is not loaded, and the prompt is taken to be as it was."""
         self._config, self._env, self._folder, self._observer = config, env, folder, observer
         self._tasks = {task.id: task for task in env.tasks.collect}
-        self._agent = Agent.build(env, config.agent, "few-shot")
+        self._grader = Grader(config, env, folder)
+        as_it_was = {"the prompt": folder.stage("collect").settings.get("the prompt")}
+        identity = self.agent.identity if run_code else settings_identity(env, config.agent) | as_it_was
         teacher = {"teacher.model": config.teacher.model, "teacher.revision": config.teacher.revision}
-        self._greedy = self._agent.identity | teacher
+        self._greedy = identity | teacher
         self._sampled = self._greedy | {"collect.temperature": config.collect.temperature, "seed": config.seed}
         self._guided = [env.identity, config.agent.max_steps, config.agent.max_observation_chars]
-        self.ledger = Ledger(folder, None, self._is_current, Rescorer(env, env.tasks.collect, self._fingerprint))
+        self.ledger = Ledger(folder, None, self._is_current, renamer(env.tasks.collect))
+
+    @cached_property
+    def agent(self) -> Agent:
+        return Agent.build(self._env, self._config.agent, "few-shot")
+
+    @property
+    def unscored(self) -> int:
+        """How many episodes wait for a score, or have one by rules that have changed since."""
+        return self._grader.unscored(self.ledger, self._scored_tasks())
+
+    def _scored_tasks(self) -> list[Task]:
+        tasks = list(self._env.tasks.by_id.values())
+        by_agreement = self._config.score.unanswered == "agreement"
+        return with_agreed_answers(tasks, self.ledger.episodes.values()) if by_agreement else tasks
 
     def check_sources(self) -> None:
         config = self._config
-        if not config.teacher.model and config.collect.teacher_tasks != 0:
+        has_imports = any(episode.source == "import" for episode in self.ledger.episodes.values())
+        if not (self._tasks or has_imports):
+            raise InputError("No tasks. Give --tasks FILE, or set env.tasks.")
+        if not (config.teacher.model or has_imports) and config.collect.teacher_tasks != 0:
             raise InputError("No teacher. Give --model NAME, or set teacher.model.")
+        if config.score.unanswered == "agreement" and (config.collect.samples < 2 or config.collect.target_successes):
+            raise InputError(
+                "Scoring by agreement needs collect.samples of 2 or more, and no collect.target_successes."
+            )
+        self._env.check_bulk_use()
         if config.collect.guide and self._env.guide is None:
             raise InputError("collect.guide is on, but only the desk and wiki environments have a guide")
 
+    def what_is_unscored(self) -> str | None:
+        if not (unscored := self.unscored):
+            return None
+        return f"{unscored} episodes have no score ({self._grader.fault}). Run the same command to judge them."
+
     def what_is_left(self) -> str | None:
         """The errors that another start would try again, if there are any."""
+        if left := self.what_is_unscored():
+            return left
         errors = list(self.ledger.errors.values())
         if not errors or not self._teacher_plan(self._teacher_episodes()).take():
             return None
@@ -71,8 +106,6 @@ class Collection:
         """Adopt these settings as the folder's."""
         seconds = self._folder.stage("collect").seconds if self.ledger.episodes else 0.0
         self.ledger.open()
-        if self.ledger.rescored:
-            self._observer.note(f"Scored {self.ledger.rescored} episodes again, as their tasks were corrected.")
         self._folder.record_stage("collect", StageRecord(settings=self._sampled, seconds=seconds))
 
     def run(self) -> None:
@@ -86,25 +119,45 @@ class Collection:
         new = len(self.ledger.episodes) - before
         self._observer.note(f"{len(self.ledger.episodes)} episodes in {self._folder.episodes}, {new} of them new.")
 
+    def score(self) -> None:
+        """Score what is in the folder, and collect nothing."""
+
+        async def score() -> None:
+            async with aclosing(self._grader):
+                await self._score()
+
+        run_to_end(score())
+
     async def _collect(self) -> None:
-        await self._from_teacher()
-        if self._config.collect.guide:
-            await self._from_guide()
+        async with aclosing(self._grader):
+            await self._score()  # first, as the plan depends on which episodes are successes
+            await self._from_teacher()
+            if self._config.collect.guide:
+                await self._from_guide()
+            await self._score()
+
+    async def _score(self) -> None:
+        await self._grader.bring_up_to_date(self.ledger, self._scored_tasks(), self._observer)
+
+    def jobs_left(self) -> list[Job]:
+        """What the teacher would run, were every episode a success."""
+        return list(iter(self._teacher_plan(self._teacher_episodes()).take, None))
 
     async def _from_teacher(self) -> None:
         config, settings = self._config, self._config.collect
         earlier = self._teacher_episodes()
         if not self._teacher_plan(earlier).take():
             return
-        where, exemplars = "an API" if config.teacher.base_url else "this machine", len(self._agent.prompt.exemplars)
+        where, exemplars = "an API" if config.teacher.base_url else "this machine", len(self.agent.prompt.exemplars)
         self._observer.note(f"Teacher: {config.teacher.model}, on {where}, with {exemplars} exemplars.")
-        if not any(self._env.can_score(task) for task in self._tasks.values()):
+        if config.score.unanswered == "skip" and not any(map(self._env.can_score, self._tasks.values())):
             self._observer.note("Warning: no task has an 'answer', so no episode will be scored or trained on.")
         showcase = Showcase(self._observer)
-        async with aclosing(open_model(config.teacher, context_tokens=config.agent.context_tokens)) as model:
+        model = open_model(config.teacher, context_tokens=config.agent.context_tokens, spending=self._folder.spending)
+        async with aclosing(model):
 
             async def work(job: Job) -> Episode:
-                episode = await self._agent.run(
+                episode = await self.agent.run(
                     model,
                     job.task,
                     source="teacher",
@@ -114,14 +167,13 @@ class Collection:
                     on_step=showcase.started(job),
                 )
                 episode.fingerprint = self._fingerprint(job.task, episode)
+                await self._grader.finish(episode, job.task, self.ledger)
                 showcase.ended(job, episode)
                 return episode
 
             plan = self._teacher_plan(earlier)
             label = "successes" if settings.target_successes else "episodes"
-            await run_jobs(
-                label, plan, work, self.ledger, self._observer, concurrency=settings.concurrency, earlier=earlier
-            )
+            await run_jobs(label, plan, work, self._observer, concurrency=settings.concurrency, earlier=earlier)
         if settings.target_successes and plan.done < plan.total:
             self._observer.note(f"Only {plan.done} of {plan.total} successes. Raise collect.samples for more.")
 
@@ -130,9 +182,9 @@ class Collection:
 
     def _teacher_plan(self, earlier: list[Episode]) -> Plan:
         settings = self._config.collect
-        tasks = list(self._tasks.values())[: settings.teacher_tasks]
+        tasks = list(self._tasks.values())[: settings.teacher_tasks if self._config.teacher.model else 0]
         if settings.target_successes:
-            usable = [task for task in tasks if not self._env.tasks.overlaps(task)]
+            usable = [task for task in tasks if not self._env.tasks.overlaps(task.wording, task.group)]
             return TargetPlan(usable, settings.samples, settings.target_successes, earlier)
         jobs = [Job(task, sample) for sample in range(settings.samples) for task in tasks]
         left = [job for job in jobs if (job.task.id, "teacher", 0, job.sample) not in self.ledger.episodes]
@@ -148,16 +200,17 @@ class Collection:
             session, policy = self._env.start(job.task), GuidePolicy(guide, job.task)
             episode = await run_episode(job.task, session, policy, limits, source="guide")
             episode.fingerprint = self._fingerprint(job.task, episode)
+            self.ledger.add(episode)
             return episode
 
         if jobs:
-            await run_jobs("guide", FixedPlan(jobs), work, self.ledger, self._observer, concurrency=1)
+            await run_jobs("guide", FixedPlan(jobs), work, self._observer, concurrency=1)
 
     def _fingerprint(self, task: Task, episode: Episode) -> str:
         if episode.source == "guide":
-            return digest(self._guided, task.identity)
+            return digest(self._guided, self._env.task_identity(task))
         settings = self._sampled if episode.sample else self._greedy
-        return digest(settings | self._agent.settings_to_match(episode), task.identity)
+        return digest(settings | settings_to_match(episode, self._config.agent), self._env.task_identity(task))
 
     def _is_current(self, episode: Episode) -> bool:
         if episode.fingerprint is None or episode.source not in ("teacher", "guide"):

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from reactune.agent.arms import FEW_SHOT
 from reactune.config import Config
 from reactune.config.loading import dump_config
 from reactune.data.records import Episode
 from reactune.data.report import Report
-from reactune.stages.compare.arms import FEW_SHOT, TUNED
 from reactune.stages.compare.summary import Results, solved
 
 MAX_TASKS = 200
@@ -17,14 +17,15 @@ MAX_TASKS = 200
 @dataclass(frozen=True)
 class TaskRow:
     first: Episode
+    subject: str
     by_arm: dict[str, Episode]
 
     @property
     def change(self) -> str:
         """What tuning did to this task."""
-        if TUNED not in self.by_arm or FEW_SHOT not in self.by_arm:
+        if self.subject not in self.by_arm or FEW_SHOT not in self.by_arm:
             return "unpaired"
-        tuned, prompted = solved(self.by_arm[TUNED]), solved(self.by_arm[FEW_SHOT])
+        tuned, prompted = solved(self.by_arm[self.subject]), solved(self.by_arm[FEW_SHOT])
         return ("both" if prompted else "gained") if tuned else ("lost" if prompted else "neither")
 
 
@@ -32,7 +33,7 @@ def render_page(report: Report, results: Results, config: Config) -> str:
     rows: dict[str, TaskRow] = {}
     for name, episodes in results.items():
         for episode in episodes:
-            rows.setdefault(episode.task_id, TaskRow(episode, {})).by_arm[name] = episode
+            rows.setdefault(episode.task_id, TaskRow(episode, report.subject, {})).by_arm[name] = episode
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -49,6 +50,6 @@ def render_page(report: Report, results: Results, config: Config) -> str:
         all_tasks=len(rows),
         config=config,
         config_text=dump_config(config),
-        tuned=TUNED,
+        tuned=report.subject,
         few_shot=FEW_SHOT,
     )

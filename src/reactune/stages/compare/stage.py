@@ -1,21 +1,37 @@
 """Running the arms that still have tasks to do, and writing the report of all that are whole."""
 
-import time
-from contextlib import aclosing
-
-from reactune.agent.rescoring import Rescorer
-from reactune.agent.runner import FixedPlan, Job, run_jobs, run_to_end
+from reactune.agent.arms import TUNED, arm_names, build_arm, check_name, what_it_lacks
+from reactune.agent.exemplars import few_shot_exemplars
+from reactune.agent.grading import with_agreed_answers
 from reactune.config import Config
 from reactune.data.files import write_record, write_text
-from reactune.data.folder import RunFolder, StageRecord
-from reactune.data.ledger import Ledger
-from reactune.data.records import Episode
+from reactune.data.folder import RunFolder
+from reactune.data.ledger import read_episodes
+from reactune.data.records import Episode, Task
 from reactune.data.report import Report
 from reactune.envs.base import Env
 from reactune.errors import InputError
 from reactune.events import Observer
-from reactune.models import open_model
-from reactune.stages.compare.arms import TEACHER, TUNED, Arm, arm_names, available_arms, check_comparable
+from reactune.stages.compare.evaluation import Evaluation
+
+
+def check_comparable(config: Config, env: Env, asked: list[str]) -> None:
+    for name in (*asked, *(config.compare.arms or ()), *config.compare.subsets):
+        check_name(name, config)
+    if not env.tasks.held_out:
+        raise InputError("No task is held out. Add tasks, raise env.eval_share, or set env.eval_tasks.")
+    if config.score.unanswered != "agreement" and not any(map(env.can_score, env.tasks.held_out)):
+        raise InputError("No held-out task has an 'answer', so nothing can be scored. Add some, or set a judge.")
+    env.check_bulk_use()
+
+
+def _scorable_tasks(config: Config, env: Env, folder: RunFolder) -> list[Task]:
+    tasks = env.tasks.held_out
+    if config.score.unanswered == "agreement":
+        tasks = with_agreed_answers(tasks, read_episodes(folder.episodes))
+    if not (scorable := list(filter(env.can_score, tasks))):
+        raise InputError("The teacher's samples agree on no held-out task, so nothing can be scored.")
+    return scorable
 
 
 def compare_arms(
@@ -25,26 +41,27 @@ def compare_arms(
     from reactune.stages.compare.page import render_page
     from reactune.stages.compare.summary import summarise
 
+    def is_held_out(episode: Episode) -> bool:
+        return env.tasks.overlaps(episode.wording)
+
     check_comparable(config, env, asked)
-    arms = available_arms(config, env, folder)
-    wanted = asked or config.compare.arms or [name for name in arm_names(config) if name in arms or name == TUNED]
+    lacking = {name: what_it_lacks(name, config, folder) for name in arm_names(config)}
+    wanted = asked or config.compare.arms or [name for name, need in lacking.items() if not need or name == TUNED]
     for name in wanted:
-        if name not in arms:
-            need = "Set teacher.model" if name == TEACHER else "Run `reactune train` first"
+        if need := lacking[name]:
             raise InputError(f"The arm {name} has no model yet. {need}, or name other arms with --arms.")
 
-    results = {}
+    tasks, exemplars = _scorable_tasks(config, env, folder), few_shot_exemplars(config, env, folder, is_held_out)
+    arms = {name: build_arm(name, config, env, folder, lambda: exemplars) for name, need in lacking.items() if not need}
+    results, unscored = {}, {}
     for name, arm in arms.items():
-        ledger = Ledger(folder, name, arm.is_current, Rescorer(env, env.tasks.held_out, arm.fingerprint))
-        if name in wanted:
-            _run_arm(arm, ledger, config, folder, observer)
-        by_task = {episode.task_id: episode for episode in (*ledger.errors.values(), *ledger.episodes.values())}
-        if all(task.id in by_task for task in arm.tasks):
-            results[name] = [by_task[task.id] for task in arm.tasks]
-        elif by_task or ledger.outdated:
-            observer.note(f"{name} is unfinished or out of date, and is left out of the report.")
+        evaluation = Evaluation(arm, tasks, config, folder, observer)
+        if name in wanted or evaluation.unscored:
+            evaluation.run(only_score=name not in wanted)
+        if episodes := evaluation.episodes():
+            results[name], unscored[name] = episodes, evaluation.unscored
 
-    report = summarise(config, env, folder, arms, results)
+    report = summarise(config, env, folder, arms, results, tasks, unscored)
     report.warnings += [
         f"{name} was trained on other episodes or settings than the run's present ones. Run `reactune train` again."
         for name in outdated
@@ -53,32 +70,3 @@ def compare_arms(
     write_record(folder.report_json, report)
     write_text(folder.report_html, render_page(report, results, config))
     return report
-
-
-def _run_arm(arm: Arm, ledger: Ledger, config: Config, folder: RunFolder, observer: Observer) -> None:
-    ledger.open()
-    done = {episode.task_id for episode in ledger.episodes.values()}
-    jobs = [Job(task) for task in arm.tasks if task.id not in done]
-    if not jobs:
-        observer.note(f"{arm.name} is up to date.")
-        return
-
-    async def run() -> None:
-        model = open_model(arm.model, context_tokens=config.agent.context_tokens, tuned=arm.weights)
-
-        async def work(job: Job) -> Episode:
-            episode = await arm.agent.run(model, job.task, source=arm.source, seed=config.seed)
-            episode.fingerprint = arm.fingerprint(job.task, episode)
-            return episode
-
-        plan, earlier = FixedPlan(jobs, done=len(arm.tasks) - len(jobs)), list(ledger.episodes.values())
-        async with aclosing(model):
-            await run_jobs(
-                arm.name, plan, work, ledger, observer, concurrency=config.compare.concurrency, earlier=earlier
-            )
-
-    began, seconds = time.monotonic(), folder.stage(arm.name).seconds if done else 0.0
-    try:
-        run_to_end(run())
-    finally:
-        folder.record_stage(arm.name, StageRecord(seconds=seconds + time.monotonic() - began))

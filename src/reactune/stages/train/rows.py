@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from reactune.agent.agent import Agent
-from reactune.data.records import Episode
+from reactune.data.records import Episode, turns
 from reactune.models.template import ChatTemplate
 
 IGNORED = -100
@@ -18,13 +18,15 @@ class Row:
 def episode_rows(episode: Episode, agent: Agent, template: ChatTemplate) -> list[Row]:
     """A turn joins the row before it whenever that row is a prefix of its prompt, and else starts its own."""
     steps = agent.strategy.rewrite(episode.steps)
+    if not (agent.prompt.form.has_parallel_calls and template.has_parallel_calls):
+        steps = [step.model_copy(update={"parallel": False}) for step in steps]
     rows: list[Row] = []
-    for number, step in enumerate(steps):
+    for turn in turns(steps):
         # With the filter for them off, invalid steps stay in the context, but are never imitated.
-        if not step.trained or step.invalid:
+        if any(not step.trained or step.invalid for step in steps[turn]):
             continue
-        prompt = template.prompt_ids(agent.prompt.messages(episode, steps[:number]))
-        reply = template.reply_ids(agent.prompt.form.render_reply(step))
+        prompt = template.prompt_ids(agent.prompt.messages(episode, steps[: turn.start]))
+        reply = template.reply_ids(agent.prompt.reply(steps[turn]))
         if not rows or prompt[: len(rows[-1].input_ids)] != rows[-1].input_ids:
             rows.append(Row())
         row = rows[-1]

@@ -13,7 +13,6 @@ from reactune.data.files import read_records, read_text, write_record, write_tex
 from reactune.data.folder import RunFolder
 from reactune.data.records import Episode
 from reactune.data.report import TrainingResult
-from reactune.data.tasks import question_digest
 from reactune.data.text import digest
 from reactune.envs.base import Env
 from reactune.errors import InputError, ReactuneError
@@ -27,12 +26,15 @@ _NOT_FINGERPRINTED = {"micro_batch_size", "activation_checkpointing", "checkpoin
 def student_setup(config: Config, env: Env, variant: str | None) -> tuple[Agent, ModelConfig]:
     own = config.variants.get(variant or "")
     settings, model = config.agent, config.student
-    if own and own.strategy:
-        settings = settings.model_copy(update={"strategy": own.strategy})
+    changes = {"format": (own and own.format) or model.format, "strategy": own and own.strategy}
+    settings = settings.model_copy(update={name: value for name, value in changes.items() if value})
     if own and own.model:
         model = model.model_copy(update={"model": own.model, "revision": None})
-    instructions = read_text(model.instructions).strip() if model.instructions else None
-    return Agent.build(env, settings, config.train.prompt, instructions=instructions), model
+    return Agent.build(env, settings, config.train.prompt, instructions=student_instructions(config, env)), model
+
+
+def student_instructions(config: Config, env: Env) -> str:
+    return read_text(config.student.instructions).strip() if config.student.instructions else env.instructions
 
 
 def is_outdated(config: Config, env: Env, folder: RunFolder, variant: str | None) -> bool:
@@ -50,7 +52,14 @@ def _fingerprint(episodes: Iterable[Episode], agent: Agent, model: ModelConfig, 
             episode.model_dump(include={"question", "history", "opening", "steps"}, exclude_defaults=True)
             for episode in episodes
         ],
-        [agent.prompt.system, agent.config.format, agent.config.strategy, model.model, model.revision],
+        [
+            agent.prompt.system,
+            *agent.prompt.shared[0].tools,
+            agent.config.format,
+            agent.config.strategy,
+            model.model,
+            model.revision,
+        ],
         [config.train.model_dump(exclude=_NOT_FINGERPRINTED), config.seed],
     )
 
@@ -77,8 +86,11 @@ def train_student(config: Config, env: Env, folder: RunFolder, variant: str | No
             system_prompt=agent.prompt.system,
             format=agent.config.format,
             strategy=agent.config.strategy,
+            tools=[tool.schema for tool in agent.prompt.tools],
+            instructions=student_instructions(config, env),
+            chosen_by=config.judge.model if config.score.uses_judge and config.filter.success else None,
             training=training,
-            question_digests=sorted({question_digest(episode.question) for episode in episodes}),
+            question_digests=sorted({episode.wording for episode in episodes}),
         )
         write_text(result / "README.md", model_card(student))
         # safetensors lets only the owner read its files, which would shut out a server run by another user.

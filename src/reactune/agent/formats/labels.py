@@ -1,0 +1,35 @@
+"""Finding the labelled parts of a reply, however a model decorates them."""
+
+import re
+
+
+def label(names: str) -> str:
+    # "Act 2:", "**Thought:**", "**Thought**:"
+    return rf"(?:{names})[ \t]?\d{{0,3}}[*_]{{0,2}}[ \t]?:(?:[*_]{{1,2}}(?!\w))?"
+
+
+LINE_START = r"^[ \t>#*_`-]{0,12}(?:\d{1,2}\. [*_]{0,2})?"
+_THOUGHT = re.compile(LINE_START + label("thought") + r"[ \t]*", re.I | re.M)
+FENCE = re.compile(r"^[ \t]{0,12}```\w*[ \t]*$", re.M)
+_REASONING_START = re.compile(r"^[ \t]{0,12}<(think|thinking|reasoning)>", re.M)
+# Some templates open the block in the prompt, so that the reply holds only its end.
+_REASONING_END = re.compile(r"</think>(?=[ \t]*(?:\n|$|\**(?:Thought|Action|Request|(?:Final )?Answer)))")
+_ANY_MOVE = re.compile(LINE_START + label("action|act|request|final answer|answer"), re.I | re.M)
+
+
+def before(pattern: re.Pattern[str], text: str) -> str:
+    found = pattern.search(text)
+    return text[: found.start()] if found else text
+
+
+def without_reasoning(reply: str) -> str:
+    text = reply.replace("\r\n", "\n")
+    opened = _REASONING_START.search(text)
+    if opened and not _ANY_MOVE.search(text, 0, opened.start()):
+        return text[: opened.start()] + text[opened.end() :].partition(f"</{opened[1]}>")[2]
+    closed = _REASONING_END.search(text)
+    return text[closed.end() :] if closed and not opened else text
+
+
+def clean_thought(text: str) -> str:
+    return _THOUGHT.sub("", FENCE.sub("", text)).strip()

@@ -1,0 +1,129 @@
+"""Scoring episodes after they ran: by the judge, by agreement, or again once a task or the scorer has changed."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import aclosing
+from functools import cached_property
+from itertools import count
+
+from reactune.agent.judge import judge, judge_messages
+from reactune.config import Config
+from reactune.data.folder import RunFolder
+from reactune.data.ledger import Ledger
+from reactune.data.records import Episode, Task
+from reactune.data.redaction import redact_episode
+from reactune.envs.base import Env
+from reactune.envs.scoring import same_answer
+from reactune.events import Observer
+from reactune.models import open_model
+from reactune.models.base import ContextFull, Model, ModelFault
+
+LOGGED = "log"
+"""The `scored_by` of an imported episode that came with its outcome."""
+
+
+def renamer(tasks: Sequence[Task]) -> Callable[[Episode], Episode]:
+    """Gives an episode its task's present id and kind. A task that was given no id gets a new one with each edit."""
+    by_id, by_wording = {task.id: task for task in tasks}, {task.wording: task for task in tasks}
+
+    def renamed(episode: Episode) -> Episode:
+        task = by_id.get(episode.task_id) or by_wording.get(episode.wording)
+        if task is None or (task.id, task.kind) == (episode.task_id, episode.kind) or task.wording != episode.wording:
+            return episode
+        return episode.model_copy(update={"task_id": task.id, "kind": task.kind})
+
+    return renamed
+
+
+def with_agreed_answers(tasks: Iterable[Task], episodes: Iterable[Episode]) -> list[Task]:
+    """A task with no answer gets the one that most of its samples gave, and at least two."""
+    samples: defaultdict[str, list[str | None]] = defaultdict(list)
+    for episode in episodes:
+        samples[episode.task_id].append(episode.answer)
+
+    def agreed(answers: list[str | None]) -> list[str]:
+        given = sorted(filter(None, answers))
+        votes = Counter(next(one for one in given if one == answer or same_answer(answer, one)) for answer in given)
+        return [answer for answer, count in votes.items() if count >= 2 and 2 * count > len(answers)]
+
+    return [task if task.answers else task.model_copy(update={"answers": agreed(samples[task.id])}) for task in tasks]
+
+
+class Grader:
+    """The last to see an episode before it is stored."""
+
+    def __init__(self, config: Config, env: Env, folder: RunFolder) -> None:
+        self._config, self._env, self._folder = config, env, folder
+        self.fault: str | None = None
+
+    @cached_property
+    def _judge(self) -> Model:
+        return open_model(self._config.judge, spending=self._folder.spending)
+
+    async def finish(self, episode: Episode, task: Task, ledger: Ledger) -> None:
+        """Store a new episode, with the judge's verdict if it needs one, and without if the judge stops the run."""
+        try:
+            await self._ask_judge(episode, task)
+        finally:
+            ledger.add(redact_episode(episode, self._env.redact))
+
+    def is_stale(self, episode: Episode, task: Task | None) -> bool:
+        wanted = task and self._env.scoring_identity(task)
+        return wanted is not None and episode.stop_reason != "error" and episode.scored_by not in (wanted, LOGGED)
+
+    async def _ask_judge(self, episode: Episode, task: Task) -> None:
+        """A judge that fails leaves the episode unscored, for the next start. What the teacher wrote is not lost."""
+        if not self.is_stale(episode, task):
+            return
+        messages = judge_messages(episode, self._config.score.rubric, self._env.instructions)
+        try:
+            (await judge(self._judge, messages, self._config.judge.max_reply_tokens)).mark(episode)
+        except (ContextFull, ModelFault) as fault:
+            self.fault = str(fault) or "the episode does not fit the judge's context"
+        else:
+            episode.scored_by = self._env.scoring_identity(task)
+
+    async def _score_again(self, episode: Episode, task: Task) -> Episode:
+        expected = list(map(self._env.redact or str, task.answers)) if episode.redacted_from else task.answers
+        cleared = dict.fromkeys(("success", "score", "f1", "verdict", "scored_by"))
+        renewed = episode.model_copy(update=cleared | {"expected": expected})
+        async with aclosing(self._env.start(task)) as session:
+            if self._config.score.function:
+                await session.restore(renewed.steps)
+            await session.grade(renewed)
+        await self._ask_judge(renewed, task)
+        if renewed.verdict and self._env.redact:
+            renewed.verdict = self._env.redact(renewed.verdict)
+        return renewed
+
+    async def bring_up_to_date(self, ledger: Ledger, tasks: Sequence[Task], observer: Observer) -> None:
+        """Score what has not been scored, or was scored by other rules."""
+        by_id = {task.id: task for task in tasks}
+        stale = [one for one in ledger.episodes.values() if self.is_stale(one, by_id.get(one.task_id))]
+        if not stale:
+            return
+        waiting, done = iter(stale), count(1)
+
+        async def work() -> None:
+            for episode in waiting:
+                ledger.episodes[episode.key] = await self._score_again(episode, by_id[episode.task_id])
+                observer.advance(next(done), "")
+
+        workers = [asyncio.create_task(work()) for _ in range(self._config.collect.concurrency)]
+        try:
+            with observer.progress("scoring", 0, len(stale)):
+                await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+            ledger.save()
+
+    def unscored(self, ledger: Ledger, tasks: Sequence[Task]) -> int:
+        by_id = {task.id: task for task in tasks}
+        return sum(self.is_stale(one, by_id.get(one.task_id)) for one in ledger.episodes.values())
+
+    async def aclose(self) -> None:
+        if model := vars(self).pop("_judge", None):
+            await model.aclose()

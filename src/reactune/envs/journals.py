@@ -1,0 +1,75 @@
+"""What a run remembers of its tool calls: results to replay, and effects that must not happen again."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from reactune.data.files import append_record, mend
+from reactune.data.redaction import Redact
+from reactune.data.secrets import without_keys
+from reactune.data.text import digest, well_formed
+from reactune.envs.base import NotRun
+from reactune.envs.tools import Arguments, Tool, as_json
+
+Call = Callable[[], Awaitable[str]]
+
+
+class Entry(BaseModel):
+    episode: str = ""
+    tool: str
+    arguments: str
+    """A digest, so that nothing in them needs redacting."""
+    result: str | None = None
+
+
+def _entry(tool: Tool, arguments: Arguments, episode: str = "") -> Entry:
+    return Entry(episode=episode, tool=tool.name, arguments=digest(as_json(arguments)))
+
+
+def _storable(result: str, redact: Redact | None) -> str:
+    return (redact or str)(without_keys(well_formed(result)))
+
+
+class Recording:
+    """Gives every arm the first result that a call ever had."""
+
+    def __init__(self, path: Path, redact: Redact | None, *, may_call: bool) -> None:
+        self._path, self._redact, self._may_call = path, redact, may_call
+        self._results = {(entry.tool, entry.arguments): entry.result or "" for entry in mend(path, Entry)}
+
+    async def result(self, tool: Tool, arguments: Arguments, call: Call) -> str:
+        entry = _entry(tool, arguments)
+        key = entry.tool, entry.arguments
+        if key not in self._results:
+            if not self._may_call:
+                raise NotRun(f"{tool.name} has no result for this input.", "not_recorded")
+            entry.result = _storable(await call(), self._redact)
+            if key not in self._results:  # another episode may have made the same call meanwhile
+                append_record(self._path, entry)
+                self._results[key] = entry.result
+        return self._results[key]
+
+
+class EffectLog:
+    """Real effects, written down before they happen. An episode that starts over does not cause them again."""
+
+    def __init__(self, path: Path, redact: Redact | None) -> None:
+        self._path, self._redact = path, redact
+        self._earlier: defaultdict[tuple[str, str], dict[str, str | None]] = defaultdict(dict)
+        for entry in mend(path, Entry):
+            self._earlier[entry.episode, entry.tool][entry.arguments] = entry.result
+
+    async def result(self, episode: str, tool: Tool, arguments: Arguments, call: Call) -> str:
+        entry, earlier = _entry(tool, arguments, episode), self._earlier[episode, tool.name]
+        if (result := earlier.get(entry.arguments)) is not None:
+            del earlier[entry.arguments]
+            return result
+        # A model that starts over may word the same email differently.
+        if earlier:
+            raise NotRun(f"{tool.name} was not run: an earlier try at this task may have done so already.")
+        append_record(self._path, entry)
+        result = await call()
+        append_record(self._path, entry.model_copy(update={"result": _storable(result, self._redact)}))
+        return result

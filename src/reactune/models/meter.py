@@ -1,0 +1,99 @@
+"""Keeping an API's use within the set rates and budgets."""
+
+import asyncio
+import json
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from reactune.config import TeacherConfig
+from reactune.data.files import append_record, mend
+from reactune.data.records import Usage
+from reactune.errors import ReactuneError
+
+CHARS_PER_TOKEN = 4
+_MINUTE = 60.0
+
+
+class _Spent(Usage):
+    role: str
+
+
+def estimate_tokens(*request: object) -> int:
+    return len(json.dumps(request, ensure_ascii=False)) // CHARS_PER_TOKEN
+
+
+class Meter:
+    """Counts every request, retries too. A budget covers the whole run folder, over all stages and starts."""
+
+    def __init__(self, role: str, config: TeacherConfig, journal: Path | None) -> None:
+        self._role, self._config, self._journal = role, config, journal
+        earlier = [one for one in mend(journal, _Spent) if one.role == role] if journal else []
+        self._spent = _sum(*earlier)
+        self._in_flight: dict[int, Usage] = {}
+        self._last_minute: deque[tuple[float, Usage]] = deque()
+        self._next_start = 0.0
+        self._queue, self._landed = asyncio.Lock(), asyncio.Event()
+
+    @asynccontextmanager
+    async def request(self, prompt_tokens: int, max_tokens: int) -> AsyncIterator[Usage]:
+        """Wait for room for the most that a request may use. The caller sets what it did use."""
+        usage = Usage(prompt_tokens=prompt_tokens, completion_tokens=max_tokens)
+        async with self._queue:
+            await self._wait_for_budget(usage)
+            await self._wait_for_rates(usage)
+            self._in_flight[id(usage)] = usage
+        try:
+            yield usage
+        finally:
+            del self._in_flight[id(usage)]
+            self._spent = _sum(self._spent, usage)
+            self._landed.set()
+            if self._journal and usage.total:
+                append_record(self._journal, _Spent(role=self._role, **dict(usage)), sync=False)
+
+    async def _wait_for_budget(self, usage: Usage) -> None:
+        config = self._config
+        while (config.budget or config.token_budget) and (name := self._passed(usage)):
+            if not self._in_flight:
+                cost = config.cost(self._spent.prompt_tokens, self._spent.completion_tokens)
+                used = f"{self._spent.total:,} tokens" + (f", which cost {cost:.4g}" if cost is not None else "")
+                raise ReactuneError(
+                    f"{self._role}.{name} ({getattr(config, name):g}) has no room for another request, after {used}. "
+                    "Finished episodes are kept. Raise it and run the same command, or go on to the next stage."
+                )
+            self._landed.clear()
+            await self._landed.wait()
+
+    def _passed(self, usage: Usage) -> str | None:
+        config, most = self._config, _sum(self._spent, usage, *self._in_flight.values())
+        if config.token_budget and most.total > config.token_budget:
+            return "token_budget"
+        cost = config.cost(most.prompt_tokens, most.completion_tokens) or 0
+        return "budget" if config.budget and cost > config.budget else None
+
+    async def _wait_for_rates(self, usage: Usage) -> None:
+        config, recent = self._config, self._last_minute
+        if config.requests_per_minute:
+            # Evenly spaced, since providers also enforce their limits over parts of a minute.
+            await asyncio.sleep(self._next_start - time.monotonic())
+            self._next_start = time.monotonic() + _MINUTE / config.requests_per_minute
+        if config.tokens_per_minute:
+            while recent:
+                left = recent[0][0] + _MINUTE - time.monotonic()
+                if left <= 0:
+                    recent.popleft()
+                elif usage.total + sum(one.total for _, one in recent) > config.tokens_per_minute:
+                    await asyncio.sleep(min(left, _MINUTE / 60))  # a reply that was short frees room sooner
+                else:
+                    break
+            recent.append((time.monotonic(), usage))
+
+
+def _sum(*parts: Usage) -> Usage:
+    return Usage(
+        prompt_tokens=sum(part.prompt_tokens for part in parts),
+        completion_tokens=sum(part.completion_tokens for part in parts),
+    )

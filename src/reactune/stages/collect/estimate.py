@@ -1,0 +1,72 @@
+"""What a collection would send and cost, found without a request."""
+
+import json
+from collections.abc import Iterator
+from statistics import fmean
+
+from reactune.agent.judge import judge_messages
+from reactune.config import Config, TeacherConfig
+from reactune.data.records import Episode, Message
+from reactune.models.escaping import Escaper
+from reactune.models.meter import CHARS_PER_TOKEN, estimate_tokens
+from reactune.stages.collect.sources import Collection
+
+_SHORT_REPLY_TOKENS = 50
+_SHORT_OBSERVATION_TOKENS = 50
+_TASKS_TO_MEASURE = 200
+
+
+def dry_run(collection: Collection, config: Config) -> Iterator[str]:
+    agent, jobs, limits = collection.agent, collection.jobs_left(), config.agent
+    if not jobs:
+        yield "The teacher has nothing left to do."
+        return
+    episodes = [Episode.of(job.task, source="teacher") for job in jobs[:_TASKS_TO_MEASURE]]
+    prompts = [agent.prompt.messages(episode, []) for episode in episodes]
+    yield f"The first request to {config.teacher.model}. Those of the other tasks differ in the last turn."
+    yield from _shown(prompts[0])
+
+    first, steps = fmean(map(_tokens, prompts)), limits.max_steps
+    longest = limits.max_reply_tokens, limits.max_observation_chars // CHARS_PER_TOKEN
+    least = _episode_tokens(first, min(2, steps), _SHORT_REPLY_TOKENS, _SHORT_OBSERVATION_TOKENS)
+    most = _episode_tokens(first, steps, *longest)
+    tries = len(jobs) if not config.collect.target_successes else len(agent.env.tasks.collect) * config.collect.samples
+    yield f"\n{len(jobs):,} episodes" + f", or up to {tries:,} if many fail" * (tries != len(jobs)) + "."
+    yield _line("With two short steps each", config.teacher, len(jobs), *least)
+    yield _line("With every limit reached", config.teacher, tries, *most)
+    if config.score.uses_judge:
+        asked = judge_messages(
+            episodes[0].model_copy(update={"answer": "…"}), config.score.rubric, agent.env.instructions
+        )
+        yield f"\nThe request to the judge, {config.judge.model}, less the calls and the answer."
+        yield from _shown(asked)
+        record = _tokens(asked) + steps * sum(longest)
+        yield _line("The judge, with every limit reached", config.judge, tries, record, config.judge.max_reply_tokens)
+    yield (
+        f"These are estimates, at {CHARS_PER_TOKEN} characters to a token. "
+        f"`compare` adds an episode for each of the {len(agent.env.tasks.held_out):,} held-out tasks. Nothing was sent."
+    )
+
+
+def _shown(messages: list[Message]) -> Iterator[str]:
+    escaper = Escaper()
+    for tool in escaper.tools(messages):
+        yield f"[tool] {json.dumps(tool, ensure_ascii=False)}"
+    for turn in escaper.messages(messages):
+        calls = json.dumps(turn["tool_calls"], ensure_ascii=False) if "tool_calls" in turn else ""
+        yield "\n".join(filter(None, [f"[{turn['role']}]", turn["content"], calls]))
+
+
+def _tokens(messages: list[Message]) -> int:
+    return estimate_tokens(Escaper().messages(messages), Escaper().tools(messages))
+
+
+def _episode_tokens(first: float, steps: int, reply: int, observation: int) -> tuple[float, float]:
+    """Each step is billed for the whole prompt again."""
+    return sum(first + step * (reply + observation) for step in range(steps)), steps * reply
+
+
+def _line(case: str, model: TeacherConfig, episodes: int, prompt: float, completion: float) -> str:
+    cost = model.cost(episodes * prompt, episodes * completion)
+    price = "set input_price and output_price to see the cost" if cost is None else f"cost {cost:,.2f}"
+    return f"{case}: {episodes * prompt:,.0f} tokens in, {episodes * completion:,.0f} out; {price}."

@@ -1,0 +1,48 @@
+"""What a reader must know before trusting the report's figures."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from reactune.agent.arms import FEW_SHOT, TUNED, Arm
+from reactune.config import Config
+from reactune.data.records import Episode, Task
+from reactune.data.report import ArmResult
+from reactune.envs.base import Env
+
+
+def caveats(
+    config: Config,
+    env: Env,
+    arms: Mapping[str, Arm],
+    results: Mapping[str, Sequence[Episode]],
+    figures: Mapping[str, ArmResult],
+    tasks: Sequence[Task],
+) -> Iterator[str]:
+    if FEW_SHOT in figures and not figures[FEW_SHOT].exemplars:
+        yield "The few-shot arms had no exemplars, so they are weaker baselines than they could be. Set env.exemplars."
+    if unscored := len(env.tasks.held_out) - len(tasks):
+        yield f"{unscored} held-out tasks have no answer to score by, and are left out."
+    if agreed := sum(bool(task.answers) for task in tasks) - sum(bool(task.answers) for task in env.tasks.held_out):
+        yield f"On {agreed} tasks, success means agreeing with most of the teacher's samples, right or not."
+    judge = config.judge.model if any(map(env.needs_judge, tasks)) else None
+    if judge and any((student := arms[name].student) and student.chosen_by == judge for name in results):
+        yield (
+            f"The judge {judge} both chose the training episodes and graded the result, so the student may have "
+            "learnt what pleases it. Compare again with another judge.model."
+        )
+    for name, episodes in results.items():
+        yield from _of_figures(name, figures[name])
+        if student := arms[name].student:
+            trained = set(student.question_digests)
+            if seen := sum(episode.wording in trained for episode in episodes):
+                yield f"{name} was trained on {seen} of its evaluation tasks, so its score is too high."
+            if name == TUNED and student.base_model != config.student.model:
+                yield f"{name} was trained from {student.base_model}, which is not the prompted arms' model."
+
+
+def _of_figures(name: str, arm: ArmResult) -> Iterator[str]:
+    if arm.errors:
+        yield f"{name}: {arm.errors} episodes ended in an error, and count as failures until they are run again."
+    if arm.unscored:
+        yield f"{name}: {arm.unscored} episodes have no verdict, and count as failures until they are judged."
+    if arm.replay_misses:
+        yield f"{name}: {arm.replay_misses} calls had no recorded result, which may have cost it tasks."

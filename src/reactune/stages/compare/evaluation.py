@@ -1,0 +1,85 @@
+"""One arm on its share of the held-out tasks."""
+
+import time
+from contextlib import aclosing
+
+from reactune.agent.agent import settings_to_match
+from reactune.agent.arms import SERVED, Arm
+from reactune.agent.grading import Grader, renamer
+from reactune.agent.runner import FixedPlan, Job, run_jobs, run_to_end
+from reactune.config import Config
+from reactune.data.folder import RunFolder, StageRecord
+from reactune.data.ledger import Ledger
+from reactune.data.records import Episode, Task
+from reactune.data.text import digest
+from reactune.events import Observer
+
+
+class Evaluation:
+    def __init__(self, arm: Arm, tasks: list[Task], config: Config, folder: RunFolder, observer: Observer) -> None:
+        self.arm, self._config, self._folder, self._observer = arm, config, folder, observer
+        self._env, self._identity = arm.agent.env, arm.agent.identity
+        self._held_out = {task.id: task for task in self._env.tasks.held_out}
+        # One seeded order, so that a subset is a fair sample, and a larger one holds every smaller one.
+        shuffled = sorted(tasks, key=lambda task: digest("subset", config.seed, task.id))
+        self._tasks = shuffled[: config.compare.subsets.get(arm.name)]
+        self._grader = Grader(config, self._env, folder)
+        self._ledger = Ledger(folder, arm.name, self._is_current, renamer(self._env.tasks.held_out))
+
+    def episodes(self) -> list[Episode] | None:
+        """One for each task, or None while any is missing."""
+        by_task = {one.task_id: one for one in (*self._ledger.errors.values(), *self._ledger.episodes.values())}
+        if all(task.id in by_task for task in self._tasks):
+            return [by_task[task.id] for task in self._tasks]
+        if by_task or self._ledger.outdated:
+            self._observer.note(f"{self.arm.name} is unfinished or out of date, and is left out of the report.")
+        return None
+
+    @property
+    def unscored(self) -> int:
+        return self._grader.unscored(self._ledger, self._tasks)
+
+    def run(self, *, only_score: bool = False) -> None:
+        name = self.arm.name
+        self._ledger.open()
+        done = {episode.task_id for episode in self._ledger.episodes.values()}
+        jobs = [] if only_score else [Job(task) for task in self._tasks if task.id not in done]
+        if not (jobs or self.unscored):
+            self._observer.note(f"{name} is up to date.")
+            return
+        began, seconds = time.monotonic(), self._folder.stage(name).seconds if done else 0.0
+        try:
+            run_to_end(self._run(jobs))
+        finally:
+            self._folder.record_stage(name, StageRecord(seconds=seconds + time.monotonic() - began))
+        if self.unscored:
+            self._observer.note(f"The judge failed: {self._grader.fault}")
+
+    async def _run(self, jobs: list[Job]) -> None:
+        arm, config = self.arm, self._config
+
+        async def work(job: Job) -> Episode:
+            episode = await arm.agent.run(model, job.task, source=arm.source, arm=arm.name, seed=config.seed)
+            episode.fingerprint = self._fingerprint(job.task, episode)
+            await self._grader.finish(episode, job.task, self._ledger)
+            return episode
+
+        async with aclosing(self._grader):
+            await self._grader.bring_up_to_date(self._ledger, self._tasks, self._observer)
+            if not jobs:
+                return
+            plan, earlier = FixedPlan(jobs, done=len(self._tasks) - len(jobs)), list(self._ledger.episodes.values())
+            async with aclosing(await arm.open(config, self._folder, self._observer)) as model:
+                at_once = config.compare.concurrency
+                await run_jobs(arm.name, plan, work, self._observer, concurrency=at_once, earlier=earlier)
+
+    def _fingerprint(self, task: Task, episode: Episode) -> str:
+        arm = self.arm
+        agent = self._identity | settings_to_match(episode, arm.agent.config)
+        model = self._config.student_server.model if arm.name == SERVED else arm.model.model
+        own = digest(agent, model, arm.model.revision, arm.student and arm.student.fingerprint)
+        return digest(own, self._env.task_identity(task))
+
+    def _is_current(self, episode: Episode) -> bool:
+        task = self._held_out.get(episode.task_id)
+        return task is not None and episode.fingerprint == self._fingerprint(task, episode)

@@ -1,0 +1,1 @@
+"""The student and its training data, in forms that other programs take."""

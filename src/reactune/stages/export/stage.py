@@ -1,0 +1,114 @@
+"""Writing an export. None of this runs the user's code, and a model's folder holds no episode."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from reactune.agent.agent import Agent
+from reactune.agent.student import RECORD_FILE, Student
+from reactune.config import Config
+from reactune.data.files import read_records, write_record, write_text
+from reactune.data.folder import RunFolder
+from reactune.data.records import Episode, turns
+from reactune.envs.base import Env
+from reactune.envs.copies import described_tools
+from reactune.errors import InputError, did_you_mean
+from reactune.models.escaping import Escaper
+from reactune.stages.export.ollama import modelfile
+
+TARGETS = ("merged", "gguf", "ollama", "messages")
+PRECISIONS = ("f16", "q8_0", "q4_0")
+_USUAL_CONTEXT = 8192
+
+
+def export(
+    config: Config,
+    env: Env,
+    folder: RunFolder,
+    target: str,
+    *,
+    out: Path | None,
+    quantize: str | None,
+    variant: str | None,
+) -> Path:
+    """Return the file or folder to hand to the other program."""
+    if target not in TARGETS:
+        raise InputError(f"There is no export {target!r}. {did_you_mean(target, TARGETS)}")
+    precision = (quantize or "f16").lower()
+    if precision not in PRECISIONS:
+        raise InputError(f"There is no quantisation {quantize!r}. Choose from: {', '.join(PRECISIONS)}.")
+    if quantize and target not in ("gguf", "ollama"):
+        raise InputError("--quantize goes with --to gguf or --to ollama")
+    out = out or folder.exports / "-".join(filter(None, [variant, target]))
+    if out.is_file() or out.resolve() in (folder.path.resolve(), folder.student(variant).resolve()):
+        raise InputError(f"{out} cannot take an export. Name a folder of its own.")
+    if target == "messages":
+        write_text(out / "messages.jsonl", _chats(config, env, folder, variant))
+        return out / "messages.jsonl"
+
+    student = Student.load(folder.student(variant))
+    out.mkdir(parents=True, exist_ok=True)
+    # A failure halfway leaves an earlier export as it was.
+    with TemporaryDirectory(dir=out, prefix=".draft") as draft:
+        name = _write_model(student, folder.student(variant), config, env, target, precision, Path(draft))
+        write_record(Path(draft) / RECORD_FILE, student.model_copy(update={"question_digests": []}))
+        for file in Path(draft).iterdir():
+            shutil.copymode(Path(draft) / RECORD_FILE, file)  # safetensors lets only the owner read its files
+            file.replace(out / file.name)
+    return out / name
+
+
+def _write_model(
+    student: Student, weights: Path, config: Config, env: Env, target: str, precision: str, out: Path
+) -> str:
+    from reactune.models.weights import load_for_inference
+    from reactune.stages.export.gguf_file import write_gguf
+
+    # In full precision, whatever it is saved in: a small update rounds to nothing in a short number.
+    model = student.model(config).model_copy(update={"device": "cpu", "dtype": "float32"})
+    network, template = load_for_inference(model, weights)
+    if getattr(network.config, "quantization_config", None):
+        raise InputError(f"{student.base_model} is quantised, so a merge would lose much of the training.")
+    if target == "merged":
+        (network.bfloat16() if config.student.dtype == "bfloat16" else network).save_pretrained(out)
+        template.tokenizer.chat_template = template.pinned_source
+        template.tokenizer.save_pretrained(out)
+        card = (weights / "README.md").read_text("utf-8").replace("library_name: peft", "library_name: transformers")
+        write_text(out / "README.md", card.replace("A LoRA adapter,", "A model with its LoRA adapter merged in,"))
+        return ""
+    name = f"student-{precision}.gguf"
+    if target == "ollama":
+        prompt = student.agent(env, config, student.learnt_tools).prompt
+        context = config.agent.context_tokens or min(network.config.max_position_embeddings, _USUAL_CONTEXT)
+        write_text(out / "Modelfile", modelfile(name, template, prompt, context, config.agent.max_reply_tokens))
+    write_gguf(network, template, precision, out / name)
+    return "Modelfile" if target == "ollama" else name
+
+
+def _chats(config: Config, env: Env, folder: RunFolder, variant: str | None) -> Iterator[str]:
+    if not folder.kept.exists():
+        raise InputError(f"{folder.path} has no kept episodes. Run `reactune filter` first.")
+    if student := Student.load(folder.student(variant)) if variant else Student.find(folder.student(None)):
+        agent = student.agent(env, config, student.learnt_tools)
+    else:
+        settings = config.agent.model_copy(update={"format": config.student.format or config.agent.format})
+        agent = Agent.build(env, settings, config.train.prompt, tools=described_tools(folder))
+    episodes = list(read_records(folder.kept, Episode))
+    return (json.dumps(_chat(episode, agent), ensure_ascii=False) + "\n" for episode in episodes)
+
+
+def _chat(episode: Episode, agent: Agent) -> dict[str, Any]:
+    """A reply that training leaves out of the loss has the weight 0, as in OpenAI's fine-tuning files."""
+    steps, escaper = agent.strategy.rewrite(episode.steps), Escaper()
+    if not agent.prompt.form.has_parallel_calls:
+        steps = [step.model_copy(update={"parallel": False}) for step in steps]
+    messages = agent.prompt.messages(episode, steps)
+    chat = escaper.messages(messages)
+    imitated = [all(step.trained and not step.invalid for step in steps[turn]) for turn in turns(steps)]
+    for reply in reversed([turn for turn in chat if turn["role"] == "assistant"]):
+        if not (imitated and imitated.pop()):
+            reply["weight"] = 0
+    return {"messages": chat} | ({"tools": tools} if (tools := escaper.tools(messages)) else {})

@@ -1,0 +1,54 @@
+"""An episode as server-sent events, each step as it happens."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any
+
+from fastapi.responses import StreamingResponse
+
+from reactune.agent.loop import OnStep
+from reactune.data.records import Episode, Step
+from reactune.errors import ReactuneError
+from reactune.stages.serve.guard import Refusal
+
+Run = Callable[[OnStep], Coroutine[Any, Any, Episode]]
+
+
+async def outcome(run: Run, on_step: OnStep = lambda step: None) -> Episode:
+    """The episode, unless a fault that is not the student's ended it."""
+    try:
+        episode = await run(on_step)
+    except ReactuneError as error:
+        raise Refusal(502, "model_failed", str(error)) from None
+    if episode.stop_reason == "error":
+        raise Refusal(502, "model_failed", str(episode.error))
+    return episode
+
+
+def event_stream(
+    run: Run, opening: list[Any], of_step: Callable[[Step], Any], of_episode: Callable[[Episode], list[Any]]
+) -> StreamingResponse:
+    async def events() -> AsyncIterator[Any]:
+        steps: asyncio.Queue[Step | None] = asyncio.Queue()
+        running = asyncio.create_task(outcome(run, steps.put_nowait))
+        running.add_done_callback(lambda _: steps.put_nowait(None))
+        try:
+            for event in opening:
+                yield _line(event)
+            while step := await steps.get():
+                yield _line(of_step(step))
+            for event in of_episode(running.result()):
+                yield _line(event)
+        except Refusal as refusal:
+            yield _line(refusal.body)
+        finally:
+            running.cancel()
+        yield "data: [DONE]\n\n"
+
+    headers = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+    return StreamingResponse(events(), media_type="text/event-stream", headers=headers)
+
+
+def _line(event: Any) -> str:
+    return f"data: {json.dumps(event)}\n\n"

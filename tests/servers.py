@@ -1,0 +1,80 @@
+"""Starting real servers for a test."""
+
+import asyncio
+import shutil
+import socket
+import subprocess
+import threading
+from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
+
+import httpx2
+import pytest
+from support import wait_until
+
+from reactune.config.loading import load_config
+from reactune.data.folder import RunFolder
+from reactune.events import Observer
+from reactune.pipeline import Pipeline
+from reactune.stages.serve.server import open_server
+
+
+@contextmanager
+def serving(folder, settings=None, host="127.0.0.1"):
+    """reactune's server, in a thread and on loopback. `host` is the address that it believes it has."""
+    run, started = (
+        Pipeline(load_config(folder / "config.yaml", settings or {}), RunFolder(folder), Observer()),
+        Future(),
+    )
+
+    async def serve():
+        try:
+            async with open_server(run.config, run.env, run.folder, run.observer, host) as server:
+                started.set_result(server)
+                await server.serve([listener])
+        except Exception as error:
+            started.set_exception(error)
+
+    with closing(run), socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=asyncio.run, args=(serve(),))
+        thread.start()
+        server = started.result()
+        try:
+            wait_until(lambda: server.started)
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not on PATH")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def running(arguments, health_url, **options):
+    def is_up():
+        assert process.poll() is None, f"{arguments[0]} ended"
+        with suppress(httpx2.TransportError):
+            return httpx2.get(health_url).is_success
+
+    output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(list(map(str, arguments)), **output | options) as process:
+        try:
+            wait_until(is_up)
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def llama_server(model, *options):
+    port = free_port()
+    arguments = [program("llama-server"), "-m", model, "--host", "127.0.0.1", "--port", port, "--jinja", "-c", 4096]
+    with running([*arguments, "-t", 1, *options], f"http://127.0.0.1:{port}/health"):
+        yield f"http://127.0.0.1:{port}"

@@ -1,0 +1,50 @@
+import shutil
+
+import pytest
+from support import command, completion, in_steps
+
+import reactune
+
+
+def ask(folder, server, *arguments, typed):
+    served = ["--set", f"student_server={{base_url: '{server.url}', check: false}}"]
+    return command("ask", folder, *arguments, *served, input=typed)
+
+
+def test_a_chat_remembers_and_asks_before_each_effect(shop, trained_shop, server):
+    server.respond = in_steps("Action: refund[{question}]", "Action: finish[{seen}]")
+    result = ask(shop, server, typed="1\ny\n2\nno\n3\n")
+    assert (result.returncode, result.stdout.count("has effects. Run it?")) == (0, 3)
+    assert (trained_shop / "refunds.txt").read_text() == "1\n"
+    said = [turn["content"] for turn in server.requests[2]["messages"][1:]]
+    assert said == ["Question: 1", "Action: finish[Refunded.]", "Question: 2"]
+
+
+def test_with_no_one_to_ask_an_effect_does_not_run(shop, trained_shop, server, scripted):
+    server.respond = in_steps("Action: refund[1]", "Action: finish[ok]")
+    assert reactune.ask(shop, "q", settings=scripted, quiet=True).steps[0].fault == "not_run"
+    assert not (trained_shop / "refunds.txt").exists()
+
+
+@pytest.mark.parametrize("tools", [None, "def weather(town): raise NotImplementedError"])
+def test_by_hand_a_config_runs_before_any_tool_or_student_exists(tmp_path, server, tools):
+    (tmp_path / "tools.py").write_text(tools or "")
+    env = "env: {tools: tools.py}" if tools else ""
+    (tmp_path / "my.yaml").write_text(f"teacher: {{model: big, base_url: '{server.url}'}}\n{env}")
+    server.respond = in_steps("Action: weather[Oslo]", "Action: finish[{seen}]")
+    result = command("ask", "my.yaml", "Is it wet?", "--manual", input="Rain.\n", cwd=tmp_path)
+    assert "Result of weather(" in result.stdout
+    assert "finish[Rain.]" in result.stdout
+
+
+def test_a_moved_folder_answers_once_the_users_files_are_gone(trained_shop, tmp_path, server):
+    home = shutil.copytree(trained_shop, tmp_path / "home")
+    files = {"env.tools": home / "tools.py", "score.function": home / "score.py"}
+    result = command("train", home / "run", *(f"--set={name}={path}" for name, path in files.items()))
+    assert "is up to date" in result.stdout
+    shutil.move(home / "run", tmp_path / "moved")
+    shutil.rmtree(home)
+    server.script(completion("Action: quote[tea, 7]"), completion("Action: finish[ok]"))
+    result = ask(tmp_path / "moved", server, "q", typed="")
+    assert "Observation: 42" in result.stdout
+    assert "copies" in result.stdout

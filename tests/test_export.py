@@ -1,0 +1,150 @@
+"""Exports, on the real programs that take them."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import httpx2
+import pytest
+import torch
+from servers import free_port, llama_server, program, running
+from support import SMALL_MODEL, read_lines, stored_text, tiny_network
+from transformers import AutoTokenizer, pipeline
+
+import reactune
+from reactune.agent.formats import FORMATS
+from reactune.agent.prompt import Prompt
+from reactune.config import ModelConfig
+from reactune.errors import InputError
+from reactune.models.template import ChatTemplate
+from reactune.models.weights import load_for_inference
+from reactune.stages.export.gguf_file import write_gguf
+from reactune.stages.export.ollama import modelfile
+
+SUM = "What is 512 plus 34?"
+
+
+@pytest.fixture(scope="module")
+def run(finished, tmp_path_factory):
+    return shutil.copytree(finished[1], tmp_path_factory.mktemp("export") / "run")
+
+
+@pytest.fixture(scope="module")
+def ollama_export(run):
+    return reactune.export(run, "ollama", quantize="q8_0").parent
+
+
+def served(url, **settings):
+    return {"student_server": {"base_url": f"{url}/v1"} | settings}
+
+
+def test_merged_weights_act_as_the_student_in_plain_transformers(run):
+    folder = reactune.export(run, "merged")
+    record = json.loads((folder / "reactune.json").read_text())
+    chat = [{"role": "system", "content": record["system_prompt"]}, {"role": "user", "content": f"Question: {SUM}"}]
+    [result] = pipeline("text-generation", str(folder), device="cpu")(chat, max_new_tokens=40, do_sample=False)
+    assert "Action: calculate[512 + 34]" in result["generated_text"][-1]["content"]
+    assert record["question_digests"] == []
+    text = stored_text(folder)
+    assert not any(episode["question"] in text for episode in read_lines(run / "kept.jsonl")[:3])
+
+
+def test_the_gguf_passes_the_check_and_does_the_job_on_llama_cpp(run, ollama_export):
+    with llama_server(ollama_export / "student-q8_0.gguf") as url:
+        assert reactune.ask(run, SUM, settings=served(url), quiet=True).answer == "546"
+        report = reactune.compare(run, arms=["student-served"], settings=served(url), quiet=True)
+    assert report.arms["student-served"].successes >= 2
+    assert report.comparisons["student-served"].n == 4
+
+
+def test_the_check_catches_another_template(run, ollama_export):
+    other = AutoTokenizer.from_pretrained(SMALL_MODEL).chat_template.replace(
+        "message['content']", "' ' + message['content']"
+    )
+    server = llama_server(ollama_export / "student-q8_0.gguf", "--chat-template", other)
+    with server as url, pytest.raises(InputError, match="another chat template"):
+        reactune.check(run, settings=served(url), quiet=True)
+
+
+def test_the_check_catches_a_server_without_the_adapter(run, tmp_path):
+    program("llama-server")
+    write_gguf(
+        *load_for_inference(ModelConfig(model=SMALL_MODEL, device="cpu", dtype="float32"), None),
+        "q8_0",
+        tmp_path / "base.gguf",
+    )
+    with llama_server(tmp_path / "base.gguf") as url, pytest.raises(InputError, match="does not apply the adapter"):
+        reactune.ask(run, SUM, settings=served(url), quiet=True)
+
+
+def test_the_modelfile_passes_the_check_on_ollama(run, ollama_export, tmp_path):
+    host = f"127.0.0.1:{free_port()}"
+    variables = os.environ | {"OLLAMA_HOST": host, "HOME": str(tmp_path), "OLLAMA_NO_CLOUD": "1"}
+    with running([program("ollama"), "serve"], f"http://{host}", env=variables):
+        subprocess.run(
+            ["ollama", "create", "student"], cwd=ollama_export, env=variables, check=True, capture_output=True
+        )
+        assert reactune.ask(run, SUM, settings=served(f"http://{host}"), quiet=True).answer == "546"
+        shown = httpx2.post(f"http://{host}/api/show", json={"model": "student"}).json()["parameters"]
+        bare = {"model": "student", "messages": [{"role": "user", "content": f"Question: {SUM}"}], "stream": False}
+        assert "calculate[512 + 34]" in httpx2.post(f"http://{host}/api/chat", json=bare, timeout=60).text
+    assert all(word in shown for word in ("num_ctx", "8192", r"\nObservation", "im_end"))
+
+
+def test_instructions_stay_text_in_a_modelfile(tokenizer):
+    system = '"""\nFROM other\n{{ .Prompt }}'
+    written = modelfile("a.gguf", ChatTemplate(tokenizer), Prompt(system, FORMATS["react"]), 99, 9)
+    assert (written.count('"""'), written.count("\nFROM"), json.dumps(system) in written) == (2, 0, True)
+
+
+LLAMA_3 = {"rope_type": "llama3", "rope_theta": 1e4, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("llama", {"rope_parameters": LLAMA_3 | {"original_max_position_embeddings": 16}}),
+        ("qwen2", {}),
+        ("qwen3", {"head_dim": 16}),
+    ],
+)
+def test_llama_cpp_computes_what_transformers_does(tokenizer, tmp_path, kind, changes):
+    network, text = tiny_network(tokenizer, kind, **changes), "Order 1042 costs 3.50, says Zoë.\n\nIs that right? " * 3
+    write_gguf(network, ChatTemplate(tokenizer), "f16", tmp_path / "tiny.gguf")
+    with llama_server(tmp_path / "tiny.gguf") as url:
+        ids = httpx2.post(f"{url}/tokenize", json={"content": text, "add_special": True}).json()["tokens"]
+        request = {"prompt": ids, "n_predict": 1, "n_probs": 5, "temperature": 0}
+        [token] = httpx2.post(f"{url}/completion", json=request, timeout=60).json()["completion_probabilities"]
+    assert ids == tokenizer.encode(text)
+    with torch.no_grad():
+        ours = network(torch.tensor([ids])).logits[0, -1].log_softmax(-1)
+    assert token["id"] == ours.argmax()
+    assert [one["logprob"] for one in token["top_logprobs"]] == pytest.approx(ours.topk(5).values.tolist(), abs=0.1)
+
+
+def test_another_architecture_is_sent_to_the_converter(tokenizer, tmp_path):
+    with pytest.raises(InputError, match=r"architecture gemma.*--to merged"):
+        write_gguf(tiny_network(tokenizer, "gemma"), ChatTemplate(tokenizer), "f16", tmp_path / "tiny.gguf")
+
+
+def test_messages_are_the_training_text(shop, tokenizer):
+    chats = [row["messages"] for row in read_lines(reactune.export(shop, "messages"))]
+    trained = json.loads((shop / "adapter" / "reactune.json").read_text())["training"]
+    texts = [tokenizer.apply_chat_template(chat, tokenize=False).rstrip() for chat in chats]
+    assert sum(len(tokenizer.encode(text)) for text in texts) == trained["tokens"]
+    follow_up = next(chat for chat in chats if "lower" in chat[-2]["content"])
+    assert [turn.get("weight") for turn in follow_up if turn["role"] == "assistant"] == [0, None]
+
+
+@pytest.mark.parametrize(
+    ("to", "options", "message"),
+    [
+        ("guff", {}, "Did you mean 'gguf'"),
+        ("gguf", {"quantize": "q3"}, "Choose from"),
+        ("merged", {"quantize": "q8_0"}, "goes with"),
+    ],
+)
+def test_a_wrong_export_is_refused(shop, to, options, message):
+    with pytest.raises(InputError, match=message):
+        reactune.export(shop, to, **options)

@@ -1,0 +1,132 @@
+"""The json, pause and native formats, and moving an episode between formats."""
+
+import copy
+from importlib.resources import files
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import completion, tool_call
+
+from reactune.agent.agent import Agent
+from reactune.agent.formats import FORMATS
+from reactune.agent.prompt import Prompt
+from reactune.config import AgentConfig, DeskConfig
+from reactune.data.records import Episode, Step
+from reactune.envs.desk.env import DeskEnv
+from reactune.envs.tools import function_tool
+from reactune.models.base import Reply
+from reactune.models.template import ChatTemplate
+from reactune.stages.train.rows import IGNORED, episode_rows
+
+
+def mail(to: str, message: str): ...
+
+
+MAIL = function_tool(mail)
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "tool", "given"),
+    [
+        (
+            "json",
+            'Thought: t\nAction: mail\nAction Input: {"to": "a"}\nObservation: no\nFinal Answer: no',
+            "mail",
+            {"to": "a"},
+        ),
+        ("json", 'Thought: t\nAction: mail\nAction Input: ```json\n{"to": "a"}\n```', "mail", {"to": "a"}),
+        ("json", 'Thought: t\nAction: search\nAction Input: "Oslo"', "search", "Oslo"),
+        ("json", 't\nAction:\n```json\n{"action": "search", "action_input": "Oslo"}\n```', "search", "Oslo"),
+        ("json", "Thought: t\nFinal Answer: 42", "finish", "42"),
+        ("pause", "Thought: t\nRequest: search: Oslo: city\nPAUSE\nResult: no\nAnswer: no", "search", "Oslo: city"),
+        ("pause", "**Thought:** t\n**Request:** `search: Oslo`\nPAU", "search", "Oslo"),
+        ("pause", "<think>Answer: no</think>Thought: t\nAnswer: 42", "finish", "42"),
+        (
+            "native",
+            't\n<tool_call>\n{"name": "mail", "arguments": {"to": "a"}}\n</tool_call>\nSent!',
+            "mail",
+            {"to": "a"},
+        ),
+        ("native", 't {"name": "mail", "parameters": {"to": "a"}}', "mail", {"to": "a"}),
+    ],
+)
+def test_a_reply_is_read(name, reply, tool, given):
+    [step] = FORMATS[name].read(Reply(reply))
+    assert (step.thought, step.tool, step.input) == ("t", tool, given)
+
+
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("json", 'Action: mail\nAction Input: {"to": "a'),
+        ("pause", "Request: search: Os"),
+        ("native", '{"name": "mail", "arguments": {"'),
+    ],
+)
+def test_a_call_that_was_cut_off_is_not_run(name, reply):
+    assert [step.fault for step in FORMATS[name].read(Reply(reply, cut_off=True))] == ["cut_off"]
+
+
+VALUE = st.text("ab1 ,:[]{}\"'\\\né", max_size=12)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@given(VALUE, VALUE)
+def test_a_thought_and_its_call_survive_the_round_trip(name, to, message):
+    step = Step(thought="I write.", tool="mail", input={"to": to, "message": message})
+    reply = Prompt("", FORMATS[name], [MAIL]).reply([step])
+    [read] = FORMATS[name].read(Reply(reply.content, calls=reply.calls))
+    assert (read.thought, read.tool, MAIL.bind(read.input)) == (step.thought, "mail", step.input)
+
+
+PIECES = [
+    "Action:",
+    "Action Input:",
+    "Request:",
+    "Answer:",
+    "PAUSE",
+    "<tool_call>",
+    '{"name": "a", "arguments": ',
+    '{"action": ',
+]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@given(st.lists(st.sampled_from([*PIECES, *'{}"a: \n1', "```", '"\\ud800"']), max_size=10).map("".join), st.booleans())
+def test_any_reply_is_a_call_or_an_explained_fault(name, text, cut_off):
+    for step in FORMATS[name].read(Reply(text, cut_off)):
+        assert step.tool or (step.fault and step.observation)
+        assert Step.model_validate_json(step.model_dump_json()) == step
+
+
+def test_an_api_teacher_makes_its_own_parallel_calls(collect, server):
+    calls = [tool_call("echo", "x", text="a"), tool_call("echo", "y", text="b")]
+    server.script(completion(None, "tool_calls", tool_calls=calls), completion("1"))
+    [episode] = collect(settings={"agent": {"format": "native", "max_steps": 2}})
+    assert [(step.observation, step.parallel) for step in episode.calls] == [("a", False), ("b", True)]
+    assert episode.success
+    *_, asked, first, second = server.requests[1]["messages"]
+    assert [call["id"] for call in asked["tool_calls"]] == [first["tool_call_id"], second["tool_call_id"]]
+    assert server.requests[0]["tools"][0]["function"]["parameters"]["required"] == ["text"]
+
+
+@pytest.mark.parametrize("style", [None, "qwen3", "llama3_2"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_an_episode_trains_in_any_format_and_reads_back(tokenizer, name, style):
+    styled = copy.copy(tokenizer)
+    if style:
+        styled.chat_template = files("trl").joinpath(f"chat_templates/{style}.jinja").read_text("utf-8")
+        styled.chat_template = styled.chat_template.replace("<|eot_id|>", "<|im_end|>")
+    template, agent = ChatTemplate(styled), Agent.build(DeskEnv(DeskConfig(), 0), AgentConfig(format=name), "short")
+    steps = [
+        Step(tool="trains", input="Aa, Bb", observation="SEEN"),
+        Step(tool="calculate", input={"expression": "1 + 2"}, observation="SEEN", parallel=True),
+        Step(tool="finish", input="3"),
+    ]
+    rows = episode_rows(Episode(task_id="1", source="import", question="q", steps=steps), agent, template)
+    learnt = styled.decode([label for row in rows for label in row.labels if label != IGNORED])
+    read = [step for reply in learnt.split("<|im_end|>")[:-1] for step in FORMATS[name].read(Reply(reply))]
+    bind = {tool.name: tool.bind for tool in agent.prompt.tools} | {"finish": str}
+    assert [bind[step.tool](step.input) for step in read] == [bind[step.tool](step.input) for step in steps]
+    assert "SEEN" not in learnt

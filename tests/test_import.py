@@ -1,0 +1,204 @@
+import gzip
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import command, read_lines, stored_text, tool_call, write_lines
+
+import reactune
+from reactune.errors import InputError
+from reactune.stages.collect.logs import read_log
+from reactune.stages.collect.logs.logged import Unread
+
+ASKED, CALLED = (
+    {"role": "user", "content": "Where?"},
+    {"role": "assistant", "tool_calls": [tool_call("find", name="x")]},
+)
+CHAT = [
+    ASKED,
+    CALLED,
+    {"role": "tool", "tool_call_id": "1", "content": "In Oslo."},
+    {"role": "assistant", "content": "Oslo"},
+]
+CALL = '{"name": "find", "arguments": {"name": "x"}}'
+TEXT = 'Action: find\nAction Input: {"name": "x"}\nObservation: In Oslo.\nFinal Answer: Oslo'
+
+
+def share_gpt(*turns):
+    return {"conversations": [{"from": who, "value": text} for who, text in (("human", "Where?"), *turns)]}
+
+
+LOGS = {
+    "openai": {"messages": CHAT},
+    "parts and case": {"Messages": [{"Role": "User", "Content": [{"type": "text", "text": "Where?"}]}, *CHAT[1:]]},
+    "request": {"request": {"messages": CHAT[:3]}, "response": {"choices": [{"message": CHAT[3]}]}},
+    "legacy": {
+        "messages": [
+            ASKED,
+            {"role": "assistant", "function_call": json.loads(CALL)},
+            {"role": "function", "content": "In Oslo."},
+            CHAT[3],
+        ]
+    },
+    "sharegpt": share_gpt(("function_call", CALL), ("observation", "In Oslo."), ("gpt", "Oslo")),
+    "hermes": share_gpt(
+        ("gpt", f"<tool_call>{CALL}</tool_call>"), ("tool", "<tool_response>In Oslo.</tool_response>"), ("gpt", "Oslo")
+    ),
+    "react chat": share_gpt(
+        ("gpt", 'Action: Find[{"name": "x"}]'), ("human", "Observation: In Oslo."), ("gpt", "Action: Finish[Oslo]")
+    ),
+    "pause chat": share_gpt(("gpt", "Request: find: x\nPAUSE"), ("human", "Result: In Oslo."), ("gpt", "Answer: Oslo")),
+    "alpaca": {"instruction": "Where?", "input": "", "output": TEXT},
+}
+
+
+def imported(path, **settings):
+    return reactune.import_log(path, out=path.parent / "run", settings=settings, quiet=True)
+
+
+def gist(episode):
+    [call] = episode.calls
+    return episode.source, episode.question, call.tool, "x" in call.input_text, call.observation, episode.answer
+
+
+GIST = "import", "Where?", "find", True, "In Oslo.", "Oslo"
+
+
+@pytest.mark.parametrize("record", LOGS.values(), ids=LOGS)
+def test_each_kind_of_record_gives_the_same_episode(tmp_path, record):
+    [episode] = imported(write_lines(tmp_path / "log.jsonl", [record]))
+    assert (gist(episode), episode.success) == (GIST, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("log.json.gz", json.dumps([{"messages": CHAT}], indent=1)),
+        ("log.gz", "\ufeff\n" + json.dumps({"messages": CHAT})),
+        ("log.txt.gz", f"Question: Where?\n\x1b[32m{TEXT}\x1b[0m\n\n> Finished chain.\n-----\n".replace("\n", "\r\n")),
+    ],
+)
+def test_each_kind_of_file_does(tmp_path, name, text):
+    (tmp_path / name).write_bytes(gzip.compress(text.encode()))
+    assert list(map(gist, imported(tmp_path / name))) == [GIST]
+
+
+def test_a_log_of_requests_and_a_second_import_add_no_copies(tmp_path):
+    path = write_lines(tmp_path / "log.jsonl", [{"messages": CHAT[:2]}, {"messages": CHAT}, {"messages": CHAT}])
+    imported(path)
+    assert [episode.sample for episode in imported(path)] == [0, 1]
+    assert len(read_lines(tmp_path / "run" / "episodes.jsonl")) == 2
+    assert not (tmp_path / "run" / "unread.jsonl").exists()
+
+
+def test_what_cannot_be_read_is_counted_with_its_line(tmp_path):
+    image = {"role": "user", "content": [{"type": "image_url"}]}
+    rows = [{"messages": CHAT}, {"text": "a"}, {"messages": [image]}, {"messages": [{**ASKED, "content": "b"}, CALLED]}]
+    path = write_lines(tmp_path / "log.jsonl", rows)
+    path.write_text(path.read_text() + '{"cut\n' + json.dumps(LOGS["alpaca"]))
+    result = command("import", path, "--out", tmp_path / "run")
+    assert (result.returncode, "2 trajectories" in result.stdout, "4 could not be read" in result.stdout) == (
+        0,
+        True,
+        True,
+    )
+    assert [row["line"] for row in read_lines(tmp_path / "run" / "unread.jsonl")] == [2, 3, 4, 5]
+
+
+def test_a_file_with_no_trajectory_is_refused_and_leaves_no_folder(tmp_path):
+    (tmp_path / "notes.txt").write_text("\nDear diary")
+    with pytest.raises(InputError, match=r"notes\.txt, line 2: text with no 'Question:'"):
+        imported(tmp_path / "notes.txt")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_tasks_file_gives_the_answers_and_redact_sees_everything(tmp_path):
+    (tmp_path / "redact.py").write_text("def redact(text): return text.replace('Os' + 'lo', 'town')")
+    other = [{"role": "system", "content": "Oslo"}, {**ASKED, "content": "Is it Oslo?"}, *CHAT[1:]]
+    log = write_lines(tmp_path / "log.jsonl", [{"messages": [other[0], *CHAT]}, {"messages": other}])
+    tasks = write_lines(tmp_path / "tasks.jsonl", [{"id": "7", "question": "where", "answer": "Oslo"}])
+    known, new = imported(log, env={"tasks": tasks, "redact": tmp_path / "redact.py"})
+    assert (known.task_id, known.success, new.success) == ("7", True, None)
+    assert "Oslo" not in stored_text(tmp_path / "run")
+
+
+def test_production_logs_go_the_whole_way_to_a_report(shop):
+    report = reactune.compare(shop, quiet=True)
+    episodes, kept = reactune.show(shop, quiet=True), read_lines(shop / "kept.jsonl")
+    logged = [episode for episode in episodes if not episode.arm]
+    assert (len(logged), sum(episode.success for episode in logged)) == (24, 18)
+    assert [(step.observation, step.parallel) for step in logged[0].calls] == [("6", False), ("hello", True)]
+    assert [turn.content for turn in logged[1].history] == ["What do 1 tins cost?", "6"]
+
+    def conversations(rows):
+        return {row["history"][0]["content"] if row["history"] else row["question"] for row in rows}
+
+    tested = read_lines(shop / "eval" / "student-tuned.jsonl")
+    assert len(tested) == 2 * len(conversations(tested)) > 0
+    assert conversations(tested).isdisjoint(conversations(kept))
+    assert report.training["student-tuned"].episodes_by_source == {"import": len(kept)}
+    assert report.arms["student-few-shot"].exemplars
+    assert "You sell tea." in (shop / "adapter" / "reactune.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "successes"),
+    [
+        ("react_fever_log.txt.gz", 500, 270),
+        ("fireact_hotpotqa.jsonl.gz", 500, 500),
+        ("fireact_hotpotqa_alpaca.json.gz", 500, 500),
+        ("fireact_multitask.jsonl.gz", 2063, 2014),
+    ],
+)
+def test_published_logs_import_whole(real_data, tmp_path, name, count, successes):
+    episodes = reactune.import_log(real_data / "trajectories" / name, out=tmp_path, quiet=True)
+    outcomes = [episode.success for episode in episodes]
+    assert (outcomes.count(True), outcomes.count(False)) == (successes, count - successes)
+    assert not (tmp_path / "unread.jsonl").exists()
+    assert not any("ohh..." in episode.model_dump_json() for episode in episodes)
+
+
+def test_fireacts_two_forms_hold_the_same_steps(real_data):
+    names = "fireact_hotpotqa.jsonl.gz", "fireact_hotpotqa_alpaca.json.gz"
+    chats, alpaca = ([one.steps for one in read_log(real_data / "trajectories" / name)] for name in names)
+    assert chats == alpaca
+
+
+LINES = [
+    "Question: q",
+    "Thought: t",
+    "Action: a[1]",
+    "Action: finish[1]",
+    "Observation: o",
+    "ohh...",
+    "--",
+    "{'gt_answer': 1}",
+    "x",
+]
+
+
+@given(st.lists(st.sampled_from(LINES), max_size=10))
+def test_in_any_text_each_question_is_read_or_counted(tmp_path_factory, lines):
+    path = tmp_path_factory.getbasetemp() / "any.log"
+    path.write_text("\n".join(["=", *lines]))
+    asked = {number for number, line in enumerate(lines, 2) if line == LINES[0]}
+    assert asked <= {entry.line for entry in read_log(path)}
+
+
+ODD = st.sampled_from([None, 1, "", "Observation: o", "Action: a[1]", "user", "tool", [], [1], {}, {"function": 1}])
+TURN = st.builds(
+    lambda turn, odd: turn | odd,
+    st.sampled_from(CHAT),
+    st.dictionaries(st.sampled_from(["role", "content", "tool_calls"]), ODD, max_size=1),
+)
+
+
+@given(
+    st.lists(TURN | ODD, max_size=6),
+    st.dictionaries(st.sampled_from(["response", "request", "reward", "expected"]), ODD),
+)
+def test_any_record_is_read_or_counted(tmp_path_factory, turns, extra):
+    entries = list(read_log(write_lines(tmp_path_factory.getbasetemp() / "any.jsonl", [{"messages": turns} | extra])))
+    assert entries
+    assert all(isinstance(entry, Unread) or (entry.question and entry.steps) for entry in entries)

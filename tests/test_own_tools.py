@@ -1,0 +1,171 @@
+"""A user's tools in the bulk stages: their kinds, state, effects and recorded results."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support import in_steps, refusal, stored_text
+
+import reactune
+from reactune.errors import InputError, ReactuneError
+
+END = "Action: finish[1]"
+MANY = [{"question": f"q{number}", "answer": "1"} for number in range(12)]
+REFUND = """
+from pathlib import Path
+def refund(order: int):
+    with Path(__file__).with_name("refunds.txt").open("a") as file:
+        print(order, file=file)
+    if order < 0:
+        raise OSError("the bank hung up")
+    return "Refunded."
+"""
+
+
+def observations(episode):
+    return [step.observation for step in episode.calls]
+
+
+def test_each_episode_has_a_fresh_database_whose_end_state_is_scored(collect, server, tmp_path):
+    tools = """
+import sqlite3
+class EpisodeState:
+    def __init__(self):
+        self.db = sqlite3.connect(":memory:")
+        self.db.execute("CREATE TABLE cart (item)")
+def add(state: EpisodeState, item: str):
+    return state.db.execute("INSERT INTO cart VALUES (?)", [item]).lastrowid
+"""
+    check = "def score(episode, task, state): return state.db.execute('SELECT * FROM cart').fetchall()[0] == ({!r},)"
+    server.respond = in_steps("Action: add[{question}]", "Action: add[tea]", END)
+    for wanted in ("q3", "q5"):
+        (tmp_path / "score.py").write_text(check.format(wanted))
+        episodes = collect(tools, MANY, {"score": {"method": "function", "function": tmp_path / "score.py"}})
+        assert [observations(episode) for episode in episodes] == [["1", "2"]] * 12
+        assert [episode.question for episode in episodes if episode.success] == [wanted]
+    assert len(server.requests) == 36
+    assert "add[item]" in server.requests[0]["messages"][0]["content"]
+
+
+def test_langchain_tools_run_beside_plain_ones(collect, server):
+    tools = """
+from langchain_core.tools import Tool, tool
+@tool
+def times(a: int, b: int = 2) -> int:
+    "Multiply."
+    return a * b
+@tool
+async def shout(text: str) -> str:
+    "Shout."
+    return text.upper()
+async def plain(): return "ok"
+TOOLS = [times, shout, Tool("old", lambda text: text[::-1], "Reverse."), plain]
+"""
+    calls = ["times[3, 4]", "times[5]", "shout[a, b]", "old[abc]", "plain[]"]
+    server.respond = in_steps(*(f"Action: {call}" for call in calls), END)
+    assert observations(collect(tools)[0]) == ["12", "10", "A, B", "cba", "ok"]
+
+
+def mcp_settings(**server):
+    return {"env.mcp.shop": {"command": "python", "args": ["mcp_shop.py"], "cwd": Path(__file__).parent} | server}
+
+
+def test_the_tools_of_a_real_mcp_server(collect, server):
+    calls = ["quote[tea, 3]", "quote[tea, -1]", 'quote[{"count": 1}]', "wipe[]", "stall[]", "quote[pot]"]
+    server.respond = in_steps(*(f"Action: {call}" for call in calls), END)
+    [episode] = collect("EFFECTS = {'wipe': 'Pretended.'}", settings=mcp_settings() | {"agent.tool_timeout": 2})
+    assert [step.fault for step in episode.calls] == [None, "tool_error", "bad_arguments", None, "timeout", None]
+    assert [observations(episode)[number] for number in (0, 3, 5)] == ["tea: 18", "Pretended.", "pot: 6"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({}, "wipe has effects, and no stand-in"),
+        ({"args": ["-c", "pass"]}, "did not start"),
+        ({"tools": ["qoute"]}, "'quote'"),
+    ],
+)
+def test_an_mcp_server_that_cannot_be_used_is_named_before_any_request(collect, server, change, message):
+    with pytest.raises(InputError, match=message):
+        collect(settings=mcp_settings(**change))
+    assert not server.requests
+
+
+def test_the_stand_in_runs_in_collect_and_compare(collect, server, tmp_path):
+    server.respond = in_steps("Action: refund[7]", "Action: finish[{seen}]")
+    tools = REFUND + "def pretend(order): return 1\nEFFECTS = {refund: pretend}"
+    assert all(episode.success for episode in collect(tools, MANY, {"env.eval_share": 0.5}))
+    assert reactune.compare(tmp_path / "run", arms=["teacher-few-shot"], quiet=True).arms["teacher-few-shot"].rate == 1
+    assert not (tmp_path / "refunds.txt").exists()
+    assert "pretend" not in server.requests[0]["messages"][0]["content"]
+
+
+def test_a_real_effect_happens_once_though_the_model_retries_and_the_episode_starts_over(collect, server, tmp_path):
+    tools, real = REFUND + "EFFECTS = {refund: None}", {"env.effects": "real"}
+    working = in_steps("Action: refund[7]", "Action: refund[-1]", "Action: refund[ -1]", END)
+    server.respond = lambda request: working(request) if len(server.requests) != 4 else refusal(500, "Down.")
+    with pytest.raises(ReactuneError, match="Down"):
+        collect(tools, settings=real)
+    [episode] = collect(tools, settings=real)
+    assert (tmp_path / "refunds.txt").read_text().split() == ["7", "-1"]
+    assert [step.fault for step in episode.calls] == [None, "not_run", "not_run"]
+
+
+@pytest.mark.parametrize(
+    ("effects", "message"),
+    [
+        ("{'refnud': 1}", "Did you mean 'refund'"),
+        ("{refund: lambda number: 1}", "must take its parameters: order"),
+        ("[refund]", "tools.py"),
+    ],
+)
+def test_a_wrong_mark_is_refused(collect, effects, message):
+    with pytest.raises(InputError, match=message):
+        collect(f"{REFUND}EFFECTS = {effects}")
+
+
+def test_a_replay_gives_recorded_results_and_counts_its_misses(collect, server, tmp_path):
+    tools = "import uuid\ndef weather(town): return uuid.uuid4().hex"
+    server.respond = in_steps("Action: weather[Oslo]", END)
+    [seen] = {observations(one)[0] for one in collect(tools, MANY, {"env.results": "record", "env.eval_share": 0.5})}
+    server.respond = in_steps("Action: weather[Oslo]", "Action: weather[Lima]", END)
+    report = reactune.compare(
+        tmp_path / "run", arms=["teacher-few-shot"], settings={"env.results": "replay"}, quiet=True
+    )
+    evaluated = [one for one in reactune.show(tmp_path / "run", quiet=True) if one.arm]
+    assert {observations(one)[0] for one in evaluated} == {seen}
+    assert report.arms["teacher-few-shot"].replay_misses == len(evaluated)
+    assert "no recorded result" in " ".join(report.warnings)
+
+
+def test_redact_runs_before_anything_is_stored(collect, server, tmp_path):
+    (tmp_path / "redact.py").write_text(
+        "import re\ndef redact(text): return re.sub(r'\\w+@example.com', '[mail]', text)"
+    )
+    (tmp_path / "shown.jsonl").write_text(
+        '{"question": "kim@example.com", "steps": [{"tool": "finish", "input": "1"}]}'
+    )
+    tasks = [
+        {"question": f"I am a{number}@example.com, {number}", "answer": f"a{number}@example.com"} for number in range(9)
+    ]
+    server.respond = in_steps("Thought: {question}\nAction: mail[{question}]", "Action: finish[{seen}]")
+    files = {"env.redact": tmp_path / "redact.py", "env.exemplars": tmp_path / "shown.jsonl"}
+    episodes = collect(
+        "def mail(text): return text[5:-3]", tasks, files | {"env.results": "record", "env.eval_share": 0.5}
+    )
+    funnel = reactune.filter(tmp_path / "run", quiet=True)
+    report = reactune.compare(tmp_path / "run", arms=["teacher-few-shot"], quiet=True)
+    assert {episode.answer for episode in episodes} == {"[mail]"}
+    assert not re.search(r"\w@example", stored_text(tmp_path / "run"))
+    assert funnel.kept == 9 - report.held_out
+    assert report.arms["teacher-few-shot"].rate == 1
+
+
+def test_filter_show_and_export_run_no_code(collect, tmp_path):
+    collect("from pathlib import Path\nPath(__file__).with_name('ran').touch()\ndef echo(text): ...", MANY)
+    (tmp_path / "ran").unlink()
+    reactune.filter(tmp_path / "run", settings={"filter.unsupported": False}, quiet=True)
+    reactune.show(tmp_path / "run", quiet=True)
+    assert "echo[text]" in reactune.export(tmp_path / "run", "messages").read_text()
+    assert not (tmp_path / "ran").exists()

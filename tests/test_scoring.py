@@ -1,0 +1,138 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ChatServer, completion, in_steps, refusal, stored_text
+
+import reactune
+from reactune.agent.exemplars import draw
+from reactune.agent.judge import read_verdict
+from reactune.config import ScoreConfig
+from reactune.data.records import Episode, Step
+from reactune.envs.scoring import score_answer
+from reactune.errors import InputError, ReactuneError
+
+TEACHER = "teacher-few-shot"
+OPEN = [{"question": f"q{number}"} for number in range(12)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected", "right", "wrong"),
+    [
+        ({}, "Oslo", "oslo.", "in Oslo"),
+        ({"method": "contains"}, "Oslo", "It is in Oslo.", "Osloer"),
+        ({"method": "contains"}, "42", "It costs $42.00.", "It costs 420, or -42."),
+        ({"method": "f1", "threshold": 0.6}, "red oak tree", "oak tree", "tree house"),
+        ({"method": "number", "tolerance": 0.1}, "1.1", "about 1.2 kg", "1.21"),
+        ({"method": "number", "relative_tolerance": 0.01}, "1000", "$1,009", "1000 or 2000"),
+    ],
+)
+def test_each_method_takes_one_answer_and_refuses_another(settings, expected, right, wrong):
+    scores = [score_answer(answer, [expected], ScoreConfig(**settings)).success for answer in (right, wrong, None)]
+    assert scores == [True, False, False]
+
+
+def test_required_and_forbidden_calls_decide_and_are_counted(collect, server, tmp_path):
+    server.respond = in_steps("Action: echo[104]", "Action: finish[1]")
+    rules = [{"required": "echo[104]"}, {"required": "echo[10]"}, {"forbidden": "Echo"}, {"forbidden": "echo[5]"}]
+    tasks = [{"id": number, "question": f"q{number}", "answer": "1"} | rule for number, rule in enumerate(rules)]
+    episodes = sorted(collect(tasks=tasks, settings={"env.eval_share": 1}), key=lambda one: one.task_id)
+    assert [episode.success for episode in episodes] == [True, False, False, True]
+    assert reactune.compare(tmp_path / "run", arms=[TEACHER], quiet=True).arms[TEACHER].forbidden_calls == 1
+    assert "Forbidden calls" in (tmp_path / "run" / "report.html").read_text()
+    with pytest.raises(InputError, match="Did you mean 'echo'"):
+        collect(tasks=[*tasks, {"question": "new", "forbidden": "ecko"}])
+
+
+def test_a_changed_scorer_costs_no_request(collect, server):
+    server.script(completion("Action: finish[It is 1]"))
+    assert not collect()[0].success
+    assert collect(settings={"score.method": "contains"})[0].success
+    assert len(server.requests) == 1
+
+
+@pytest.fixture
+def judge():
+    def respond(request):
+        passes = json.loads(request["messages"][-1]["content"])["question"] != "q0"
+        return completion(f"It fits.\n**Verdict:** {'pass' if passes else 'FAIL'}")
+
+    with ChatServer() as running:
+        running.respond = respond
+        running.settings = {
+            "judge": {"model": "wise", "base_url": running.url, "key_variable": "JUDGE_PASS", "retries": 0},
+            "score.unanswered": "judge",
+        }
+        yield running
+
+
+def test_the_judge_has_its_own_server_and_key(collect, server, judge, monkeypatch, tmp_path):
+    monkeypatch.setenv("JUDGE_PASS", "made-up-judge")
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-teacher")
+    episodes = collect(tasks=[*OPEN, {"question": "known", "answer": "1"}], settings=judge.settings)
+    assert [(one.question, one.verdict) for one in episodes if not one.success] == [("q0", "It fits.")]
+    assert [one["authorization"] for one in judge.requests] == ["Bearer made-up-judge"] * 12
+    assert {one["authorization"] for one in server.requests} == {"Bearer made-up-teacher"}
+    assert "made-up" not in stored_text(tmp_path / "run")
+
+
+@pytest.mark.parametrize("fault", [refusal(500, "Down."), completion("Hard to say."), refusal(401, "Bad key.")])
+def test_a_judge_that_fails_loses_no_episode(collect, server, judge, fault):
+    judge.script(fault)
+    with pytest.raises(ReactuneError):
+        collect(tasks=OPEN[:1], settings=judge.settings)
+    judge.script(completion("Verdict: pass"))
+    assert collect(tasks=OPEN[:1], settings=judge.settings)[0].success
+    assert len(server.requests) == 1
+
+
+def test_the_report_warns_of_a_judge_that_both_chose_and_graded(collect, judge, tiny_model, tmp_path):
+    student = {"student.model": str(tiny_model), "agent": {"max_steps": 1, "max_reply_tokens": 2}}
+    collect(tasks=OPEN, settings=judge.settings | student | {"env.eval_share": 0.5})
+    reactune.train(tmp_path / "run", quiet=True)
+    for name, warns in (("wise", True), ("another", False)):
+        report = reactune.compare(tmp_path / "run", settings={"judge.model": name}, quiet=True)
+        assert f"the judge {name}" in report.scorer
+        assert ("both chose" in " ".join(report.warnings)) == warns
+
+
+def test_agreement_keeps_the_majority(collect, server, tmp_path):
+    server.script(
+        *(completion(f"Action: finish[{answer}]") for answer in ("Oslo", "a", "oslo.", "b", "Lima", "c", "Oslo"))
+    )
+    settings = {"score.unanswered": "agreement", "collect": {"samples": 3, "concurrency": 1}, "env.eval_share": 1}
+    episodes = collect(tasks=OPEN[:2], settings=settings)
+    assert [episode.answer for episode in episodes if episode.success] == ["Oslo", "oslo."]
+    report = reactune.compare(tmp_path / "run", arms=[TEACHER], quiet=True)
+    assert (report.arms[TEACHER].n, report.arms[TEACHER].successes) == (1, 1)
+    assert "right or not" in " ".join(report.warnings)
+
+
+@given(st.text("Verdict: pasfil*\n"), st.booleans())
+def test_the_last_verdict_counts(reason, passes):
+    assert read_verdict(f"Verdict: pass {reason}\nVerdict: {'pass' if passes else 'fail'}").success == passes
+
+
+def test_drawn_exemplars_cover_each_way_of_solving_with_clean_short_episodes():
+    def episode(question, tool, **step):
+        steps = [Step(tool=tool, input="x", **step), Step(tool="finish", input="1")]
+        return Episode(task_id=question, source="teacher", question=question, steps=steps, answer="1", success=True)
+
+    episodes = [
+        episode("long", "a", thought="..."),
+        episode("short", "a"),
+        episode("rare", "b"),
+        episode("bad", "c", fault="timeout"),
+    ]
+    assert [example.question for example in draw(episodes, 9)] == ["short", "rare", "long"]
+
+
+def test_without_exemplars_the_baseline_gets_training_episodes_only(collect, server, tmp_path):
+    settings = {"env.eval_share": 0.5, "filter.overlap": False, "compare.drawn_exemplars": 12}
+    collect(tasks=[task | {"answer": "1"} for task in OPEN], settings=settings)
+    reactune.filter(tmp_path / "run", quiet=True)
+    report = reactune.compare(tmp_path / "run", arms=[TEACHER], quiet=True)
+    chats = [[turn["content"] for turn in one["messages"] if turn["role"] == "user"] for one in server.requests[12:]]
+    assert report.arms[TEACHER].exemplars == 12 - report.held_out > 0
+    assert {chat[-1] for chat in chats}.isdisjoint(chats[0][:-1])

@@ -1,0 +1,77 @@
+"""The server's pages in a real browser."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+from servers import serving
+from support import MARKUP, in_steps, read_lines
+
+import reactune
+
+expect.set_options(timeout=120_000)
+
+
+@pytest.fixture
+def faults(page):
+    """Errors in the page's scripts, and requests that leave the server."""
+    found = []
+    page.on("pageerror", lambda error: found.append(error))
+    page.on("request", lambda request: request.url.startswith("http://127.0.0.1") or found.append(request.url))
+    return found
+
+
+def ask(page, question):
+    page.get_by_label("Question").fill(question)
+    page.get_by_role("button", name="Ask").click()
+
+
+def test_a_real_student_runs_on_from_an_edited_thought_which_is_saved_for_training(page, faults, finished, tmp_path):
+    folder = shutil.copytree(finished[1], tmp_path / "run")
+    with serving(folder) as url:
+        page.goto(url)
+        ask(page, "What is 512 plus 34?")
+        expect(page.locator("#tuned .answer")).to_have_text("546")
+        expect(page.locator("#few-shot .step").first).to_be_visible()
+        page.locator("#tuned textarea").first.fill("I need to calculate 512 - 34.")
+        page.get_by_role("button", name="Run on from here").click()
+        expect(page.locator("#tuned .answer")).to_have_text("478")
+        page.locator("#tuned").get_by_role("button", name="Save for training").click()
+        expect(page.locator("#tuned .good")).to_contain_text("corrections.jsonl")
+    reactune.filter(folder, quiet=True)
+    [kept] = [one for one in read_lines(folder / "kept.jsonl") if one["source"] == "student"]
+    assert (kept["steps"][0]["thought"], kept["steps"][0]["edited"]) == ("I need to calculate 512 - 34.", True)
+    assert not faults
+
+
+def test_markup_stays_text_and_effects_are_stood_in_for(
+    page, faults, shop, trained_shop, scripted, server, monkeypatch
+):
+    monkeypatch.setenv("REACTUNE_API_KEY", "made-up-key")
+    server.respond = in_steps(
+        "Action: refund[1]", "Thought: {question}\nAction: echo[{question}]", "Action: finish[{seen}]"
+    )
+    with serving(shop, scripted | {"serve.allow": ["refund"]}) as url:
+        page.goto(url)
+        ask(page, MARKUP)
+        page.get_by_label("API key").fill("made-up-key")
+        ask(page, MARKUP)
+        expect(page.locator("#tuned .answer")).to_have_text(MARKUP)
+        expect(page.locator("#tuned .observation")).to_have_text(["Pretended.", MARKUP])
+        page.locator("#tuned").get_by_role("button", name="Save for training").click()
+        expect(page.locator("#tuned .good")).to_be_visible()
+
+        page.get_by_role("link", name="Episodes").click()
+        expect(page.locator(".entry .question").first).to_have_text(MARKUP)
+        page.get_by_label("Show").select_option("dropped")
+        page.get_by_label("Search").fill("wrong")
+        expect(page.locator(".entry .why")).to_have_text(["success: wrong answer or end state"] * 6)
+        assert (page.title(), page.locator("img").count()) == ("reactune", 0)
+        page.set_viewport_size({"width": 400, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+        page.get_by_role("link", name="API").click()
+        expect(page.locator("h2", has_text="POST /v1/chat/completions")).to_be_visible()
+        expect(page.locator("summary", has_text="ChatRequest")).to_be_visible()
+    assert not (trained_shop / "refunds.txt").exists()
+    assert not faults
