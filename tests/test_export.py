@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -22,6 +24,7 @@ from reactune.models.weights import load_for_inference
 from reactune.stages.export.gguf_file import write_gguf
 from reactune.stages.export.ollama import modelfile
 
+RECIPES = Path(__file__).parents[1] / "serve"
 SUM = "What is 512 plus 34?"
 
 
@@ -30,9 +33,8 @@ def run(finished, tmp_path_factory):
     return shutil.copytree(finished[1], tmp_path_factory.mktemp("export") / "run")
 
 
-@pytest.fixture(scope="module")
-def ollama_export(run):
-    return reactune.export(run, "ollama", quantize="q8_0").parent
+def with_reactune(**variables):
+    return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | variables
 
 
 def served(url, **settings):
@@ -50,19 +52,21 @@ def test_merged_weights_act_as_the_student_in_plain_transformers(run):
     assert not any(episode["question"] in text for episode in read_lines(run / "kept.jsonl")[:3])
 
 
-def test_the_gguf_passes_the_check_and_does_the_job_on_llama_cpp(run, ollama_export):
-    with llama_server(ollama_export / "student-q8_0.gguf") as url:
+def test_the_gguf_passes_the_check_and_does_the_job_on_llama_cpp(run):
+    program("llama-server")
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    with running([RECIPES / "llama-cpp.sh", run, "-t", 1], f"{url}/health", env=with_reactune(PORT=str(port))):
         assert reactune.ask(run, SUM, settings=served(url), quiet=True).answer == "546"
         report = reactune.compare(run, arms=["student-served"], settings=served(url), quiet=True)
     assert report.arms["student-served"].successes >= 2
     assert report.comparisons["student-served"].n == 4
 
 
-def test_the_check_catches_another_template(run, ollama_export):
+def test_the_check_catches_another_template(run):
     other = AutoTokenizer.from_pretrained(SMALL_MODEL).chat_template.replace(
         "message['content']", "' ' + message['content']"
     )
-    server = llama_server(ollama_export / "student-q8_0.gguf", "--chat-template", other)
+    server = llama_server(reactune.export(run, "gguf", quantize="q4_0"), "--chat-template", other)
     with server as url, pytest.raises(InputError, match="another chat template"):
         reactune.check(run, settings=served(url), quiet=True)
 
@@ -78,13 +82,12 @@ def test_the_check_catches_a_server_without_the_adapter(run, tmp_path):
         reactune.ask(run, SUM, settings=served(url), quiet=True)
 
 
-def test_the_modelfile_passes_the_check_on_ollama(run, ollama_export, tmp_path):
+def test_the_modelfile_passes_the_check_on_ollama(run, tmp_path):
     host = f"127.0.0.1:{free_port()}"
-    variables = os.environ | {"OLLAMA_HOST": host, "HOME": str(tmp_path), "OLLAMA_NO_CLOUD": "1"}
-    with running([program("ollama"), "serve"], f"http://{host}", env=variables):
-        subprocess.run(
-            ["ollama", "create", "student"], cwd=ollama_export, env=variables, check=True, capture_output=True
-        )
+    variables = with_reactune(OLLAMA_HOST=host)
+    private = {"HOME": str(tmp_path), "OLLAMA_NO_CLOUD": "1"}
+    with running([program("ollama"), "serve"], f"http://{host}", env=variables | private):
+        subprocess.run([RECIPES / "ollama.sh", run], env=variables, check=True, capture_output=True)
         assert reactune.ask(run, SUM, settings=served(f"http://{host}"), quiet=True).answer == "546"
         shown = httpx2.post(f"http://{host}/api/show", json={"model": "student"}).json()["parameters"]
         bare = {"model": "student", "messages": [{"role": "user", "content": f"Question: {SUM}"}], "stream": False}

@@ -2,11 +2,13 @@
 
 import json
 import re
+import runpy
 import signal
 import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx2
 import openai
@@ -247,3 +249,8 @@ def test_a_real_student_gives_64_clients_their_own_answers_and_ends_cleanly(fini
             assert (process.wait(60), process.stderr.read()) == (0, "")
         finally:
             process.kill()
+
+
+def test_the_sample_client_prints_the_steps_and_the_answer(url, capsys):
+    runpy.run_path(str(Path(__file__).parents[1] / "serve" / "client.py"))["ask"]("hello", f"{url}/v1")
+    assert capsys.readouterr().out == "echo[hello] -> hello\nhello\n"

@@ -1,7 +1,6 @@
 """Writing an export. None of this runs the user's code, and a model's folder holds no episode."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -55,9 +54,9 @@ def export(
     with TemporaryDirectory(dir=out, prefix=".draft") as draft:
         name = _write_model(student, folder.student(variant), config, env, target, precision, Path(draft))
         write_record(Path(draft) / RECORD_FILE, student.model_copy(update={"question_digests": []}))
+        mode = (Path(draft) / RECORD_FILE).stat().st_mode
         for file in Path(draft).iterdir():
-            shutil.copymode(Path(draft) / RECORD_FILE, file)  # safetensors lets only the owner read its files
-            file.replace(out / file.name)
+            file.replace(out / file.name).chmod(mode)  # safetensors lets only the owner read its files
     return out / name
 
 

@@ -56,7 +56,7 @@ def chat_routes(live: Live, config: Config) -> APIRouter:
             session.permit = is_allowed
             return await live.answer(task, session, on_step, policy=policy, start=start)
 
-        responder = Responder(live.arm.name, tools)
+        responder = Responder(live.arm.name, agent.prompt.tools if request.tools else [])
         if not request.stream:
             return responder.completion(await outcome(run))
         with_usage = bool((request.stream_options or {}).get("include_usage"))

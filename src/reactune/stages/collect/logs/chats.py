@@ -1,5 +1,6 @@
 """From logged conversations to tasks: one for each time that the user speaks."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
@@ -17,6 +18,8 @@ from reactune.stages.collect.logs.turns import record_turns
 
 # Each turn is stored with all those before it, so a conversation's size grows with the square of this.
 MAX_USER_TURNS = 200
+# Some logs put the question and the reply in one opening turn.
+_TRANSCRIPT = re.compile(r"(?!Thought)([^\n]++)\n((?:Thought|Action):.*)", re.DOTALL)
 
 
 @dataclass
@@ -93,6 +96,8 @@ def _by_question(turns: list[Message]) -> list[tuple[str, list[Message]]]:
             asked[-1] = f"{asked[-1][0]}\n{turn.content}", []
         elif turn.role == "user":
             asked.append((turn.content.removeprefix("Question: "), []))
+        elif turn.role == "assistant" and not asked and (written := _TRANSCRIPT.fullmatch(turn.content)):
+            asked.append((written[1], [Message(role="assistant", content=written[2])]))
         elif turn.role != "system":
             replies.append(turn)
     return asked
