@@ -79,7 +79,8 @@ def build_arm(
     if name == ZERO_SHOT:
         return Arm(name, Agent.build(env, config.agent, "full"), config.student)
     if name in (TEACHER, FEW_SHOT):
-        agent = Agent.build(env, config.agent, "few-shot", exemplars=exemplars())
+        own = env.student_exemplars if name == FEW_SHOT else []
+        agent = Agent.build(env, config.agent, "few-shot", exemplars=own or exemplars())
         return Arm(name, agent, config.teacher if name == TEACHER else config.student)
     weights = _weights(name, folder)
     student = Student.load(weights)

@@ -93,6 +93,7 @@ class WikiConfig(Section):
     name: Literal["wiki"] = "wiki"
     dataset: str = "hotpotqa/hotpot_qa"
     on_miss: Literal["suggest", "open_best"] = "suggest"
+    student_exemplars: Literal["same", "one_search"] = "same"
     train_tasks: PositiveInt | None = None
     eval_tasks: PositiveInt | None = 500
 

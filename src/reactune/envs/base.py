@@ -108,6 +108,11 @@ class Env(ABC):
     def start(self, task: Task) -> Session: ...
 
     @property
+    def student_exemplars(self) -> Sequence[Example]:
+        """For the few-shot student, where it does better with others than the teacher's."""
+        return []
+
+    @property
     def redact(self) -> Redact | None:
         return None
 

@@ -2,6 +2,7 @@
 env:
   name: wiki
   on_miss: open_best
+  student_exemplars: one_search
   train_tasks: 1785
   eval_tasks: 300
 agent:

@@ -32,7 +32,14 @@ class WikiEnv(Env):
 
     @cached_property
     def exemplars(self) -> list[Example]:
-        written = yaml.safe_load(files(__package__).joinpath("exemplars.yaml").read_text("utf-8"))
+        return self._written("exemplars.yaml")
+
+    @property
+    def student_exemplars(self) -> list[Example]:
+        return self._written("one_search_exemplars.yaml") if self._config.student_exemplars == "one_search" else []
+
+    def _written(self, name: str) -> list[Example]:
+        written = yaml.safe_load(files(__package__).joinpath(name).read_text("utf-8"))
         return [Example(**one) for one in written if one.get("on_miss") in (None, self._config.on_miss)]
 
     @cached_property
