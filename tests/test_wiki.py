@@ -6,9 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reactune.agent.arms import FEW_SHOT, TEACHER, build_arm
 from reactune.agent.loop import run_episode
 from reactune.agent.policies import GuidePolicy
 from reactune.config import AgentConfig, WikiConfig
+from reactune.config.loading import PRESETS, load_config
+from reactune.data.folder import RunFolder
 from reactune.data.records import Task
 from reactune.data.text import mentions
 from reactune.envs.wiki.env import WikiEnv
@@ -125,3 +128,14 @@ def test_on_real_questions_the_guide_searches_only_names_that_it_was_shown(real_
         solved += episode.success
     assert solved > 110
     assert not any(env.tasks.overlaps(Task(id="", question=one.question).wording) for one in env.exemplars)
+
+
+def test_only_the_few_shot_student_gets_the_one_search_exemplars(real_data, tmp_path):
+    config, folder = load_config(PRESETS["hotpotqa-cpu"], {"env.eval_tasks": None}), RunFolder(tmp_path)
+    env = WikiEnv(config.env, 0)
+    teacher, student = (
+        build_arm(name, config, env, folder, lambda: env.exemplars).agent.prompt.exemplars
+        for name in (TEACHER, FEW_SHOT)
+    )
+    assert [{len(one.steps) for one in shown} for shown in (teacher, student)] == [{3}, {2}]
+    assert not any(env.tasks.overlaps(Task(id="", question=one.question).wording) for one in student)
