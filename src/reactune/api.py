@@ -6,7 +6,6 @@ Bad input raises `InputError`; anything else that leaves work undone raises `Rea
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from reactune.agent.arms import TEACHER, live_arm, what_it_lacks
@@ -19,16 +18,18 @@ from reactune.data.funnel import Funnel
 from reactune.data.ledger import read_episodes
 from reactune.data.records import Episode
 from reactune.data.report import Report
+from reactune.data.shard import Shard
+from reactune.data.shard_folders import ShardFolder
 from reactune.errors import InputError, did_you_mean
 from reactune.events import Observer
-from reactune.pipeline import Pipeline
+from reactune.opening import STARTER_CONFIG, config_of, folder_of, opened, reading, resuming, sharing, working
 from reactune.stages.export.stage import export as write_export
 from reactune.stages.serve.terminal_chat import converse
+from reactune.stages.train import ranks
+from reactune.stages.train.stage import help_train
 from reactune.terminal.episodes import print_overview, print_trajectories
-from reactune.terminal.observer import Terminal
 
 _STARTER = Path(__file__).parent / "starter"
-_STARTER_CONFIG = "agent.yaml"
 
 
 def run(
@@ -36,8 +37,15 @@ def run(
 ) -> Report:
     """Collect, filter, train and compare, from a preset or a YAML file. Call it again to resume."""
     path = find_config(config)
-    with _working(path, _folder_of(path, out), settings, quiet) as pipeline:
+    with working(path, folder_of(path, out), settings, quiet, will_collect=True) as pipeline:
         return pipeline.run()
+
+
+def fetch(config: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> None:
+    """Download the data and the local models of a config, so that it can run where there is no internet."""
+    path = find_config(config)
+    with opened(path, folder_of(path, None), settings, quiet) as pipeline:
+        pipeline.fetch()
 
 
 def collect(
@@ -46,13 +54,19 @@ def collect(
     out: str | Path,
     settings: Settings | None = None,
     replace: bool = False,
+    shard: str | None = None,
     quiet: bool = False,
 ) -> list[Episode]:
     """Run the teacher, and the guide if it is on. Without `config`, go on from the one saved in `out`.
 
     Episodes that were collected under other settings are an error unless `replace` moves them aside.
+    A `shard` such as "3/16" runs its share of the tasks, beside the others.
     """
-    with _working(_config_of(config, out), RunFolder(out), settings, quiet) as pipeline:
+    path, share = config_of(config, out), Shard.parse(shard)
+    if share.count > 1:
+        with sharing(path, ShardFolder(RunFolder(out), "collect", share), settings, quiet) as part:
+            return part.collect(replace=replace)
+    with working(path, RunFolder(out), settings, quiet, will_collect=True) as pipeline:
         return pipeline.collect(replace=replace)
 
 
@@ -60,8 +74,8 @@ def dry_run(
     config: str | Path | None = None, *, out: str | Path | None = None, settings: Settings | None = None
 ) -> str:
     """The prompt that collection would send first, and an estimate of its cost. Nothing is sent or written."""
-    path = _config_of(config, out)
-    with _opened(path, _folder_of(path, out), settings, quiet=True) as pipeline:
+    path = config_of(config, out)
+    with opened(path, folder_of(path, out), settings, quiet=True) as pipeline:
         return pipeline.dry_run()
 
 
@@ -74,13 +88,13 @@ def import_log(
     quiet: bool = False,
 ) -> list[Episode]:
     """Add the trajectories of a log to a run, and score those that come with no outcome."""
-    with _working(_config_of(config, out), RunFolder(out), settings, quiet) as pipeline:
+    with working(config_of(config, out), RunFolder(out), settings, quiet) as pipeline:
         return pipeline.import_log(Path(file))
 
 
 def filter(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> Funnel:
     """Choose the episodes to train on."""
-    with _resuming(folder, settings, quiet) as pipeline:
+    with resuming(folder, settings, quiet) as pipeline:
         pipeline.warn_of_outdated_episodes(run_code=False)
         return pipeline.filter(force=True)
 
@@ -94,12 +108,15 @@ def train(
     quiet: bool = False,
 ) -> Path:
     """Train the student or, given `name`, a variant beside it. Return the folder that holds it."""
+    if ranks.is_follower():
+        help_train()
+        return RunFolder(folder).student(name)
     changes = dict(settings or {})
     if name is not None:
         changes["variants"] = {name: {"model": model} if model else {}}
     elif model:
         changes["student.model"] = model
-    with _resuming(folder, changes, quiet) as pipeline:
+    with ranks.leading(), resuming(folder, changes, quiet) as pipeline:
         pipeline.warn_of_outdated_episodes(run_code=True)
         return pipeline.train(name)
 
@@ -108,8 +125,17 @@ def compare(
     folder: str | Path, *, arms: Sequence[str] = (), settings: Settings | None = None, quiet: bool = False
 ) -> Report:
     """Run these arms, or all, on the held-out tasks, and report on every arm that has been run."""
-    with _resuming(folder, settings, quiet) as pipeline:
-        return pipeline.compare([arms] if isinstance(arms, str) else list(arms))
+    with resuming(folder, settings, quiet) as pipeline:
+        return pipeline.compare(_listed(arms))
+
+
+def compare_shard(
+    folder: str | Path, shard: str, *, arms: Sequence[str] = (), settings: Settings | None = None, quiet: bool = False
+) -> None:
+    """Run the arms on a share of the tasks, such as "3/16". `compare` then merges the shards into a report."""
+    run_folder = RunFolder.existing(folder)
+    with sharing(run_folder.config, ShardFolder(run_folder, "compare", Shard.parse(shard)), settings, quiet) as part:
+        part.compare_share(_listed(arms))
 
 
 def ask(
@@ -153,13 +179,13 @@ def serve(
     """Serve the tuned agent and its web page, until interrupted."""
     from reactune.stages.serve import server
 
-    with _reading(folder, settings, quiet) as run:
+    with reading(folder, settings, quiet) as run:
         run_to_end(server.serve(run.config, run.env, run.folder, run.observer, host, port))
 
 
 def check(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> None:
     """Raise unless the server at `student_server.base_url` makes the training prompt and applies the training."""
-    with _reading(folder, {**(settings or {}), "student_server.check": True}, quiet) as run:
+    with reading(folder, {**(settings or {}), "student_server.check": True}, quiet) as run:
         run_to_end(check_student_server(run.config, run.env, run.folder, run.observer))
 
 
@@ -173,7 +199,7 @@ def export(
     settings: Settings | None = None,
 ) -> Path:
     """Write the student as `merged`, `gguf` or `ollama`, or its training data as `messages`. Return the path."""
-    with _reading(folder, settings, quiet=True) as run:
+    with reading(folder, settings, quiet=True) as run:
         place = Path(out) if out else None
         return write_export(run.config, run.env, run.folder, to, out=place, quantize=quantize, variant=name)
 
@@ -209,12 +235,12 @@ def init(folder: str | Path, *, settings: Settings | None = None) -> Path:
         raise InputError(f"{taken[0]} exists already. Nothing was written.")
     if target.is_file():
         raise InputError(f"{target} is a file, not a folder")
-    config = with_settings(_STARTER / _STARTER_CONFIG, settings or {})
+    config = with_settings(_STARTER / STARTER_CONFIG, settings or {})
     target.mkdir(parents=True, exist_ok=True)
     for path in sources:
         shutil.copyfile(path, target / path.name)
-    write_text(target / _STARTER_CONFIG, config)
-    return target / _STARTER_CONFIG
+    write_text(target / STARTER_CONFIG, config)
+    return target / STARTER_CONFIG
 
 
 def _converse(
@@ -227,7 +253,7 @@ def _converse(
 ) -> list[Episode]:
     is_config = Path(source).is_file() or (source in PRESETS and not Path(source).exists())
     path = find_config(source) if is_config else RunFolder.existing(source).config
-    with _opened(path, _folder_of(path, None if is_config else source), settings, quiet) as run:
+    with opened(path, folder_of(path, None if is_config else source), settings, quiet) as run:
         run.warn_of_outdated_student()
         usual = live_arm(run.config)
         arm = arm or (TEACHER if (is_config or manual) and what_it_lacks(usual, run.config, run.folder) else usual)
@@ -235,40 +261,5 @@ def _converse(
         return run_to_end(converse(asked, arm, run.config, run.env, run.folder, run.observer, manual=manual))
 
 
-def _config_of(config: str | Path | None, out: str | Path | None) -> Path | None:
-    """The one that is named or, failing that, the one saved in the run folder."""
-    if config:
-        return find_config(config)
-    return RunFolder(out).config if out and RunFolder(out).config.exists() else None
-
-
-def _folder_of(config: Path | None, out: str | Path | None) -> RunFolder:
-    if out or config is None:
-        return RunFolder(out or "runs")
-    if RunFolder(config.parent).is_run():
-        return RunFolder(config.parent)
-    # `init` gives every agent's config the same name, so its folder tells them apart.
-    return RunFolder(Path("runs") / (config.resolve().parent.name if config.name == _STARTER_CONFIG else config.stem))
-
-
-def _opened(config: Path | None, folder: RunFolder, settings: Settings | None, quiet: bool) -> closing[Pipeline]:
-    return closing(Pipeline(load_config(config, settings or {}), folder, Observer() if quiet else Terminal()))
-
-
-def _reading(folder: str | Path, settings: Settings | None, quiet: bool) -> closing[Pipeline]:
-    run_folder = RunFolder.existing(folder)
-    return _opened(run_folder.config, run_folder, settings, quiet)
-
-
-@contextmanager
-def _working(config: Path | None, folder: RunFolder, settings: Settings | None, quiet: bool) -> Iterator[Pipeline]:
-    with _opened(config, folder, settings, quiet) as pipeline:
-        if folder.config.exists() and not folder.is_run():
-            raise InputError(f"{folder.config} was not written by a run, and would be replaced. Use another --out.")
-        with folder.locked():
-            yield pipeline
-
-
-def _resuming(folder: str | Path, settings: Settings | None, quiet: bool) -> AbstractContextManager[Pipeline]:
-    run_folder = RunFolder.existing(folder)
-    return _working(run_folder.config, run_folder, settings, quiet)
+def _listed(arms: Sequence[str]) -> list[str]:
+    return [arms] if isinstance(arms, str) else list(arms)

@@ -24,6 +24,9 @@ _CONFIG_HELP = "A YAML file, or a preset: quickstart, desk, hotpotqa-cpu."
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the prompt and an estimate of the cost. Send nothing.")]
+ShardOption = Annotated[
+    str | None, Option("--shard", metavar="I/N", help="Run this share of the tasks. A Slurm job array sets it.")
+]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a setting. Repeatable.")]
 
 
@@ -31,6 +34,13 @@ def _settings(pairs: list[str] | None, flags: dict[str, Any] | None = None) -> d
     from reactune.config.loading import parse_settings
 
     return {key: value for key, value in (flags or {}).items() if value is not None} | parse_settings(pairs or [])
+
+
+def _shard(given: str | None) -> str | None:
+    from reactune.data.shard import Shard, slurm_shard
+
+    shard = Shard.parse(slurm_shard() if given is None else given)
+    return str(shard) if shard.count > 1 else None
 
 
 def _print_dry_run(config: str | None, *, out: Path | None, settings: dict[str, Any]) -> None:
@@ -82,6 +92,7 @@ def collect(
     max_steps: Annotated[int | None, Option(metavar="N", help="Steps per episode.")] = None,
     concurrency: Annotated[int | None, Option(metavar="N", help="Episodes at once.")] = None,
     replace: Annotated[bool, Option("--replace", help="Move aside episodes from other settings.")] = False,
+    shard: ShardOption = None,
     dry_run: DryRun = False,
     sets: Sets = None,
 ) -> None:
@@ -103,7 +114,7 @@ def collect(
     if dry_run:
         _print_dry_run(config, out=out, settings=local | _settings(sets, flags))
     else:
-        reactune.collect(config, out=out, settings=local | _settings(sets, flags), replace=replace)
+        reactune.collect(config, out=out, settings=local | _settings(sets, flags), replace=replace, shard=_shard(shard))
 
 
 @app.command("import")
@@ -140,10 +151,15 @@ def train(
 def compare(
     folder: Folder,
     arms: Annotated[str, Option(metavar="A,B", help="The arms to run now. By default, all.")] = "",
+    shard: ShardOption = None,
     sets: Sets = None,
 ) -> None:
     """Run each arm on the held-out tasks, and write the report."""
-    reactune.compare(folder, arms=arms.replace(",", " ").split(), settings=_settings(sets))
+    names = arms.replace(",", " ").split()
+    if share := _shard(shard):
+        reactune.compare_shard(folder, share, arms=names, settings=_settings(sets))
+    else:
+        reactune.compare(folder, arms=names, settings=_settings(sets))
 
 
 @app.command()
@@ -205,6 +221,12 @@ def export(
 def check(folder: Folder, sets: Sets = None) -> None:
     """Test that the server at student_server.base_url runs the tuned student."""
     reactune.check(folder, settings=_settings(sets))
+
+
+@app.command()
+def fetch(config: Annotated[str, Argument(metavar="PRESET|CONFIG.yaml", help=_CONFIG_HELP)], sets: Sets = None) -> None:
+    """Download a config's data and local models, to run offline later."""
+    reactune.fetch(config, settings=_settings(sets))
 
 
 @app.command()

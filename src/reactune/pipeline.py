@@ -17,12 +17,14 @@ from reactune.envs.base import Env
 from reactune.envs.copies import save_copies, with_copies
 from reactune.errors import InputError, ReactuneError
 from reactune.events import Observer
+from reactune.models.downloads import download, local_models
 from reactune.models.provenance import provenance
 from reactune.stages.collect.estimate import dry_run
 from reactune.stages.collect.filtering import filter_folder
 from reactune.stages.collect.importing import Log, import_log
 from reactune.stages.collect.sources import Collection
 from reactune.stages.compare.stage import check_comparable, compare_arms
+from reactune.stages.train.preflight import check_students
 from reactune.stages.train.stage import is_outdated, student_setup, train_student
 
 
@@ -51,10 +53,13 @@ class Pipeline:
     def run(self) -> Report:
         # A mistake in a late stage's settings should not wait until the teacher has been paid.
         check_comparable(self.config, self.env, [])
-        for variant in self._students:
-            student_setup(self.config, self.env, variant)
+        setups = [student_setup(self.config, self.env, variant) for variant in self._students]
+        collection = self._collection(self.config, self.folder)
+        if collection.jobs_left():
+            check_students(setups, self.config, self.observer)
+        self._collect(collection, replace=True)
         # One task that a server always refuses should not stand between the user and a report.
-        if left := self._collect(replace=True).what_is_left():
+        if left := collection.what_is_left():
             self.observer.note(left)
         self.filter(force=False)
         for variant in self._students:
@@ -65,30 +70,45 @@ class Pipeline:
         return report
 
     def collect(self, *, replace: bool) -> list[Episode]:
-        collection = self._collect(replace=replace)
+        collection = self._collection(self.config, self.folder)
+        self._collect(collection, replace=replace)
+        return self._collected(collection)
+
+    def _collection(self, config: Config, folder: RunFolder) -> Collection:
+        collection = Collection(config, self.env, folder, self.observer)
+        collection.check_sources()
+        return collection
+
+    def _collect(self, collection: Collection, *, replace: bool) -> None:
+        self.observer.heading("Collect")
+        self._open(collection, replace=replace)
+        collection.run()
+        self._save()
+
+    def _open(self, collection: Collection, *, replace: bool) -> None:
+        if change := collection.what_changed():
+            aside = collection.ledger.aside
+            if not replace:
+                raise InputError(f"{change} Use another --out, or add --replace to move them to {aside}.")
+            self.observer.note(f"{change} They move to {aside}, and come back if those settings do.")
+        collection.open()
+        self._save()
+
+    @staticmethod
+    def _collected(collection: Collection) -> list[Episode]:
         if left := collection.what_is_left():
             raise ReactuneError(left)
         return list(collection.ledger.episodes.values())
 
-    def _collect(self, *, replace: bool) -> Collection:
-        collection = Collection(self.config, self.env, self.folder, self.observer)
-        collection.check_sources()
-        change, aside = collection.what_changed(), collection.ledger.aside
-        if change and not replace:
-            raise InputError(f"{change} Use another --out, or add --replace to move them to {aside}.")
-        self.observer.heading("Collect")
-        if change:
-            self.observer.note(f"{change} They move to {aside}, and come back if those settings do.")
-        collection.open()
-        self._save()
-        collection.run()
-        self._save()
-        return collection
+    def fetch(self) -> None:
+        tasks = self.env.tasks
+        self.observer.note(f"{len(tasks.by_id)} tasks are at hand.")
+        for name, revision in local_models(self.config):
+            self.observer.note(f"{name} is in {download(name, revision)}.")
+        self.observer.note("To run without internet, set HF_HUB_OFFLINE=1.")
 
     def dry_run(self) -> str:
-        collection = Collection(self.config, self.env, self.folder, self.observer)
-        collection.check_sources()
-        return "\n".join(dry_run(collection, self.config))
+        return "\n".join(dry_run(self._collection(self.config, self.folder), self.config))
 
     def import_log(self, path: Path) -> list[Episode]:
         log = Log.read(path)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -26,6 +27,18 @@ Share = Annotated[float, Field(ge=0, le=1)]
 VariantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
 # Capitals only, so that a key pasted here by mistake is refused before it is saved.
 KeyVariable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
+
+
+def _plain_http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be a URL such as http://localhost:8000/v1")
+    if parts.username or parts.password or parts.query:
+        raise ValueError(f"is saved, so it may hold no login or query; put the key in {KEY_VARIABLE}")
+    return url
+
+
+Url = Annotated[str, AfterValidator(_plain_http_url)]
 
 
 class Section(BaseModel):
@@ -117,24 +130,14 @@ class ModelConfig(Section):
 
 class ApiConfig(Section):
     model: str | None = None
-    base_url: str | None = None
+    base_url: Url | None = None
     key_variable: KeyVariable = KEY_VARIABLE
     timeout: PositiveFloat = 120
     retries: NonNegativeInt = 5
 
-    @field_validator("base_url")
-    @classmethod
-    def _plain_http_url(cls, url: str | None) -> str | None:
-        if url is not None:
-            parts = urlsplit(url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("must be a URL such as http://localhost:8000/v1")
-            if parts.username or parts.password or parts.query:
-                raise ValueError(f"is saved, so it may hold no login or query; put the key in {KEY_VARIABLE}")
-        return url
-
 
 class TeacherConfig(ModelConfig, ApiConfig):
+    more_urls: list[Url] = []
     requests_per_minute: PositiveFloat | None = None
     tokens_per_minute: PositiveInt | None = None
     token_budget: PositiveInt | None = None
@@ -198,7 +201,7 @@ class FilterConfig(Section):
 
 
 class TrainConfig(Section):
-    method: Literal["lora", "full"] = "lora"
+    method: Literal["lora", "qlora", "full"] = "lora"
     prompt: Literal["short", "full"] = "short"
     epochs: PositiveFloat = 2
     learning_rate: PositiveFloat | None = None
@@ -209,6 +212,7 @@ class TrainConfig(Section):
     max_tokens: PositiveInt = 4096
     activation_checkpointing: bool = False
     checkpoint_steps: PositiveInt = 25
+    report_to: list[Literal["tensorboard", "wandb", "mlflow"]] = []
 
 
 class VariantConfig(Section):

@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, RootModel
 
 from reactune.data.files import read_record, write_record
+from reactune.data.shard import Shard
 from reactune.errors import InputError, ReactuneError
 
 
@@ -23,6 +24,9 @@ class _Stages(RootModel[dict[str, StageRecord]]):
 
 
 class RunFolder:
+    shard = Shard()
+    """The share of the tasks that is worked on here."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.config = self.path / "config.yaml"
@@ -44,6 +48,8 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.evaluations = self.path / "eval"
         self.superseded = self.path / "superseded"
+        self.shards = self.path / "shards"
+        self.tensorboard = self.path / "tensorboard"
         self.report_json = self.path / "report.json"
         self.report_html = self.path / "report.html"
         self._stages = self.path / "stages.json"
@@ -65,6 +71,14 @@ class RunFolder:
     def evaluation(self, arm: str) -> Path:
         return self.evaluations / f"{arm}.jsonl"
 
+    @property
+    def busy_message(self) -> str:
+        return f"Another reactune process is working in {self.path}. Wait for it, or use another folder."
+
+    def check_own(self) -> None:
+        if self.config.exists() and not self.is_run():
+            raise InputError(f"{self.config} was not written by a run, and would be replaced. Use another --out.")
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only writer. The system drops the lock with the process, however that ends."""
@@ -75,9 +89,7 @@ class RunFolder:
         try:
             lock = FileLock(lock_file).acquire(blocking=False)
         except Timeout:
-            raise ReactuneError(
-                f"Another reactune process is working in {self.path}. Wait for it, or use another folder."
-            ) from None
+            raise ReactuneError(self.busy_message) from None
         try:
             with lock:
                 yield

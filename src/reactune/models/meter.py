@@ -25,13 +25,30 @@ def estimate_tokens(*request: object) -> int:
     return len(json.dumps(request, ensure_ascii=False)) // CHARS_PER_TOKEN
 
 
+def share_limits(role: str, config: TeacherConfig, journal: Path, shards: int) -> None:
+    """Cut the rates, and what is left of the budgets, to one shard's share. A limit of 0 would mean none."""
+    spent = _spent_by(role, journal)
+    if config.requests_per_minute:
+        config.requests_per_minute /= shards
+    if config.tokens_per_minute:
+        config.tokens_per_minute = max(1, config.tokens_per_minute // shards)
+    if config.token_budget:
+        config.token_budget = max(1, (config.token_budget - spent.total) // shards)
+    if config.budget:
+        left = config.budget - (config.cost(spent.prompt_tokens, spent.completion_tokens) or 0)
+        config.budget = max(1e-9, left / shards)
+
+
+def _spent_by(role: str, journal: Path) -> Usage:
+    return _sum(*(one for one in mend(journal, _Spent) if one.role == role))
+
+
 class Meter:
     """Counts every request, retries too. A budget covers the whole run folder, over all stages and starts."""
 
     def __init__(self, role: str, config: TeacherConfig, journal: Path | None) -> None:
         self._role, self._config, self._journal = role, config, journal
-        earlier = [one for one in mend(journal, _Spent) if one.role == role] if journal else []
-        self._spent = _sum(*earlier)
+        self._spent = _spent_by(role, journal) if journal else Usage()
         self._in_flight: dict[int, Usage] = {}
         self._last_minute: deque[tuple[float, Usage]] = deque()
         self._next_start = 0.0

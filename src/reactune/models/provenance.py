@@ -7,18 +7,16 @@ from pathlib import Path
 from huggingface_hub import try_to_load_from_cache
 
 from reactune.config import Config
+from reactune.models.downloads import local_models
 
 _LIBRARIES = ("reactune", "torch", "transformers", "trl", "peft", "datasets", "openai", "tantivy")
 
 
 def provenance(config: Config) -> dict[str, dict[str, str]]:
-    models = [(config.student.model, config.student.revision), *((one.model, None) for one in config.variants.values())]
-    if not config.teacher.base_url:
-        models.append((config.teacher.model, config.teacher.revision))
     revisions = dict(config.provenance.get("revisions", {}))
-    for name, revision in models:
+    for name, revision in local_models(config):
         # A folder's path is no hub name, and has no revision.
         with suppress(ValueError):
-            if name and isinstance(file := try_to_load_from_cache(name, "config.json", revision=revision), str):
+            if isinstance(file := try_to_load_from_cache(name, "config.json", revision=revision), str):
                 revisions[name] = Path(file).parent.name
     return {"versions": {name: version(name) for name in _LIBRARIES}, "revisions": revisions}

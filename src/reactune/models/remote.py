@@ -6,6 +6,7 @@ import random
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import openai
@@ -55,31 +56,38 @@ class RemoteModel:
         self._context_tokens = context_tokens
         self._has_tool_calls = template is None or template.has_tool_calls
         timeout = openai.Timeout(config.timeout, connect=min(_SECONDS_TO_CONNECT, config.timeout / 2))
-        self._client = openai.AsyncOpenAI(
-            base_url=config.base_url, api_key=key or "none", timeout=timeout, max_retries=0
-        )
+        more_urls = config.more_urls if isinstance(config, TeacherConfig) else []
+        self._urls = list(dict.fromkeys([str(config.base_url), *more_urls]))
+        self._clients = {
+            url: openai.AsyncOpenAI(base_url=url, api_key=key or "none", timeout=timeout, max_retries=0)
+            for url in self._urls
+        }
+        self._next_url = cycle(self._urls)
         self._escaper = template.escaper if template else Escaper()
         self._refused: set[str] = set()
         self._reached = False
 
     async def generate(self, messages: Sequence[Message], sampling: Sampling, conversation: Conversation) -> Reply:
         chat, tries = self.chat(messages, sampling.opening), 0
+        # An episode stays with one server, which has its prompt cached, until that one fails.
+        conversation.cache = conversation.cache or next(self._next_url)
         while True:
-            options = self._options(sampling)
+            options, url = self._options(sampling), conversation.cache
             try:
                 async with self._meter.request(estimate_tokens(chat), sampling.max_tokens) as usage:
-                    reply = _read(await self._request(chat | options, usage, tries), usage)
+                    reply = _read(await self._request(url, chat | options, usage, tries), usage)
                 if self._context_tokens and reply.prompt_tokens >= self._context_tokens:
                     raise ContextFull
                 # Some servers send the opening back, and others only what follows it.
                 return replace(reply, text=sampling.opening + reply.text.removeprefix(sampling.opening))
             except openai.APIStatusError as refusal:
-                self._adapt(refusal, options)
+                self._adapt(url, refusal, options)
             except _Transient as fault:
                 if tries == self._config.retries:
                     raise ModelFault(str(fault)) from None
                 backoff = _FIRST_PAUSE * 2 ** min(tries, 6) * random.uniform(0.75, 1.25)
                 await asyncio.sleep(min(max(fault.pause, backoff), _LONGEST_PAUSE))
+                conversation.cache = self._urls[(self._urls.index(url) + 1) % len(self._urls)]
                 tries += 1
 
     def chat(self, messages: Sequence[Message], opening: str = "") -> dict[str, Any]:
@@ -94,9 +102,9 @@ class RemoteModel:
 
     async def server_prompt(self, messages: Sequence[Message]) -> str | None:
         """The text that the server makes of a chat, if it is llama.cpp's, which can say."""
-        url = str(self._config.base_url).rstrip("/").removesuffix("/v1") + "/apply-template"
+        url = self._urls[0].rstrip("/").removesuffix("/v1") + "/apply-template"
         try:
-            answer = await self._client.post(url, body=self.chat(messages), cast_to=object)
+            answer = await self._clients[self._urls[0]].post(url, body=self.chat(messages), cast_to=object)
         except openai.APIError:
             return None
         return answer.get("prompt") if isinstance(answer, dict) else None
@@ -110,19 +118,19 @@ class RemoteModel:
         }
         return {name: value for name, value in options.items() if name not in self._refused and value != []}
 
-    async def _request(self, request: dict[str, Any], usage: Usage, tries: int) -> Any:
+    async def _request(self, url: str, request: dict[str, Any], usage: Usage, tries: int) -> Any:
         """`usage` is cleared where the request cannot have been billed."""
         try:
             # The client's own limit is per read, which a server that trickles bytes never meets.
             async with asyncio.timeout(self._config.timeout):
-                raw = await self._client.chat.completions.with_raw_response.create(model=self.name, **request)
+                raw = await self._clients[url].chat.completions.with_raw_response.create(model=self.name, **request)
         except (TimeoutError, openai.APIConnectionError) as error:
             cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else None
             unreachable = type(cause).__name__ in ("ConnectError", "ConnectTimeout")
             if unreachable:
                 usage.prompt_tokens = usage.completion_tokens = 0
             if unreachable and not self._reached and tries >= min(_TRIES_BEFORE_FIRST_CONTACT, self._config.retries):
-                raise ReactuneError(f"Cannot connect to {self._config.base_url}. Is the server running?") from None
+                raise ReactuneError(f"Cannot connect to {url}. Is the server running?") from None
             stalled = isinstance(error, TimeoutError | openai.APITimeoutError)
             raise _Transient(f"no reply within {self._role}.timeout" if stalled else "the connection failed") from None
         except openai.APIStatusError as error:
@@ -135,9 +143,9 @@ class RemoteModel:
         self._reached = True
         return raw.http_response
 
-    def _adapt(self, error: openai.APIStatusError, sent: dict[str, Any]) -> None:
+    def _adapt(self, url: str, error: openai.APIStatusError, sent: dict[str, Any]) -> None:
         """Leave out an option that the server refused, or else raise what the refusal means."""
-        cause, url = _describe(error), self._config.base_url
+        cause = _describe(error)
         if error.status_code in (401, 403):
             raise InputError(f"{url} refused the key in {self._config.key_variable}: {cause}") from None
         if _TOO_LONG.search(cause):
@@ -154,7 +162,8 @@ class RemoteModel:
             raise ModelFault(cause) from None
 
     async def aclose(self) -> None:
-        await self._client.close()
+        for client in self._clients.values():
+            await client.close()
 
 
 def _is_final(error: openai.APIStatusError) -> bool:

@@ -30,10 +30,12 @@ def load_template(name: str | Path, revision: str | None = None) -> ChatTemplate
         return ChatTemplate(AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False))
 
 
-def load_network(name: str | Path, revision: str | None, dtype: torch.dtype) -> Any:
+def load_network(name: str | Path, revision: str | None, dtype: torch.dtype, **options: Any) -> Any:
     hardware.keep_freed_memory()
     with _loading(name):
-        return AutoModelForCausalLM.from_pretrained(name, revision=revision, dtype=dtype, trust_remote_code=False)
+        return AutoModelForCausalLM.from_pretrained(
+            name, revision=revision, dtype=dtype, trust_remote_code=False, **options
+        )
 
 
 def load_for_inference(config: ModelConfig, tuned: Path | None) -> tuple[Any, ChatTemplate]:

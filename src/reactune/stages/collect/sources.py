@@ -55,6 +55,10 @@ class Collection:
         by_agreement = self._config.score.unanswered == "agreement"
         return with_agreed_answers(tasks, self.ledger.episodes.values()) if by_agreement else tasks
 
+    @property
+    def has_new_settings(self) -> bool:
+        return self._folder.stage("collect").settings != self._sampled
+
     def check_sources(self) -> None:
         config = self._config
         has_imports = any(episode.source == "import" for episode in self.ledger.episodes.values())
@@ -183,9 +187,11 @@ class Collection:
     def _teacher_plan(self, earlier: list[Episode]) -> Plan:
         settings = self._config.collect
         tasks = list(self._tasks.values())[: settings.teacher_tasks if self._config.teacher.model else 0]
+        shard = self._folder.shard
+        tasks = [task for task in tasks if shard.has(task.id)]
         if settings.target_successes:
             usable = [task for task in tasks if not self._env.tasks.overlaps(task.wording, task.group)]
-            return TargetPlan(usable, settings.samples, settings.target_successes, earlier)
+            return TargetPlan(usable, settings.samples, shard.part_of(settings.target_successes), earlier)
         jobs = [Job(task, sample) for sample in range(settings.samples) for task in tasks]
         left = [job for job in jobs if (job.task.id, "teacher", 0, job.sample) not in self.ledger.episodes]
         return FixedPlan(left, done=len(jobs) - len(left))
@@ -194,7 +200,9 @@ class Collection:
         guide, limits = self._env.guide, self._config.agent
         assert guide is not None
         covered = {one.task_id for one in self.ledger.episodes.values() if one.success or one.source == "guide"}
-        jobs = [Job(task) for task in self._tasks.values() if task.id not in covered]
+        jobs = [
+            Job(task) for task in self._tasks.values() if task.id not in covered and self._folder.shard.has(task.id)
+        ]
 
         async def work(job: Job) -> Episode:
             session, policy = self._env.start(job.task), GuidePolicy(guide, job.task)

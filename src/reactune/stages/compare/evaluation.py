@@ -22,7 +22,7 @@ class Evaluation:
         self._held_out = {task.id: task for task in self._env.tasks.held_out}
         # One seeded order, so that a subset is a fair sample, and a larger one holds every smaller one.
         shuffled = sorted(tasks, key=lambda task: digest("subset", config.seed, task.id))
-        self._tasks = shuffled[: config.compare.subsets.get(arm.name)]
+        self._tasks = [task for task in shuffled[: config.compare.subsets.get(arm.name)] if folder.shard.has(task.id)]
         self._grader = Grader(config, self._env, folder)
         self._ledger = Ledger(folder, arm.name, self._is_current, renamer(self._env.tasks.held_out))
 
@@ -34,6 +34,10 @@ class Evaluation:
         if by_task or self._ledger.outdated:
             self._observer.note(f"{self.arm.name} is unfinished or out of date, and is left out of the report.")
         return None
+
+    @property
+    def errors(self) -> int:
+        return len(self._ledger.errors)
 
     @property
     def unscored(self) -> int:

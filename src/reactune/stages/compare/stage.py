@@ -34,12 +34,10 @@ def _scorable_tasks(config: Config, env: Env, folder: RunFolder) -> list[Task]:
     return scorable
 
 
-def compare_arms(
-    config: Config, env: Env, folder: RunFolder, asked: list[str], observer: Observer, *, outdated: list[str]
-) -> Report:
-    """`outdated` names the tuned arms whose training data or settings have changed since."""
-    from reactune.stages.compare.page import render_page
-    from reactune.stages.compare.summary import summarise
+def run_arms(
+    config: Config, env: Env, folder: RunFolder, asked: list[str], observer: Observer
+) -> tuple[list[Task], dict[str, Evaluation]]:
+    """Return the tasks, and every arm that has a model, whether it ran now or not."""
 
     def is_held_out(episode: Episode) -> bool:
         return env.tasks.overlaps(episode.wording)
@@ -52,15 +50,26 @@ def compare_arms(
             raise InputError(f"The arm {name} has no model yet. {need}, or name other arms with --arms.")
 
     tasks, exemplars = _scorable_tasks(config, env, folder), few_shot_exemplars(config, env, folder, is_held_out)
-    arms = {name: build_arm(name, config, env, folder, lambda: exemplars) for name, need in lacking.items() if not need}
-    results, unscored = {}, {}
-    for name, arm in arms.items():
-        evaluation = Evaluation(arm, tasks, config, folder, observer)
-        if name in wanted or evaluation.unscored:
-            evaluation.run(only_score=name not in wanted)
-        if episodes := evaluation.episodes():
-            results[name], unscored[name] = episodes, evaluation.unscored
+    arms = [build_arm(name, config, env, folder, lambda: exemplars) for name, need in lacking.items() if not need]
+    evaluations = {}
+    for arm in arms:
+        evaluation = evaluations[arm.name] = Evaluation(arm, tasks, config, folder, observer)
+        if arm.name in wanted or evaluation.unscored:
+            evaluation.run(only_score=arm.name not in wanted)
+    return tasks, evaluations
 
+
+def compare_arms(
+    config: Config, env: Env, folder: RunFolder, asked: list[str], observer: Observer, *, outdated: list[str]
+) -> Report:
+    """`outdated` names the tuned arms whose training data or settings have changed since."""
+    from reactune.stages.compare.page import render_page
+    from reactune.stages.compare.summary import summarise
+
+    tasks, evaluations = run_arms(config, env, folder, asked, observer)
+    arms = {name: evaluation.arm for name, evaluation in evaluations.items()}
+    results = {name: episodes for name, evaluation in evaluations.items() if (episodes := evaluation.episodes())}
+    unscored = {name: evaluations[name].unscored for name in results}
     report = summarise(config, env, folder, arms, results, tasks, unscored)
     report.warnings += [
         f"{name} was trained on other episodes or settings than the run's present ones. Run `reactune train` again."

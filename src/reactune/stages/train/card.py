@@ -9,7 +9,7 @@ from reactune.agent.student import RECORD_FILE, Student
 def model_card(student: Student) -> str:
     training = student.training
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", student.system_prompt)))
-    is_lora = student.method == "lora"
+    is_lora = student.method != "full"
     return f"""---
 base_model: {json.dumps(student.base_model)}
 library_name: {"peft" if is_lora else "transformers"}

@@ -1,12 +1,19 @@
 """Token rows from episodes. Each turn is trained after exactly the tokens that will later prompt it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
 
 from reactune.agent.agent import Agent
 from reactune.data.records import Episode, turns
 from reactune.models.template import ChatTemplate
 
 IGNORED = -100
+_SCHEMA = pa.schema({"input_ids": pa.list_(pa.int32()), "labels": pa.list_(pa.int32())})
+_ROWS_PER_BATCH = 256
 
 
 @dataclass
@@ -33,3 +40,12 @@ def episode_rows(episode: Episode, agent: Agent, template: ChatTemplate) -> list
         row.labels += [IGNORED] * (len(prompt) - len(row.input_ids)) + reply
         row.input_ids = prompt + reply
     return rows
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> None:
+    """As an Arrow stream, which every rank maps into memory, and none has to hold."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    left = iter(rows)
+    with pa.ipc.new_stream(str(path), _SCHEMA) as stream:
+        while batch := [vars(row) for row in islice(left, _ROWS_PER_BATCH)]:
+            stream.write_batch(pa.RecordBatch.from_pylist(batch, _SCHEMA))

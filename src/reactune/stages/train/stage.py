@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from reactune.agent.agent import Agent
@@ -17,10 +17,11 @@ from reactune.data.text import digest
 from reactune.envs.base import Env
 from reactune.errors import InputError, ReactuneError
 from reactune.events import Observer
+from reactune.stages.train import ranks
 from reactune.stages.train.card import model_card
 
 # These change how training runs, but not what it learns.
-_NOT_FINGERPRINTED = {"micro_batch_size", "activation_checkpointing", "checkpoint_steps"}
+_NOT_FINGERPRINTED = {"micro_batch_size", "activation_checkpointing", "checkpoint_steps", "report_to"}
 
 
 def student_setup(config: Config, env: Env, variant: str | None) -> tuple[Agent, ModelConfig]:
@@ -77,7 +78,7 @@ def train_student(config: Config, env: Env, folder: RunFolder, variant: str | No
     result = folder.superseded / work.name
     if not Student.find(result):
         result = work / "result"
-        training = _train(episodes, agent, model, config, work, observer)
+        training = _train(episodes, agent, model, config, folder, work, observer)
         student = Student(
             fingerprint=fingerprint,
             base_model=str(model.model),
@@ -110,44 +111,76 @@ def train_student(config: Config, env: Env, folder: RunFolder, variant: str | No
     return place
 
 
-def _train(
-    episodes: Sequence[Episode], agent: Agent, model: ModelConfig, config: Config, work: Path, observer: Observer
-) -> TrainingResult:
-    from reactune.models.weights import load_template
-    from reactune.stages.train.rows import IGNORED, Row, episode_rows
-    from reactune.stages.train.sft import fine_tune
+def help_train() -> None:
+    """What every rank but 0 does."""
+    if job := ranks.wait_for_job():
+        from reactune.stages.train.sft import fine_tune
 
-    began = time.monotonic()
-    template = load_template(str(model.model), model.revision)
-    rows: list[Row] = []
-    used, too_long = [], 0
-    for episode in episodes:
-        made = episode_rows(episode, agent, template)
-        fitting = [row for row in made if len(row.input_ids) <= config.train.max_tokens]
-        too_long += len(made) - len(fitting)
-        rows += fitting
-        used += [episode] * bool(fitting)
-    if too_long:
-        message = f"{too_long} rows are longer than train.max_tokens ({config.train.max_tokens}), and are left out."
-        if not rows:
+        fine_tune(job, Observer())
+
+
+def _train(
+    episodes: Sequence[Episode],
+    agent: Agent,
+    model: ModelConfig,
+    config: Config,
+    folder: RunFolder,
+    work: Path,
+    observer: Observer,
+) -> TrainingResult:
+    from reactune.stages.train.sft import TrainingJob, check_settings, fine_tune
+
+    began, name = time.monotonic(), f"{folder.path.resolve().name}-{work.name}"
+    check_settings(model, config.train)
+    job = TrainingJob(
+        work / "rows.arrow",
+        model,
+        config.train,
+        config.seed,
+        work,
+        work / "result",
+        name,
+        folder.tensorboard / work.name,
+    )
+    training = _make_rows(episodes, agent, model, config.train.max_tokens, job.rows)
+    if training.too_long:
+        message = (
+            f"{training.too_long} rows are longer than train.max_tokens ({config.train.max_tokens}), and are left out."
+        )
+        if not training.rows:
             raise InputError(f"{message} None remains.")
         observer.note(message)
-    if not rows:
+    if not training.rows:
         raise ReactuneError("The kept episodes hold no turn to train on.")
-
-    training = TrainingResult(
-        episodes_by_source=Counter(episode.source for episode in used),
-        rows=len(rows),
-        tokens=sum(len(row.input_ids) for row in rows),
-        trained_tokens=sum(label != IGNORED for row in rows for label in row.labels),
-        too_long=too_long,
-    )
     observer.note(
-        f"{model.model}: {len(used)} episodes, {len(rows)} rows, "
+        f"{model.model}: {sum(training.episodes_by_source.values())} episodes, {training.rows} rows, "
         f"{training.tokens:,} tokens, {training.trained_tokens:,} of them in the loss."
     )
-    training.losses = fine_tune(
-        rows, template, model, config.train, seed=config.seed, checkpoints=work, out=work / "result", observer=observer
-    )
+    ranks.hand_out(job)
+    training.losses = fine_tune(job, observer)
     training.seconds = round(time.monotonic() - began, 1)
     return training
+
+
+def _make_rows(
+    episodes: Iterable[Episode], agent: Agent, model: ModelConfig, max_tokens: int, path: Path
+) -> TrainingResult:
+    from reactune.models.weights import load_template
+    from reactune.stages.train.rows import IGNORED, Row, episode_rows, write_rows
+
+    template = load_template(str(model.model), model.revision)
+    sources: Counter[str] = Counter()
+    counts: Counter[str] = Counter(rows=0, tokens=0, trained_tokens=0, too_long=0)
+
+    def rows() -> Iterator[Row]:
+        for episode in episodes:
+            made = episode_rows(episode, agent, template)
+            fitting = [row for row in made if len(row.input_ids) <= max_tokens]
+            sources.update([episode.source] * bool(fitting))
+            counts.update(rows=len(fitting), too_long=len(made) - len(fitting))
+            for row in fitting:
+                counts.update(tokens=len(row.labels), trained_tokens=len(row.labels) - row.labels.count(IGNORED))
+                yield row
+
+    write_rows(path, rows())
+    return TrainingResult.model_validate({"episodes_by_source": sources, **counts})

@@ -1,0 +1,46 @@
+"""What happens between the trainer's steps."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from transformers import TrainerCallback
+
+from reactune.events import Observer
+from reactune.stages.train.ranks import on_any_rank
+
+
+class Progress(TrainerCallback):  # type: ignore[misc]
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._status = ""
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._observer.advance(state.global_step, self._status)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if "loss" in logs:
+            self._status = f"loss {float(logs['loss']):.3f}"
+
+
+class SaveOnSigterm(TrainerCallback):  # type: ignore[misc]
+    """The ranks agree on the step. Under the trainer's own `enable_jit_checkpoint`, each stops when its timer fires."""
+
+    def __init__(self) -> None:
+        self._signalled = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        with ExitStack() as restore:
+            if threading.current_thread() is threading.main_thread():
+                restore.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, self._note))
+            yield
+
+    def _note(self, *_: Any) -> None:
+        self._signalled = True
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if on_any_rank(self._signalled):
+            control.should_save = control.should_training_stop = True

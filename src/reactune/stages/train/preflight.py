@@ -1,0 +1,48 @@
+"""One training step on a made-up episode, before the teacher is paid."""
+
+import gc
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from reactune.agent.agent import Agent
+from reactune.config import Config, ModelConfig
+from reactune.data.records import FINISH, Episode, Step
+from reactune.events import Observer
+from reactune.models.meter import CHARS_PER_TOKEN
+
+
+def check_students(setups: Sequence[tuple[Agent, ModelConfig]], config: Config, observer: Observer) -> None:
+    """Raise what `train` would: a model that does not load, a template that fails, a device that is too small."""
+    import torch
+
+    # The first of each model, since a variant with the same one differs only in its rows.
+    for agent, model in {model.model: (agent, model) for agent, model in reversed(setups)}.values():
+        observer.note(f"Checking that {model.model} trains here.")
+        _train_one_step(agent, model, config)
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def _train_one_step(agent: Agent, model: ModelConfig, config: Config) -> None:
+    from reactune.models import hardware
+    from reactune.models.weights import load_template
+    from reactune.stages.train.rows import Row, episode_rows, write_rows
+    from reactune.stages.train.sft import TrainingJob, check_settings, fine_tune
+
+    check_settings(model, config.train)
+    calls = [Step(thought="I ask.", tool=tool.name, input="a", observation="b") for tool in agent.prompt.tools[:1]]
+    episode = Episode(task_id="", source="guide", question="Why?", steps=[*calls, Step(tool=FINISH, input="b")])
+    row = episode_rows(episode, agent, load_template(str(model.model), model.revision))[-1]
+    batch = 1
+    if hardware.choose(model)[0] != "cpu":
+        # As large as a real step could be. On a CPU that takes minutes, and memory is seldom the limit.
+        observed = agent.config.max_steps * agent.config.max_observation_chars // CHARS_PER_TOKEN
+        extra = min(observed, config.train.max_tokens - len(row.labels))
+        row = Row(row.input_ids + row.input_ids[-1:] * extra, row.labels + row.labels[:1] * extra)
+        batch = min(config.train.micro_batch_size, config.train.batch_size)
+    settings = config.train.model_copy(update={"epochs": 1, "batch_size": batch, "report_to": []})
+    with TemporaryDirectory() as name:
+        job = TrainingJob(Path(name, "rows.arrow"), model, settings, config.seed, Path(name), None)
+        write_rows(job.rows, [row] * batch)
+        fine_tune(job, Observer())

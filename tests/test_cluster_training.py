@@ -1,0 +1,103 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import SMALL_MODEL, command, wait_until
+
+import reactune
+from reactune.stages.train import sft
+
+STEADY = {"train": {"batch_size": 4, "learning_rate": 0.01, "epochs": 12}}
+
+
+def torchrun(folder, *options):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    arguments = [*launcher, "--nproc-per-node", "2", "-m", "reactune", "train", str(folder), *options]
+    variables = os.environ | {"OMP_NUM_THREADS": "1"}
+    return subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=variables)
+
+
+def losses(student):
+    return dict(json.loads((student / "reactune.json").read_text())["training"]["losses"])
+
+
+def test_two_processes_stopped_by_sigterm_end_with_the_student_of_one(guided_run):
+    alone = reactune.train(guided_run, name="alone", settings=STEADY, quiet=True)
+    with torchrun(guided_run, "--set", "train.checkpoint_steps=3") as job:
+        wait_until(lambda: job.poll() is not None or any(guided_run.glob("checkpoints/*/checkpoint-*")))
+        job.send_signal(signal.SIGTERM)
+        stopped = job.communicate()[0]
+    step = sft.newest_checkpoint(next(guided_run.glob("checkpoints/adapter-*")))[0]
+    assert f"saved at step {step} of 36" in stopped
+
+    with torchrun(guided_run) as job:
+        output = job.communicate()[0]
+    assert job.returncode == 0, output
+    assert output.count(f"Resuming from step {step} of 36") == output.count("Saved to") == 1
+    assert losses(guided_run / "adapter") == pytest.approx(losses(alone), rel=1e-4)
+    ours, theirs = (load_file(folder / "adapter_model.safetensors") for folder in (guided_run / "adapter", alone))
+    torch.testing.assert_close(ours, theirs, atol=2e-3, rtol=0)
+
+
+def test_a_wrong_setting_is_named_once_and_no_rank_hangs(guided_run):
+    with torchrun(guided_run, "--set", "train.batch_size=3") as job:
+        output = job.communicate(timeout=200)[0]
+    assert job.returncode != 0
+    assert output.count("must be a multiple of the 2 processes") == 1
+
+
+def test_qlora_trains_an_adapter_that_runs_on_the_plain_model(guided_run):
+    pytest.importorskip("bitsandbytes")
+    plain = losses(reactune.train(guided_run, name="plain", settings={"train.learning_rate": 0.01}, quiet=True))
+    quantised = losses(reactune.train(guided_run, settings={"train.method": "qlora"}, quiet=True))
+    assert quantised != plain
+    assert quantised == pytest.approx(plain, rel=0.02)
+    assert reactune.compare(guided_run, arms=["student-tuned"], quiet=True).arms["student-tuned"].n == 6
+
+
+def test_tensorboard_gets_the_loss_and_an_absent_tracker_is_named(guided_run, monkeypatch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    student = reactune.train(guided_run, settings={"train.report_to": ["tensorboard"]}, quiet=True)
+    [log] = guided_run.glob("tensorboard/adapter-*")
+    logged = {event.step: event.value for event in EventAccumulator(str(log)).Reload().Scalars("train/loss")}
+    assert logged == pytest.approx(losses(student))
+    monkeypatch.setattr(sft, "get_available_reporting_integrations", list)
+    with pytest.raises(reactune.InputError, match="pip install tensorboard"):
+        reactune.train(guided_run, name="other", quiet=True)
+
+
+@pytest.mark.parametrize("fault", ["weights", "template", "memory"])
+def test_a_student_that_cannot_train_is_found_before_the_teacher_is_paid(
+    server, tiny_model, tmp_path, monkeypatch, fault
+):
+    student = tmp_path / "student"
+    student.mkdir()
+    for file in tiny_model.iterdir():
+        if (fault, file.suffix) not in (("weights", ".safetensors"), ("template", ".jinja")):
+            (student / file.name).symlink_to(file)
+
+    def exhausted(*_, **__):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(sft.TrainedPositionsTrainer, "compute_loss", exhausted)
+    message = {"weights": "Cannot load", "template": "no chat template", "memory": r"Lower train\.micro_batch_size"}
+    settings = {"teacher": {"model": "big", "base_url": server.url}, "student.model": str(student)}
+    with pytest.raises(reactune.ReactuneError, match=message[fault]):
+        reactune.run("quickstart", out=tmp_path / "run", settings=settings, quiet=True)
+    assert not server.requests
+
+
+def test_what_is_fetched_loads_offline(tmp_path):
+    variables = os.environ | {"HF_HOME": str(tmp_path / "hub")}
+    fetched = command("fetch", "quickstart", "--set", "teacher.model=null", env=variables, cwd=tmp_path)
+    assert fetched.returncode == 0, fetched.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["hub"]
+    assert not any(tmp_path.rglob("*.onnx"))
+    load = f"from reactune.models.weights import *; load_for_inference(ModelConfig(model={SMALL_MODEL!r}), None)"
+    subprocess.run([sys.executable, "-c", load], env=variables | {"HF_HUB_OFFLINE": "1"}, check=True)
