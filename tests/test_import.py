@@ -31,7 +31,7 @@ def share_gpt(*turns):
 
 LOGS = {
     "openai": {"messages": CHAT},
-    "parts and case": {"Messages": [{"Role": "User", "Content": [{"type": "text", "text": "Where?"}]}, *CHAT[1:]]},
+    "parts and case": {"Messages": [{"Role": "User ", "Content": [{"type": "text", "text": "Where?"}]}, *CHAT[1:]]},
     "request": {"request": {"messages": CHAT[:3]}, "response": {"choices": [{"message": CHAT[3]}]}},
     "legacy": {
         "messages": [
@@ -157,6 +157,11 @@ def test_published_logs_import_whole(real_data, tmp_path, name, count, successes
     assert (outcomes.count(True), outcomes.count(False)) == (successes, count - successes)
     assert not (tmp_path / "unread.jsonl").exists()
     assert not any("ohh..." in episode.model_dump_json() for episode in episodes)
+
+
+def test_a_list_saved_under_a_json_lines_name_is_read(tmp_path):
+    (tmp_path / "log.jsonl").write_text(json.dumps([{"messages": CHAT}] * 2, indent=2))
+    assert [one.answer for one in read_log(tmp_path / "log.jsonl")] == ["Oslo", "Oslo"]
 
 
 def test_fireacts_two_forms_hold_the_same_steps(real_data):

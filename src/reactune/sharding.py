@@ -26,9 +26,10 @@ def take_in_shards(run: RunFolder, observer: Observer, *, will_collect: bool) ->
     check_idle(folders)
     if (missing := missing_shards(folders, "collect")) and not will_collect:
         raise ReactuneError(f"{missing} Run what is missing, or finish here with: reactune collect --out {run.path}")
+    missing = missing or missing_shards(folders, "compare")
     merge(run, folders)
     observer.note(f"Merged {len(folders)} shards.")
-    if missing := missing or missing_shards(folders, "compare"):
+    if missing:
         observer.note(f"{missing} That stage does their tasks when it runs unsharded.")
 
 

@@ -22,7 +22,7 @@ def json_rows(path: Path, **options: Any) -> Iterator[tuple[int, Any]]:
     """A row that is not JSON comes as `Unreadable`. In JSON Lines, the rows after it are still read."""
     decoder = json.JSONDecoder(parse_constant=lambda _: None, **options)
     first = next(numbered_lines(path), (0, ""))[1].strip()
-    if first == "{" or (first.startswith("[") and ".jsonl" not in path.name.lower()):
+    if first in ("{", "[", "[{") or (first.startswith("[") and ".jsonl" not in path.name.lower()):
         yield from _values(read_text(path), decoder)
         return
     for number, line in numbered_lines(path):

@@ -49,7 +49,7 @@ def _alpaca(record: dict[str, Any]) -> list[Message]:
 
 
 def _turns(given: dict[str, Any]) -> list[Message]:
-    speaker = str(given.get("role", given.get("from"))).lower()
+    speaker = str(given.get("role", given.get("from"))).strip().lower()
     role = next((role for role, names in _ROLES.items() if speaker in names), None)
     if role is None:
         raise ValueError("a turn has an unknown role")
