@@ -1,3 +1,4 @@
+import asyncio
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import reactune
 from reactune.config.loading import load_config
 from reactune.data.folder import RunFolder
 from reactune.envs import open_env
+from reactune.envs.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
 
@@ -83,8 +85,8 @@ def test_init_writes_an_agent_whose_exemplars_are_true_and_overwrites_nothing(tm
     tools = {tool.name: tool for tool in env.tools}
     assert 0 < len(env.tasks.held_out) < len(env.tasks.collect)
     for call, finish in (example.steps for example in env.exemplars):
-        result = tools[call.tool].function(**tools[call.tool].bind(call.input))
-        assert str(result).replace("'", '"') == call.observation
+        tool = tools[call.tool]
+        assert asyncio.run(tool.call(tool.bind(call.input), Workspace())) == call.observation
         assert finish.input in call.observation
     with pytest.raises(reactune.InputError, match="exists already"):
         reactune.init(tmp_path)

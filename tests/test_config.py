@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from reactune.config import Config, schema
 from reactune.config.loading import PRESETS, dump_config, find_config, load_config, parse_settings
+from reactune.data.text import digest
 from reactune.errors import InputError
 
 ROOT = Path(__file__).parents[1]
@@ -70,7 +71,7 @@ def test_a_mistyped_preset_is_suggested():
 @pytest.mark.parametrize("path", [*PRESETS.values(), *ROOT.glob("configs/*.yaml")], ids=lambda path: path.name)
 def test_each_shipped_config_loads_and_survives_saving(tmp_path, path):
     config = load_config(path, {})
-    assert load(tmp_path, dump_config(config)) == config
+    assert digest(load(tmp_path, dump_config(config)).model_dump()) == digest(config.model_dump())
 
 
 PIECES = ["env", "name", "train", "epochs", "variants", "filter", ": ", "\n", "  ", "- ", "? ", "[", "]", "{", "}", "1"]

@@ -42,7 +42,8 @@ Url = Annotated[str, AfterValidator(_plain_http_url)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+    # Defaults are validated so that 2 is 2.0 before it is saved, as it is after, and has one fingerprint.
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, validate_default=True)
 
 
 class McpServer(Section):

@@ -1,5 +1,6 @@
 """Loading tokenizers and weights from the hub or a folder."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,9 @@ from reactune.config import ModelConfig
 from reactune.errors import InputError
 from reactune.models import hardware
 from reactune.models.template import ChatTemplate
+
+# PEFT imports bitsandbytes wherever it is installed, which then warns of an optional kernel that nothing here uses.
+logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
 
 @contextmanager
