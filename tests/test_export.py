@@ -19,9 +19,9 @@ from reactune.agent.formats import FORMATS
 from reactune.agent.prompt import Prompt
 from reactune.config import ModelConfig
 from reactune.errors import InputError
+from reactune.models.gguf_file import write_gguf
 from reactune.models.template import ChatTemplate
 from reactune.models.weights import load_for_inference
-from reactune.stages.export.gguf_file import write_gguf
 from reactune.stages.export.ollama import modelfile
 
 RECIPES = Path(__file__).parents[1] / "serve"

@@ -61,6 +61,7 @@ class Pipeline:
         # One task that a server always refuses should not stand between the user and a report.
         if left := collection.what_is_left():
             self.observer.note(left)
+        del collection  # it holds every episode, and the filters read their own
         self.filter(force=False)
         for variant in self._students:
             self.train(variant)

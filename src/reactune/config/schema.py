@@ -127,6 +127,7 @@ class ModelConfig(Section):
     revision: str | None = None
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    engine: Literal["torch", "llama.cpp"] = "torch"
 
 
 class ApiConfig(Section):

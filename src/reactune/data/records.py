@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cache
 from operator import not_
 from typing import Any, Literal
 
@@ -22,6 +23,18 @@ Key = tuple[str, Source, int, int]
 
 # The other faults are the tool's, not the model's.
 INVALID: frozenset[Fault] = frozenset({"no_action", "cut_off", "unknown_tool", "bad_arguments"})
+
+
+class _Numerous(BaseModel):
+    """Pydantic gives each record a set of the fields that were given: half its memory, and of no use here."""
+
+    def model_post_init(self, _: Any) -> None:
+        object.__setattr__(self, "__pydantic_fields_set__", _all_fields(type(self)))
+
+
+@cache
+def _all_fields(kind: type[BaseModel]) -> set[str]:
+    return set(kind.model_fields)
 
 
 class ToolCall(BaseModel):
@@ -46,7 +59,7 @@ class Message(BaseModel):
     call_id: str = Field("", exclude_if=not_)
 
 
-class Task(BaseModel):
+class Task(_Numerous):
     id: str
     question: str
     history: list[Message] = []
@@ -76,7 +89,7 @@ def _wording(question: str, history: Sequence[Message]) -> str:
     return question_digest("\n".join([*(turn.content for turn in history if turn.role == "user"), question]))
 
 
-class Step(BaseModel):
+class Step(_Numerous):
     thought: str = ""
     tool: str | None = None
     input: str | dict[str, Any] | None = None
@@ -154,7 +167,7 @@ def with_plain_keys(given: Any) -> Any:
     return plain
 
 
-class Usage(BaseModel):
+class Usage(_Numerous):
     prompt_tokens: int = 0
     completion_tokens: int = 0
 
@@ -163,7 +176,7 @@ class Usage(BaseModel):
         return self.prompt_tokens + self.completion_tokens
 
 
-class Episode(BaseModel):
+class Episode(_Numerous):
     model_config = ConfigDict(extra="allow")
 
     format_version: int = FORMAT_VERSION
@@ -192,7 +205,7 @@ class Episode(BaseModel):
     error: str | None = None
     model: str | None = None
     arm: str | None = None
-    usage: Usage = Usage()
+    usage: Usage = Field(default_factory=Usage)
     seconds: float = 0.0
     max_reply_tokens: int | None = None
     """The limit that it ran under."""

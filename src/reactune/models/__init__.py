@@ -17,6 +17,11 @@ def open_model(
         role = "judge" if isinstance(config, JudgeConfig) else "teacher"
         return RemoteModel(config, role, meter=Meter(role, config, spending), context_tokens=context_tokens)
 
+    if config.engine == "llama.cpp":
+        from reactune.models.llama_cpp import LlamaCppModel
+
+        return LlamaCppModel(config, tuned, context_tokens)
+
     from reactune.models.local import LocalModel
     from reactune.models.weights import load_for_inference
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 import torch
 from transformers import AttentionInterface, DynamicCache
 
 from reactune.data.text import common_length
+from reactune.models import lookup, prepacking
 from reactune.models.attention import Cache, Span, packed_attention
 from reactune.models.base import Conversation
 
 PREFILL_TOKENS_PER_STEP = 512
+# With more than these, a CPU has no time to spare for guesses.
+_MOST_GUESSERS_ON_CPU = 8
 
 # Architectures whose layers mix tokens only by plain causal attention. A test checks each one.
 PACKED_ARCHITECTURES = frozenset({"llama", "mistral", "qwen2", "qwen3"})
@@ -38,47 +41,75 @@ class Request:
             self.output.append(int(logits.argmax()))
         self.done = self.is_done(self.output)
 
+    @cached_property
+    def _prompt_text(self) -> str:
+        return lookup.as_text(self.prompt)
+
+    def guess(self) -> list[int]:
+        return lookup.guess(self._prompt_text + lookup.as_text(self.output))
+
+
+@dataclass
+class _Work:
+    """Tokens to add to a cache, and how many of the last ones need their logits."""
+
+    cache: Cache
+    tokens: list[int]
+    scored: int
+
 
 class Engine(Protocol):
     def step(self, requests: Sequence[Request]) -> None: ...
 
 
-def engine_for(network: Any) -> Engine:
-    config = network.config
+def has_plain_attention(config: Any) -> bool:
+    """Whether sequences can be laid end to end in one forward pass."""
     rope = str((getattr(config, "rope_parameters", None) or {}).get("rope_type"))
     # These two kinds of rotary embedding change with the longest sequence of the batch.
     plain = not getattr(config, "sliding_window", None) and rope not in ("dynamic", "longrope")
-    return PackedEngine(network) if plain and config.model_type in PACKED_ARCHITECTURES else SerialEngine(network)
+    return plain and config.model_type in PACKED_ARCHITECTURES
+
+
+def engine_for(network: Any) -> Engine:
+    return PackedEngine(network) if has_plain_attention(network.config) else SerialEngine(network)
 
 
 class PackedEngine:
-    """Continuous batching over one shared prefix and a cache per conversation."""
+    """Continuous batching over one shared prefix and a cache per conversation.
+
+    Each pass also checks a few guessed tokens. A guess is kept only where the model chooses it too, so the text is
+    the same as without them, sampled or greedy.
+    """
 
     def __init__(self, network: Any) -> None:
         AttentionInterface.register("reactune_packed", packed_attention)
         network.set_attn_implementation("reactune_packed")
-        self._network = network
+        if prepacking.is_available():
+            prepacking.prepack(network)
+        self._network, self._device = network, network.device
         self._prefix = lru_cache(maxsize=8)(self._compute_prefix)
         self.tokens_computed = 0
 
     @torch.inference_mode()
     def step(self, requests: Sequence[Request]) -> None:
-        work: list[tuple[Cache, list[int]]] = []
-        choosing: list[Request | None] = []
+        work: dict[Request, _Work] = {}
         budget = PREFILL_TOKENS_PER_STEP
+        guessing = len(requests) <= _MOST_GUESSERS_ON_CPU or self._device.type != "cpu"
         for request in requests:
             if request.output:
-                work.append((request.conversation.cache, request.output[-1:]))
-                choosing.append(request)
+                tokens = request.output[-1:] + (request.guess() if guessing else [])
+                work[request] = _Work(request.conversation.cache, tokens, len(tokens))
             elif budget:
                 cache = self._cache_for(request)
                 unread = request.prompt[cache.offset + len(cache.tokens) :]
-                work.append((cache, unread[:budget]))
-                choosing.append(request if len(unread) <= budget else None)
+                work[request] = _Work(cache, unread[:budget], int(len(unread) <= budget))
                 budget -= len(unread[:budget])
-        for chooser, logits in zip(choosing, self._forward(work), strict=True):
-            if chooser:
-                chooser.choose(logits)
+        for (request, one), logits in zip(work.items(), self._forward(list(work.values())), strict=True):
+            for guesses_left, row in zip(reversed(range(one.scored)), logits, strict=True):
+                request.choose(row)
+                if guesses_left and (request.done or request.output[-1] != one.tokens[-guesses_left]):
+                    del one.cache.tokens[-guesses_left:]
+                    break
 
     def _cache_for(self, request: Request) -> Cache:
         """The conversation's cache, cut back to where it agrees with the prompt."""
@@ -94,31 +125,34 @@ class PackedEngine:
     def _compute_prefix(self, tokens: tuple[int, ...]) -> Cache:
         cache = Cache()
         for start in range(0, len(tokens), PREFILL_TOKENS_PER_STEP):
-            self._forward([(cache, list(tokens[start : start + PREFILL_TOKENS_PER_STEP]))])
+            self._forward([_Work(cache, list(tokens[start : start + PREFILL_TOKENS_PER_STEP]), 0)])
         return cache
 
-    def _forward(self, work: Sequence[tuple[Cache, list[int]]]) -> torch.Tensor:
-        """Extend each cache by its tokens. Return the logits after each one's last."""
+    def _forward(self, work: Sequence[_Work]) -> Sequence[torch.Tensor]:
+        """Extend each cache by its tokens. Return each one's logits."""
         ids: list[int] = []
         positions: list[int] = []
+        scored: list[int] = []
         spans = []
-        for cache, tokens in work:
-            first = cache.offset + len(cache.tokens)
-            spans.append(Span(cache, len(ids), len(ids) + len(tokens)))
-            ids += tokens
-            positions += range(first, first + len(tokens))
-        device = self._network.device
+        for one in work:
+            first = one.cache.offset + len(one.cache.tokens)
+            spans.append(Span(one.cache, len(ids), len(ids) + len(one.tokens)))
+            ids += one.tokens
+            positions += range(first, first + len(one.tokens))
+            scored += range(len(ids) - one.scored, len(ids))
+        device = self._device
         logits: torch.Tensor = self._network(
             input_ids=torch.tensor([ids], device=device),
             position_ids=torch.tensor([positions], device=device),
-            logits_to_keep=torch.tensor([span.end - 1 for span in spans], device=device),
+            logits_to_keep=torch.tensor(scored or [0], device=device),
             use_cache=False,
             spans=spans,
-        ).logits[0]
-        for cache, tokens in work:
-            cache.tokens += tokens
+        ).logits[0, : len(scored)]
+        for one in work:
+            one.cache.tokens += one.tokens
         self.tokens_computed += len(ids)
-        return logits.float()
+        # One copy from a GPU, and not one for each token chosen.
+        return logits.float().cpu().split([one.scored for one in work])
 
 
 class SerialEngine:

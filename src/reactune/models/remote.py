@@ -9,6 +9,8 @@ from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
+import aiohttp
+import httpx2
 import openai
 
 from reactune.config import ApiConfig, TeacherConfig
@@ -45,9 +47,10 @@ class RemoteModel:
         meter: Meter | None = None,
         context_tokens: int | None = None,
         template: ChatTemplate | None = None,
+        key: str | None = None,
     ) -> None:
         """`role` is the config's section. `template` is the server's, where that is known."""
-        key = api_key(config.key_variable)
+        key = key or api_key(config.key_variable)
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{config.key_variable} holds a character that no key has")
         self.name = str(config.model)
@@ -59,7 +62,13 @@ class RemoteModel:
         more_urls = config.more_urls if isinstance(config, TeacherConfig) else []
         self._urls = list(dict.fromkeys([str(config.base_url), *more_urls]))
         self._clients = {
-            url: openai.AsyncOpenAI(base_url=url, api_key=key or "none", timeout=timeout, max_retries=0)
+            url: openai.AsyncOpenAI(
+                base_url=url,
+                api_key=key or "none",
+                timeout=timeout,
+                max_retries=0,
+                http_client=openai.DefaultAioHttpClient(),  # the default transport falls behind at high concurrency
+            )
             for url in self._urls
         }
         self._next_url = cycle(self._urls)
@@ -94,18 +103,16 @@ class RemoteModel:
         """The part of a request that holds the prompt."""
         shown = [*(messages if self._has_tool_calls else calls_as_text(messages))]
         shown += [Message(role="assistant", content=opening)] if opening else []
-        optional = {
-            "tools": self._escaper.tools(shown),
-            "extra_body": opening and {"continue_final_message": True, "add_generation_prompt": False},
-        }
-        return {"messages": self._escaper.messages(shown)} | {name: one for name, one in optional.items() if one}
+        chat = {"messages": self._escaper.messages(shown)}
+        chat |= {"tools": tools} if (tools := self._escaper.tools(shown)) else {}
+        return chat | ({"continue_final_message": True, "add_generation_prompt": False} if opening else {})
 
     async def server_prompt(self, messages: Sequence[Message]) -> str | None:
         """The text that the server makes of a chat, if it is llama.cpp's, which can say."""
         url = self._urls[0].rstrip("/").removesuffix("/v1") + "/apply-template"
         try:
             answer = await self._clients[self._urls[0]].post(url, body=self.chat(messages), cast_to=object)
-        except openai.APIError:
+        except (openai.APIError, aiohttp.ClientError):
             return None
         return answer.get("prompt") if isinstance(answer, dict) else None
 
@@ -123,15 +130,16 @@ class RemoteModel:
         try:
             # The client's own limit is per read, which a server that trickles bytes never meets.
             async with asyncio.timeout(self._config.timeout):
-                raw = await self._clients[url].chat.completions.with_raw_response.create(model=self.name, **request)
-        except (TimeoutError, openai.APIConnectionError) as error:
-            cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else None
-            unreachable = type(cause).__name__ in ("ConnectError", "ConnectTimeout")
+                # `chat.completions.create` would spend milliseconds checking the type of each message.
+                body = {"model": self.name, **request}
+                response = await self._clients[url].post("/chat/completions", body=body, cast_to=httpx2.Response)
+        except (TimeoutError, openai.APIConnectionError, aiohttp.ClientError) as error:
+            unreachable = _never_connected(error)
             if unreachable:
                 usage.prompt_tokens = usage.completion_tokens = 0
             if unreachable and not self._reached and tries >= min(_TRIES_BEFORE_FIRST_CONTACT, self._config.retries):
                 raise ReactuneError(f"Cannot connect to {url}. Is the server running?") from None
-            stalled = isinstance(error, TimeoutError | openai.APITimeoutError)
+            stalled = any(isinstance(cause, TimeoutError) for cause in _causes(error))
             raise _Transient(f"no reply within {self._role}.timeout" if stalled else "the connection failed") from None
         except openai.APIStatusError as error:
             self._reached = True
@@ -141,7 +149,7 @@ class RemoteModel:
                 raise _Transient(_describe(error), float(wait) if re.fullmatch(r"\d+\.?\d*", wait) else 0) from None
             raise
         self._reached = True
-        return raw.http_response
+        return response
 
     def _adapt(self, url: str, error: openai.APIStatusError, sent: dict[str, Any]) -> None:
         """Leave out an option that the server refused, or else raise what the refusal means."""
@@ -164,6 +172,16 @@ class RemoteModel:
     async def aclose(self) -> None:
         for client in self._clients.values():
             await client.close()
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    return [error, *(_causes(error.__cause__) if error.__cause__ else [])]
+
+
+def _never_connected(error: Exception) -> bool:
+    # The client reports a dropped connection as a time-out in connecting, so only aiohttp's own error tells.
+    kinds = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+    return any(isinstance(cause, kinds) for cause in _causes(error))
 
 
 def _is_final(error: openai.APIStatusError) -> bool:

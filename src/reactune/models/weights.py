@@ -42,6 +42,14 @@ def load_network(name: str | Path, revision: str | None, dtype: torch.dtype, **o
         )
 
 
+def load_merged(config: ModelConfig, tuned: Path | None) -> tuple[Any, ChatTemplate]:
+    """In full precision, whatever it is then saved in: a small update rounds to nothing in a short number."""
+    network, template = load_for_inference(config.model_copy(update={"device": "cpu", "dtype": "float32"}), tuned)
+    if getattr(network.config, "quantization_config", None):
+        raise InputError(f"{config.model} is quantised already. Use the model that it was made from.")
+    return network, template
+
+
 def load_for_inference(config: ModelConfig, tuned: Path | None) -> tuple[Any, ChatTemplate]:
     device, dtype = hardware.choose(config)
     name = str(config.model)

@@ -18,6 +18,7 @@ collect:
   concurrency: 24
   guide: true
 train:
+  micro_batch_size: 4
   learning_rate: 7e-4
   epochs: 1
 variants:

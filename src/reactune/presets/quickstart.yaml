@@ -16,6 +16,7 @@ collect:
   samples: 2
   concurrency: 32
 train:
+  micro_batch_size: 4
   learning_rate: 1e-3
   epochs: 2
 compare:

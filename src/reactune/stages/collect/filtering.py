@@ -49,7 +49,7 @@ def filter_folder(config: Config, tasks: Tasks, folder: RunFolder, *, force: boo
     """Without `force`, files made from these same inputs stay as they are, with any edits made by hand."""
     if not folder.episodes.exists():
         raise InputError(f"{folder.path} holds no episodes. Run `reactune collect` first.")
-    shape = [[task.model_dump() for task in part] for part in (tasks.collect, tasks.held_out)]
+    shape = [[digest(task.model_dump()) for task in part] for part in (tasks.collect, tasks.held_out)]
     files = [path for path in (folder.episodes, folder.corrections) if path.exists()]
     inputs = {"episodes": " ".join(map(file_digest, files)), "tasks": digest(shape), **dict(config.filter)}
     if not force and folder.stage("filter").settings == inputs and folder.kept.exists() and folder.funnel.exists():

@@ -20,7 +20,6 @@ from reactune.stages.export.ollama import modelfile
 
 TARGETS = ("merged", "gguf", "ollama", "messages")
 PRECISIONS = ("f16", "q8_0", "q4_0")
-_USUAL_CONTEXT = 8192
 
 
 def export(
@@ -63,14 +62,10 @@ def export(
 def _write_model(
     student: Student, weights: Path, config: Config, env: Env, target: str, precision: str, out: Path
 ) -> str:
-    from reactune.models.weights import load_for_inference
-    from reactune.stages.export.gguf_file import write_gguf
+    from reactune.models.gguf_file import usual_context, write_gguf
+    from reactune.models.weights import load_merged
 
-    # In full precision, whatever it is saved in: a small update rounds to nothing in a short number.
-    model = student.model(config).model_copy(update={"device": "cpu", "dtype": "float32"})
-    network, template = load_for_inference(model, weights)
-    if getattr(network.config, "quantization_config", None):
-        raise InputError(f"{student.base_model} is quantised, so a merge would lose much of the training.")
+    network, template = load_merged(student.model(config), weights)
     if target == "merged":
         (network.bfloat16() if config.student.dtype == "bfloat16" else network).save_pretrained(out)
         template.tokenizer.chat_template = template.pinned_source
@@ -81,7 +76,7 @@ def _write_model(
     name = f"student-{precision}.gguf"
     if target == "ollama":
         prompt = student.agent(env, config, student.learnt_tools).prompt
-        context = config.agent.context_tokens or min(network.config.max_position_embeddings, _USUAL_CONTEXT)
+        context = config.agent.context_tokens or usual_context(network)
         write_text(out / "Modelfile", modelfile(name, template, prompt, context, config.agent.max_reply_tokens))
     write_gguf(network, template, precision, out / name)
     return "Modelfile" if target == "ollama" else name
@@ -95,7 +90,7 @@ def _chats(config: Config, env: Env, folder: RunFolder, variant: str | None) -> 
     else:
         settings = config.agent.model_copy(update={"format": config.student.format or config.agent.format})
         agent = Agent.build(env, settings, config.train.prompt, tools=described_tools(folder))
-    episodes = list(read_records(folder.kept, Episode))
+    episodes = read_records(folder.kept, Episode)
     return (json.dumps(_chat(episode, agent), ensure_ascii=False) + "\n" for episode in episodes)
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pyarrow.compute as pc
 import torch
 from datasets import Dataset, disable_progress_bars
 from peft import LoraConfig
@@ -25,40 +24,13 @@ from reactune.models import hardware
 from reactune.models.weights import load_network, load_template
 from reactune.stages.train import ranks
 from reactune.stages.train.callbacks import Progress, SaveOnSigterm
-from reactune.stages.train.rows import IGNORED
+from reactune.stages.train.loss import TrainedPositionsTrainer
 
 DEFAULT_LEARNING_RATES = {"lora": 2e-4, "qlora": 2e-4, "full": 2e-5}
 _LOSS_POINTS = 100
-_LONGEST_EAGER_ROW = 1024
 
 # Offline, PEFT says at every save that it cannot check for a changed vocabulary. Nothing here changes one.
 warnings.filterwarnings("ignore", "Could not find a config file in", module="peft")
-
-
-class TrainedPositionsTrainer(SFTTrainer):  # type: ignore[misc]
-    """Computes logits only where there is a label. TRL does that itself on a GPU, but not on a CPU."""
-
-    def compute_loss(
-        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
-        targets = inputs["labels"][:, 1:]
-        trained = targets != IGNORED
-        positions = trained.any(0).nonzero().flatten()
-        logits = model(
-            input_ids=inputs["input_ids"],
-            attention_mask=inputs.get("attention_mask"),
-            use_cache=False,
-            logits_to_keep=positions,
-        ).logits
-        if logits.shape[1] != len(positions):  # an architecture that ignores logits_to_keep
-            logits = logits[:, positions]
-        loss = torch.nn.functional.cross_entropy(
-            logits.float().flatten(0, 1), targets[:, positions].flatten(), reduction="sum"
-        )
-        if num_items_in_batch is None:
-            return loss / trained.sum()
-        # The count covers all ranks, and their gradients are then averaged.
-        return loss / num_items_in_batch * self.accelerator.num_processes
 
 
 @dataclass(frozen=True)
@@ -174,13 +146,8 @@ def _trainer(job: TrainingJob) -> Any:
         target_modules="all-linear",
         revision=model.revision,
     )
-    network = _network(job, device, dtype)
-    longest = pc.max(pc.list_value_length(rows.data["input_ids"])).as_py()
-    if device == "cpu" and arguments.bf16 and longest <= _LONGEST_EAGER_ROW:
-        # Faster there than the fused kernel, but its memory grows with the square of a row's length.
-        network.set_attn_implementation("eager")
     return (SFTTrainer if device == "cuda" else TrainedPositionsTrainer)(
-        model=network,
+        model=_network(job, device, dtype),
         args=arguments,
         train_dataset=rows,
         processing_class=load_template(str(model.model), model.revision).tokenizer,

@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reactune.agent.agent import Agent
@@ -22,6 +22,7 @@ from reactune.stages.train.card import model_card
 
 # These change how training runs, but not what it learns.
 _NOT_FINGERPRINTED = {"micro_batch_size", "activation_checkpointing", "checkpoint_steps", "report_to"}
+_LEARNT = {"question", "history", "opening", "steps"}
 
 
 def student_setup(config: Config, env: Env, variant: str | None) -> tuple[Agent, ModelConfig]:
@@ -43,16 +44,12 @@ def is_outdated(config: Config, env: Env, folder: RunFolder, variant: str | None
     present = Student.find(folder.student(variant))
     if not (present and folder.kept.exists()):
         return False
-    episodes = read_records(folder.kept, Episode)
-    return present.fingerprint != _fingerprint(episodes, *student_setup(config, env, variant), config)
+    return present.fingerprint != _fingerprint(folder, *student_setup(config, env, variant), config)
 
 
-def _fingerprint(episodes: Iterable[Episode], agent: Agent, model: ModelConfig, config: Config) -> str:
+def _fingerprint(folder: RunFolder, agent: Agent, model: ModelConfig, config: Config) -> str:
     return digest(
-        [
-            episode.model_dump(include={"question", "history", "opening", "steps"}, exclude_defaults=True)
-            for episode in episodes
-        ],
+        [digest(one.model_dump(include=_LEARNT, exclude_defaults=True)) for one in read_records(folder.kept, Episode)],
         [
             agent.prompt.system,
             *agent.prompt.shared[0].tools,
@@ -67,8 +64,7 @@ def _fingerprint(episodes: Iterable[Episode], agent: Agent, model: ModelConfig, 
 
 def train_student(config: Config, env: Env, folder: RunFolder, variant: str | None, observer: Observer) -> Path:
     agent, model = student_setup(config, env, variant)
-    episodes = list(read_records(folder.kept, Episode))
-    fingerprint = _fingerprint(episodes, agent, model, config)
+    fingerprint = _fingerprint(folder, agent, model, config)
     place, present = folder.student(variant), Student.find(folder.student(variant))
     if present and present.fingerprint == fingerprint:
         observer.note(f"{place} is up to date.")
@@ -78,7 +74,7 @@ def train_student(config: Config, env: Env, folder: RunFolder, variant: str | No
     result = folder.superseded / work.name
     if not Student.find(result):
         result = work / "result"
-        training = _train(episodes, agent, model, config, folder, work, observer)
+        training = _train(agent, model, config, folder, work, observer)
         student = Student(
             fingerprint=fingerprint,
             base_model=str(model.model),
@@ -91,7 +87,7 @@ def train_student(config: Config, env: Env, folder: RunFolder, variant: str | No
             instructions=student_instructions(config, env),
             chosen_by=config.judge.model if config.score.uses_judge and config.filter.success else None,
             training=training,
-            question_digests=sorted({episode.wording for episode in episodes}),
+            question_digests=sorted({episode.wording for episode in read_records(folder.kept, Episode)}),
         )
         write_text(result / "README.md", model_card(student))
         # safetensors lets only the owner read its files, which would shut out a server run by another user.
@@ -120,13 +116,7 @@ def help_train() -> None:
 
 
 def _train(
-    episodes: Sequence[Episode],
-    agent: Agent,
-    model: ModelConfig,
-    config: Config,
-    folder: RunFolder,
-    work: Path,
-    observer: Observer,
+    agent: Agent, model: ModelConfig, config: Config, folder: RunFolder, work: Path, observer: Observer
 ) -> TrainingResult:
     from reactune.stages.train.sft import TrainingJob, check_settings, fine_tune
 
@@ -142,7 +132,7 @@ def _train(
         name,
         folder.tensorboard / work.name,
     )
-    training = _make_rows(episodes, agent, model, config.train.max_tokens, job.rows)
+    training = make_rows(read_records(folder.kept, Episode), agent, model, config.train.max_tokens, job.rows)
     if training.too_long:
         message = (
             f"{training.too_long} rows are longer than train.max_tokens ({config.train.max_tokens}), and are left out."
@@ -162,7 +152,7 @@ def _train(
     return training
 
 
-def _make_rows(
+def make_rows(
     episodes: Iterable[Episode], agent: Agent, model: ModelConfig, max_tokens: int, path: Path
 ) -> TrainingResult:
     from reactune.models.weights import load_template

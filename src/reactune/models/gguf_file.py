@@ -14,10 +14,16 @@ _ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2
 # llama.cpp knows by name how a tokenizer splits text. These differ in how they split digits.
 _SPLITTERS = {r"|\\p{N}{1,3}|": "llama-bpe", r"|\\p{N}|": "qwen2", '"individual_digits": true': "smollm"}
 _BLOCK = 32
+_USUAL_CONTEXT = 8192
 
 
 def _unsupported(what: str) -> InputError:
     return InputError(f"No GGUF can be written for {what}. Export --to merged, and use llama.cpp's own converter.")
+
+
+def usual_context(network: Any) -> int:
+    """llama.cpp takes the memory for a whole context at its start, so a very long one is not the default."""
+    return int(min(network.config.max_position_embeddings, _USUAL_CONTEXT))
 
 
 def write_gguf(network: Any, template: ChatTemplate, precision: str, path: Path) -> None:
