@@ -7,7 +7,7 @@ from support import SMALL_MODEL, tiny_network
 from reactune.config import ModelConfig
 from reactune.data.records import Message
 from reactune.errors import InputError
-from reactune.models import attention, hardware, open_model
+from reactune.models import attention, hardware, lookup, open_model, prepacking
 from reactune.models.base import ContextFull, Conversation, Sampling
 from reactune.models.engine import PACKED_ARCHITECTURES, PackedEngine, SerialEngine
 from reactune.models.local import LocalModel
@@ -71,7 +71,8 @@ def test_so_does_a_model_with_a_sliding_window(tokenizer):
     assert_same_as_generate(lambda: tiny_network(tokenizer, "mistral", sliding_window=32), tokenizer, SerialEngine)
 
 
-def test_the_prefix_and_earlier_turns_are_computed_once_and_calls_share_passes(tokenizer):
+def test_the_prefix_and_earlier_turns_are_computed_once_and_calls_share_passes(tokenizer, monkeypatch):
+    monkeypatch.setattr(lookup, "guess", lambda _: [])
     network, passes = tiny_network(tokenizer), []
     network.register_forward_hook(lambda *_: passes.append(1))
     model = LocalModel("model", network, ChatTemplate(tokenizer))
@@ -81,6 +82,44 @@ def test_the_prefix_and_earlier_turns_are_computed_once_and_calls_share_passes(t
     # A random model's reply may be split into other tokens when it is read back.
     assert model.engine.tokens_computed <= distinct + sum(reply.completion_tokens for reply in replies[::2])
     assert len(passes) < sum(reply.completion_tokens for reply in replies) / 4
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_guesses_save_passes_and_change_no_token_however_wrong(tokenizer, monkeypatch, temperature):
+    def run(guess):
+        monkeypatch.setattr(lookup, "guess", guess)
+        network, passes = tiny_network(tokenizer), []
+        network.register_forward_hook(lambda *_: passes.append(1))
+        model = LocalModel("model", network, ChatTemplate(tokenizer))
+        return converse(model, QUESTIONS[:2], temperature=temperature), len(passes)
+
+    plain, plain_passes = run(lambda _: [])
+    template = ChatTemplate(tokenizer)
+    texts = [lookup.as_text([*template.prompt_ids(messages), *reply.token_ids]) for messages, reply in plain]
+
+    def right(context, count):
+        return list(map(ord, next(text for text in texts if text.startswith(context))[len(context) :][:count]))
+
+    for guess in (lambda context: [*right(context, 1), 7, 7], lambda context: [*right(context, 9), 7]):
+        guessed, passes = run(guess)
+        assert guessed == plain
+        assert passes < 0.7 * plain_passes
+
+
+@pytest.mark.parametrize(("context", "expected"), [("abcdXabefXab", "ef"), ("abcab", "ca"), ("abcd", ""), ("a", "")])
+def test_a_guess_is_what_last_followed_the_same_ending(context, expected):
+    assert lookup.as_text(lookup.guess(context)) == expected
+
+
+@pytest.mark.skipif(not prepacking.is_available(), reason="oneDNN has no bf16 on this CPU")
+def test_prepacked_weights_give_the_same_logits(tokenizer):
+    network, ids = tiny_network(tokenizer, "qwen2", initializer_range=0.1).bfloat16(), torch.arange(40)[None]
+    with torch.inference_mode():
+        network.model.layers[0].self_attn.v_proj.bias += 1
+        expected = network(ids).logits
+        prepacking.prepack(network)
+        assert not any(isinstance(module, torch.nn.Linear) for module in network.modules())
+        torch.testing.assert_close(network(ids).logits, expected, atol=0.04, rtol=0)
 
 
 def test_a_sample_depends_on_its_seed_and_not_on_its_batch(tokenizer):

@@ -13,6 +13,7 @@ from servers import free_port, program
 from support import read_lines, wait_until
 
 SUBMIT = Path(__file__).parents[1] / "train" / "submit.sh"
+# A requeued job waits for its credential to expire, which by default takes two minutes.
 CONFIG = """
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
@@ -21,7 +22,7 @@ SlurmdPort={ports[1]}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
-AuthInfo=socket={home}/munge.socket
+AuthInfo=socket={home}/munge.socket,cred_expire=10
 StateSaveLocation={home}/state
 SlurmdSpoolDir={home}/spool
 SlurmctldPidFile={home}/slurmctld.pid
@@ -91,8 +92,6 @@ def test_the_chain_of_jobs_survives_a_requeue_and_ends_in_a_report(slurm, tiny_m
 
     wait_until(lambda: any(run.glob("checkpoints/*/checkpoint-*")) or is_done(), 300)
     output(slurm, "scancel", "--batch", "--signal=USR1", training)
-    wait_until(lambda: output(slurm, "squeue", "--noheader", "--format=%T", "--job", training) in ("PENDING\n", ""))
-    output(slurm, "scontrol", "update", f"JobId={training}", "StartTime=now")  # Slurm would hold it for two minutes
     wait_until(is_done, 400)
 
     assert all(words in logs() for words in ("Merged 3 shards", "by SIGTERM", "Resuming", "Merged 2 shards")), logs()
