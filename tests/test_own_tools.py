@@ -139,6 +139,15 @@ def test_a_replay_gives_recorded_results_and_counts_its_misses(collect, server, 
     assert "no recorded result" in " ".join(report.warnings)
 
 
+def test_a_replay_needs_a_recording_and_its_misses_are_not_trained_on(collect, server, tmp_path):
+    server.respond = in_steps("Action: echo[{question}]", END)
+    with pytest.raises(reactune.InputError, match="recorded nothing"):
+        collect(settings={"env.results": "replay"})
+    collect(tasks=MANY[:1], settings={"env.results": "record"})
+    collect(tasks=MANY, settings={"env.results": "replay", "env.eval_share": 0})
+    assert ("not recorded", len(MANY) - 1) in reactune.filter(tmp_path / "run", quiet=True).commonest_reasons()
+
+
 def test_redact_runs_before_anything_is_stored(collect, server, tmp_path):
     (tmp_path / "redact.py").write_text(
         "import re\ndef redact(text): return re.sub(r'\\w+@example.com', '[mail]', text)"

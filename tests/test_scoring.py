@@ -33,6 +33,26 @@ def test_each_method_takes_one_answer_and_refuses_another(settings, expected, ri
     assert scores == [True, False, False]
 
 
+@pytest.mark.parametrize("method", ["exact", "f1", "number", "contains"])
+def test_no_method_drops_a_mark_that_changes_the_meaning(method):
+    def passes(pair):
+        expected, answer = pair.split("|")
+        return score_answer(answer, [expected], ScoreConfig(method=method)).success
+
+    unlike = "-5|5,5|-5,1.5|15,1/2|12,3-1|31,9:30|930,>5|<5,C++|C,A+|A-,A|It is a B,$5|\u20ac5"
+    assert not list(filter(passes, unlike.split(",")))
+    assert all(map(passes, ["1250|$1,250.00", "A|a.", "C++|c++", "the O'Hare|OHare"]))
+
+
+def test_scoring_again_does_not_match_two_answers_by_their_redaction(collect, server, tmp_path):
+    (tmp_path / "redact.py").write_text("import re\ndef redact(text): return re.sub(r'\\w+@x', '[mail]', text)")
+    server.script(completion("Action: finish[eve@x]"))
+    tasks = [{"id": name, "question": f"Who is {name}?", "answer": f"{name}@x"} for name in ("bob", "eve")]
+    for method, bob in ("exact", False), ("contains", None):
+        episodes = collect(tasks=tasks, settings={"env.redact": tmp_path / "redact.py", "score.method": method})
+        assert {one.task_id: one.success for one in episodes} == {"bob": bob, "eve": True}
+
+
 def test_required_and_forbidden_calls_decide_and_are_counted(collect, server, tmp_path):
     server.respond = in_steps("Action: echo[104]", "Action: finish[1]")
     rules = [{"required": "echo[104]"}, {"required": "echo[10]"}, {"forbidden": "Echo"}, {"forbidden": "echo[5]"}]

@@ -135,3 +135,10 @@ def test_any_text_gives_tasks_or_an_input_error(tmp_path_factory, text, kind):
         assert f"any.{kind}" in str(error)
     else:
         assert {task.question for task in tasks} == {"q"}
+
+
+def test_a_named_column_may_be_blank_but_not_absent(tmp_path):
+    (path := tmp_path / "tasks.csv").write_text("question,answer,Must call\nWho?,Ann\nWhy?,So,\n")
+    assert [task.required for task in read_tasks(path, {"required": "Must call"})] == [[], []]
+    with pytest.raises(InputError, match="no column 'calls'"):
+        read_tasks(path, {"required": "Calls"})

@@ -18,5 +18,7 @@ class InputError(ReactuneError):
 
 def did_you_mean(given: str, choices: Iterable[str]) -> str:
     names = list(choices)
+    if not names:
+        return "There is none to choose from."
     close = get_close_matches(given.lower(), names, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names)}."

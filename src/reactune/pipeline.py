@@ -129,8 +129,8 @@ class Pipeline:
             raise ReactuneError(left)
         if None in outcomes:
             self.observer.note(
-                f"{outcomes.count(None)} have no outcome, and nothing to score them by. Give their answers in "
-                "env.tasks, set a judge or score.function, or train on them all with filter.success=false."
+                f"{outcomes.count(None)} have no outcome, and nothing to score them by. Give their answers and any "
+                "history in env.tasks, set a judge or score.function, or train on them all with filter.success=false."
             )
         return episodes
 

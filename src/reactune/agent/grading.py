@@ -21,6 +21,7 @@ from reactune.models.base import ContextFull, Model, ModelFault
 
 LOGGED = "log"
 """The `scored_by` of an imported episode that came with its outcome."""
+_HIDDEN = "cannot be scored again, as its answer is redacted"
 
 
 def renamer(tasks: Sequence[Task]) -> Callable[[Episode], Episode]:
@@ -93,6 +94,9 @@ class Grader:
                 await session.restore(renewed.steps)
             await session.grade(renewed)
         await self._ask_judge(renewed, task)
+        # Two different addresses are both [EMAIL] now, so a new match would prove nothing.
+        if renewed.success and expected != task.answers and not (episode.success and episode.expected == expected):
+            renewed.success, renewed.score, renewed.f1, renewed.verdict = None, None, None, _HIDDEN
         if renewed.verdict and self._env.redact:
             renewed.verdict = self._env.redact(renewed.verdict)
         return renewed

@@ -52,6 +52,7 @@ class McpServer(Section):
     cwd: Path = Path()
     pass_env: list[str] = []
     tools: list[str] | None = None
+    read_only: list[str] = []
 
 
 class ToolsConfig(Section):

@@ -61,6 +61,11 @@ class RunFolder:
             raise InputError(f"{path} is not a run folder: it has no config.yaml. `run` or `collect` makes one.")
         return folder
 
+    @property
+    def whole(self) -> "RunFolder":
+        """The run's own folder, where this is a shard's."""
+        return self
+
     def is_run(self) -> bool:
         """Whether a run has written here. A user's own folder may hold a config.yaml too."""
         return self.episodes.exists() or self._stages.exists()

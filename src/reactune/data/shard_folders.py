@@ -29,6 +29,10 @@ class ShardFolder(RunFolder):
         if stage_name == "compare":
             self.episodes = run.episodes
 
+    @property
+    def whole(self) -> RunFolder:
+        return self.run
+
     def student(self, variant: str | None) -> Path:
         return self.run.student(variant)
 

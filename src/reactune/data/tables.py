@@ -60,7 +60,8 @@ class Header:
                     f"{place} {number}: has more cells than the header has names. "
                     "Name every column, and quote text that holds the separator."
                 )
-            yield number, {name: cell for name, cell in zip(names, cells, strict=False) if name and cell.strip()}
+            named = zip(names, cells + [""] * width, strict=False)
+            yield number, {name: cell for name, cell in named if cell.strip() or name in self._known}
 
 
 def delimited_rows(path: Path, header: Header) -> Iterator[Row]:

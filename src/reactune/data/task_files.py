@@ -96,7 +96,7 @@ def _tasks(rows: Iterable[tuple[int, Any]], names: dict[str, str], source: str, 
         raise InputError(f"{source}: holds no tasks")
     for field, name in names.items():
         if name != field and name not in present:
-            raise InputError(f"{source}: nothing under {name!r}, which env.columns.{field} names")
+            raise InputError(f"{source}: no column {name!r}, which env.columns.{field} names")
     return [task for _, task in found.values()]
 
 
@@ -113,7 +113,8 @@ def _task(cells: dict[str, Any], names: dict[str, str]) -> Task:
     given = {field: _as_text(cells.get(name)) for field, name in names.items()}
     given = {field: value for field, value in given.items() if value not in (None, "", [])}
     if not isinstance(given.get("question"), str):
-        raise ValueError(f"no text under {names['question']!r} (its keys: {', '.join(cells) or 'none'})")
+        filled = [name for name, cell in cells.items() if cell != ""]
+        raise ValueError(f"no text under {names['question']!r} (it has: {', '.join(filled) or 'nothing'})")
     readers = {"answer": _answers, "history": _history, "required": _calls, "forbidden": _calls}
     given = {field: readers[field](value) if field in readers else value for field, value in given.items()}
     answers = given.pop("answer", [])

@@ -23,8 +23,12 @@ def token_f1(answer: str, expected: str) -> float:
     ours, theirs = normalise(answer), normalise(expected)
     if ours != theirs and {ours, theirs} & YES_OR_NO:
         return 0.0
-    shared = (Counter(ours.split()) & Counter(theirs.split())).total()
-    return 2 * shared / (len(ours.split()) + len(theirs.split())) if shared else 0.0
+    return overlap_f1(ours.split(), theirs.split())
+
+
+def overlap_f1(ours: Sequence[str], theirs: Sequence[str]) -> float:
+    shared = (Counter(ours) & Counter(theirs)).total()
+    return 2 * shared / (len(ours) + len(theirs)) if shared else 0.0
 
 
 def words(text: str) -> str:

@@ -56,11 +56,12 @@ def connect(name: str, server: McpServer, resources: ExitStack) -> list[Tool]:
             return _content(await asyncio.wrap_future(call))
 
         hints = described.annotations
-        writes = bool(hints) and not hints.read_only_hint and (hints.read_only_hint is False or hints.destructive_hint)
+        # As in MCP itself, a tool that does not say that it only reads may do anything.
+        only_reads = described.name in server.read_only or (hints and hints.read_only_hint)
         tool = schema_tool(described.name, described.description, described.input_schema, run)
-        return replace(tool, has_effects=bool(writes))
+        return replace(tool, has_effects=not only_reads)
 
-    if unknown := [one for one in server.tools or () if one not in offered]:
+    if unknown := [one for one in (*(server.tools or ()), *server.read_only) if one not in offered]:
         raise InputError(f"The MCP server {name} has no tool {unknown[0]!r}. {did_you_mean(unknown[0], offered)}")
     return [as_tool(offered[one]) for one in server.tools or offered]
 

@@ -99,6 +99,10 @@ class UserEnv(Env):
 
     def _read(self, path: Path | None, split: str | None) -> list[Task]:
         settings = self.settings
+        if path and not path.exists() and self._folder.is_run():
+            raise InputError(
+                f"{path}: no such file. If it has moved, set env.tasks or env.eval_tasks to its new place."
+            )
         if path:
             return read_tasks(path, settings.columns, settings.sheet)
         if settings.dataset and split:
@@ -141,6 +145,8 @@ class UserEnv(Env):
                     raise InputError(
                         f"The tool {tool.name} has effects, and no stand-in. Give it one in the tools file's EFFECTS, "
                         "or set env.effects to real."
+                        + " If it is an MCP tool that only reads, list it in its server's read_only."
+                        * bool(self.settings.mcp)
                     )
         names = [tool.name.lower() for tool in self.tools]
         for task in (*self.tasks.collect, *self.tasks.held_out):
@@ -149,6 +155,8 @@ class UserEnv(Env):
                     raise InputError(
                         f"The task {task.id} lists {name!r}, which is no tool. {did_you_mean(name, names)}"
                     )
+        if self.settings.results == "replay" and not self._folder.whole.tool_results.exists():
+            raise InputError("env.results is replay, but this run has recorded nothing. Set it to record first.")
         if missing := [path for path in self.settings.files if not path.exists()]:
             raise InputError(f"env.files: {missing[0]} does not exist")
         _ = self.score_function, self.redact  # a fault in either should not wait for the first paid episode

@@ -78,7 +78,8 @@ class Meter:
                 cost = config.cost(self._spent.prompt_tokens, self._spent.completion_tokens)
                 used = f"{self._spent.total:,} tokens" + (f", which cost {cost:.4g}" if cost is not None else "")
                 raise ReactuneError(
-                    f"{self._role}.{name} ({getattr(config, name):g}) has no room for another request, after {used}. "
+                    f"{self._role}.{name} has no room for another request, after {used}. "
+                    f"This process may use {getattr(config, name):g}; shards each get a part. "
                     "Finished episodes are kept. Raise it and run the same command, or go on to the next stage."
                 )
             self._landed.clear()

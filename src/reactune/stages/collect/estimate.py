@@ -69,4 +69,6 @@ def _episode_tokens(first: float, steps: int, reply: int, observation: int) -> t
 def _line(case: str, model: TeacherConfig, episodes: int, prompt: float, completion: float) -> str:
     cost = model.cost(episodes * prompt, episodes * completion)
     price = "set input_price and output_price to see the cost" if cost is None else f"cost {cost:,.2f}"
-    return f"{case}: {episodes * prompt:,.0f} tokens in, {episodes * completion:,.0f} out; {price}."
+    used = {"budget": cost or 0, "token_budget": episodes * (prompt + completion)}
+    passed = [f" That is over the {name}." for name in used if used[name] > (getattr(model, name) or used[name])]
+    return f"{case}: {episodes * prompt:,.0f} tokens in, {episodes * completion:,.0f} out; {price}." + "".join(passed)

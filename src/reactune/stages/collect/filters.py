@@ -48,7 +48,7 @@ def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
 
 def invalid(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
-        if fault := next((step.fault for step in episode.steps if step.invalid), None):
+        if fault := next((step.fault for step in episode.steps if step.invalid or step.fault == "not_recorded"), None):
             yield episode, fault.replace("_", " ")
 
 

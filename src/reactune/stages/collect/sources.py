@@ -122,6 +122,8 @@ class Collection:
                 self._folder.record_stage("collect", StageRecord(settings=self._sampled, seconds=seconds))
         new = len(self.ledger.episodes) - before
         self._observer.note(f"{len(self.ledger.episodes)} episodes in {self._folder.episodes}, {new} of them new.")
+        if misses := sum(step.fault == "not_recorded" for one in self.ledger.episodes.values() for step in one.steps):
+            self._observer.note(f"Warning: {misses} calls had no recorded result. Their episodes are not trained on.")
 
     def score(self) -> None:
         """Score what is in the folder, and collect nothing."""

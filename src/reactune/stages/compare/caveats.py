@@ -40,6 +40,8 @@ def caveats(
 
 
 def _of_figures(name: str, arm: ArmResult) -> Iterator[str]:
+    if not arm.tokens and arm.steps:
+        yield f"{name}: its server counts no tokens, so its tokens and cost are unknown, not zero."
     if arm.errors:
         yield f"{name}: {arm.errors} episodes ended in an error, and count as failures until they are run again."
     if arm.unscored:

@@ -37,7 +37,10 @@ def export(
         raise InputError(f"There is no export {target!r}. {did_you_mean(target, TARGETS)}")
     precision = (quantize or "f16").lower()
     if precision not in PRECISIONS:
-        raise InputError(f"There is no quantisation {quantize!r}. Choose from: {', '.join(PRECISIONS)}.")
+        raise InputError(
+            f"There is no quantisation {quantize!r}. Choose from: {', '.join(PRECISIONS)}. "
+            "For another, run llama-quantize on the f16 file."
+        )
     if quantize and target not in ("gguf", "ollama"):
         raise InputError("--quantize goes with --to gguf or --to ollama")
     out = out or folder.exports / "-".join(filter(None, [variant, target]))

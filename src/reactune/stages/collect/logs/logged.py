@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from reactune.agent.actions import final_answer
 from reactune.data.records import FINISH, Message, Step
+from reactune.data.text import from_json
 
 _REWARD = re.compile(r"Episode finished, reward = (true|false|\d+(?:\.\d+)?)", re.I)
 
@@ -44,7 +45,7 @@ class Logged:
 
     def take_outcome(self, record: dict[str, Any]) -> None:
         for key in ("reward", "success"):
-            if isinstance(value := record.get(key), int | float):
+            if isinstance(value := from_json(str(record.get(key)).lower()), int | float):
                 self.score = float(min(max(value, 0), 1))
         for key in ("gt_answer", "ground_truth", "expected"):
             given = record.get(key)
