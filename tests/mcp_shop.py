@@ -8,7 +8,7 @@ from mcp.types import ToolAnnotations
 server = MCPServer("shop")
 
 
-@server.tool()
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
 def quote(item: str, count: int = 1) -> str:
     """The price of some items."""
     if count < 0:
@@ -22,7 +22,7 @@ def stall() -> str:
     return "late"
 
 
-@server.tool(annotations=ToolAnnotations(read_only_hint=False))
+@server.tool()
 def wipe() -> str:
     return "Wiped."
 

@@ -123,6 +123,13 @@ def test_the_tasks_file_gives_the_answers_and_redact_sees_everything(tmp_path):
     assert "Oslo" not in stored_text(tmp_path / "run")
 
 
+def test_a_wrong_answer_stays_wrong_where_redact_makes_it_look_right(tmp_path):
+    (tmp_path / "redact.py").write_text("import re\ndef redact(text): return re.sub('Oslo|Lima', 'town', text)")
+    log = write_lines(tmp_path / "log.jsonl", [{"messages": CHAT, "expected": "Lima"}])
+    [episode] = imported(log, env={"redact": tmp_path / "redact.py"})
+    assert (episode.answer, episode.expected, episode.success) == ("town", ["town"], False)
+
+
 def test_production_logs_go_the_whole_way_to_a_report(shop):
     report = reactune.compare(shop, quiet=True)
     episodes, kept = reactune.show(shop, quiet=True), read_lines(shop / "kept.jsonl")

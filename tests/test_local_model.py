@@ -67,6 +67,14 @@ def test_so_does_the_attention_that_accelerators_use(tokenizer, monkeypatch):
     assert_same_as_generate(lambda: tiny_network(tokenizer), tokenizer, PackedEngine)
 
 
+def test_attention_in_bf16_is_within_rounding_of_the_exact_one():
+    torch.manual_seed(0)
+    query, pairs = torch.randn(1, 2, 300, 64).bfloat16(), torch.randn(2, 1, 2, 90, 64).bfloat16()
+    rounded = [part.float() for part in attention.attend_in_bf16(query, pairs, 0.125, None)]
+    exact = attention.attend_plain(query.float(), pairs.float(), 0.125, None)
+    torch.testing.assert_close(rounded, list(exact), atol=0.03, rtol=0)
+
+
 def test_so_does_a_model_with_a_sliding_window(tokenizer):
     assert_same_as_generate(lambda: tiny_network(tokenizer, "mistral", sliding_window=32), tokenizer, SerialEngine)
 

@@ -67,7 +67,8 @@ TOOLS = [times, shout, Tool("old", lambda text: text[::-1], "Reverse."), plain]
 
 
 def mcp_settings(**server):
-    return {"env.mcp.shop": {"command": "python", "args": ["mcp_shop.py"], "cwd": Path(__file__).parent} | server}
+    usual = {"command": "python", "args": ["mcp_shop.py"], "cwd": Path(__file__).parent, "read_only": ["stall"]}
+    return {"env.mcp.shop": usual | server}
 
 
 def test_the_tools_of_a_real_mcp_server(collect, server):

@@ -50,6 +50,7 @@ def test_merged_shards_have_the_keys_of_a_whole_run_and_a_missing_one_is_named(c
         collect(tasks=TASKS, settings=twice, shard=shard)
     with pytest.raises(reactune.ReactuneError, match="Shard 2/3 of collect is missing"):
         reactune.filter(run, quiet=True)
+    assert "unmerged shards" in command("show", run, "1").stdout
     collect(tasks=TASKS, settings=twice, shard="2/3")
     assert reactune.filter(run, quiet=True).collected == len(server.requests) == 48
     assert keys(run / "episodes.jsonl") == sorted((task["id"], "teacher", n) for task in TASKS for n in (0, 1))

@@ -17,7 +17,7 @@ PRICES = {"teacher.input_price": 1000, "teacher.output_price": 2000, "agent.max_
 def test_a_budget_is_never_passed_over_all_starts(collect, server, tmp_path, limit, value):
     counts = []
     for _ in range(2):
-        with pytest.raises(ReactuneError, match=f"teacher.{limit} .* has no room"):
+        with pytest.raises(ReactuneError, match=f"teacher.{limit} has no room"):
             collect(tasks=TASKS, settings=PRICES | {f"teacher.{limit}": value})
         counts.append(len(server.requests))
     spent = counts[0] * (0.02 if limit == "budget" else 15)

@@ -47,7 +47,7 @@ def test_a_gzipped_file_is_read(tmp_path):
     ("content", "message"),
     [
         (CLEAN + '{"question": "Cut', "line 3: not JSON"),
-        ('{"prompt": "Who?"}', r"line 1: no text under 'question' \(its keys: prompt\)"),
+        ('{"prompt": "Who?"}', r"line 1: no text under 'question' \(it has: prompt\)"),
         ('["Who?"]', "line 1: expected one object per task"),
         ('{"question": "Who?", "answer": {"a": 1}}', "line 1: 'answer' must be"),
         ('{"question": "Who?", "Question": "What?"}', "line 1: two keys"),

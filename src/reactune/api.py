@@ -28,6 +28,7 @@ from reactune.stages.serve.terminal_chat import converse
 from reactune.stages.train import ranks
 from reactune.stages.train.stage import help_train
 from reactune.terminal.episodes import print_overview, print_trajectories
+from reactune.terminal.observer import Terminal
 
 _STARTER = Path(__file__).parent / "starter"
 
@@ -220,7 +221,7 @@ def show(
     episodes = [episode for path in paths for episode in read_episodes(path)]
     chosen = [episode for episode in episodes if task_id in (None, episode.task_id)]
     if not quiet and run_folder.shards.exists():
-        print("The episodes of unmerged shards are left out. The next stage merges them.")
+        Terminal().note("The episodes of unmerged shards are left out. The next stage merges them.")
     if task_id is not None and not chosen:
         known = list(dict.fromkeys(episode.task_id for episode in episodes))
         raise InputError(f"{folder} has no episode of the task {task_id!r}. {did_you_mean(task_id, known)}")

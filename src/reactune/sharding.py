@@ -26,7 +26,7 @@ def take_in_shards(run: RunFolder, observer: Observer, *, will_collect: bool) ->
     check_idle(folders)
     if (missing := missing_shards(folders, "collect")) and not will_collect:
         raise ReactuneError(
-            f"{missing} Run what is missing, or merge them and do any tasks that are left with: reactune collect --out {run.path}"
+            f"{missing} Run that, or do whatever tasks are left with: reactune collect --out {run.path}"
         )
     missing = missing or missing_shards(folders, "compare")
     merge(run, folders)

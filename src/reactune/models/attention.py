@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 
 _GROWTH = 128
+_ROWS_PER_CHUNK = 128
+_LEAST_ROWS_FOR_BF16 = 32
 
 
 @dataclass(eq=False)
@@ -40,6 +42,10 @@ class Cache:
             held = self._layers[layer] = grown
         held[:, :, :, start:end] = pairs
         return held[:, :, :, :end]
+
+    def trim(self) -> None:
+        """Give up the room to grow, so that what is read is contiguous."""
+        self._layers = {layer: self.read(layer).contiguous() for layer in self._layers}
 
     def read(self, layer: int) -> Tensor:
         return self._layers[layer][:, :, :, : len(self.tokens)]
@@ -75,6 +81,17 @@ def attend_plain(query: Tensor, pairs: Tensor, scale: float, mask: Tensor | None
     return scores.softmax(-1).to(query.dtype) @ pairs[1], scores.logsumexp(-1)
 
 
+def attend_in_bf16(query: Tensor, pairs: Tensor, scale: float, mask: None) -> tuple[Tensor, Tensor]:
+    """The fused CPU kernel is no faster in bf16 than in fp32. This rounds the scores, as eager attention does."""
+    mixed, weights = [], []
+    for rows in (query * scale).split(_ROWS_PER_CHUNK, 2):  # so that the scores stay in the CPU's cache
+        scores = rows @ pairs[0].mT
+        chances = scores.softmax(-1)
+        mixed.append(chances @ pairs[1])
+        weights.append(scores.amax(-1).float() - chances.amax(-1).float().log())
+    return torch.cat(mixed, 2), torch.cat(weights, 2)
+
+
 def packed_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, **options: Any
 ) -> tuple[Tensor, None]:
@@ -103,7 +120,10 @@ def packed_attention(
         mixed = torch.cat([part for part, _ in own], 2)
         if prefix is not None:
             run_rows = rows[:, :, run[0].start * group : run[-1].end * group]
-            shared, shared_weight = attend(run_rows, prefix.read(module.layer_idx), scale, None)
+            is_large = query.is_cpu and query.dtype == torch.bfloat16 and run_rows.shape[2] >= _LEAST_ROWS_FOR_BF16
+            shared, shared_weight = (attend_in_bf16 if is_large else attend)(
+                run_rows, prefix.read(module.layer_idx), scale, None
+            )
             share = torch.sigmoid(shared_weight - torch.cat([weight for _, weight in own], 2))
             mixed = torch.lerp(mixed.float(), shared.float(), share.unsqueeze(-1)).to(query.dtype)
         results.append(mixed)

@@ -126,6 +126,7 @@ class PackedEngine:
         cache = Cache()
         for start in range(0, len(tokens), PREFILL_TOKENS_PER_STEP):
             self._forward([_Work(cache, list(tokens[start : start + PREFILL_TOKENS_PER_STEP]), 0)])
+        cache.trim()
         return cache
 
     def _forward(self, work: Sequence[_Work]) -> Sequence[torch.Tensor]:

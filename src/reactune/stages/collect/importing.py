@@ -71,6 +71,8 @@ def import_log(log: Log, config: Config, env: Env, folder: RunFolder, ledger: Le
             if task is None:
                 new_tasks.append(task := _task(episode, logged.group))
                 episode.task_id, episode.redacted_from = task.id, episode.redacted_from and task.wording
+                if episode.scored_by not in (None, LOGGED):
+                    episode.scored_by = env.scoring_identity(task)
             episode.sample, episode.fingerprint = samples[task.id], names[-1]
             samples[task.id] += 1
             new.append(episode)
@@ -86,7 +88,7 @@ def import_log(log: Log, config: Config, env: Env, folder: RunFolder, ledger: Le
 
 
 async def _episode(logged: Logged, task: Task | None, config: Config, env: Env) -> Episode:
-    task = task or Task(id="", question=logged.question)
+    task = task or Task(id="", question=logged.question, answers=logged.expected)
     episode = Episode.of(task, source="import", steps=logged.steps, answer=logged.answer)
     episode.question, episode.history = logged.question, logged.history
     episode.stop_reason = "max_steps" if logged.answer is None else "finished"
@@ -94,7 +96,8 @@ async def _episode(logged: Logged, task: Task | None, config: Config, env: Env) 
         _fit_to_tools(episode, session, config)
         if logged.score is not None:
             episode.success, episode.score, episode.scored_by = logged.score >= 1, logged.score, LOGGED
-        elif env.scoring_identity(task) is None:  # a benchmark, which scores an episode only once
+        # Now or never: a benchmark scores an episode only once, and redaction may hide the answer.
+        elif env.scoring_identity(task) is None or (env.redact and task.answers):
             await session.restore(episode.steps)
             await session.grade(episode)
     episode.expected = (
