@@ -153,7 +153,7 @@ class PackedEngine:
             one.cache.tokens += one.tokens
         self.tokens_computed += len(ids)
         # One copy from a GPU, and not one for each token chosen.
-        return logits.float().cpu().split([one.scored for one in work])
+        return torch.split(logits.float().cpu(), [one.scored for one in work])
 
 
 class SerialEngine:
