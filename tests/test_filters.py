@@ -1,7 +1,9 @@
 from collections import Counter
 
 import pytest
+from support import in_steps, write_lines
 
+import reactune
 from reactune.config import FilterConfig
 from reactune.data.records import Episode, Step, Task
 from reactune.data.tasks import Tasks
@@ -109,3 +111,12 @@ def test_balance_trims_only_a_kind_that_success_has_favoured(tasks, wins, left):
 
 def test_true_switches_a_filter_back_on_at_its_default():
     assert FilterConfig(per_task=True, balance=True) == FilterConfig()
+
+
+@pytest.mark.parametrize(("strategy", "kept"), [("react", 0), ("standard", 1)])
+def test_an_unobserved_answer_is_a_guess_only_where_there_were_tools(tmp_path, server, collect, strategy, kept):
+    server.respond = in_steps("Action: finish[Norway]")
+    held_out = write_lines(tmp_path / "eval.jsonl", [{"question": "Where is Bern?", "answer": "Switzerland"}])
+    tasks = [{"question": "Where is Oslo?", "answer": "Norway", "extractive": True}]
+    collect(tasks=tasks, settings={"agent.strategy": strategy, "env.eval_tasks": held_out})
+    assert reactune.filter(tmp_path / "run", quiet=True).kept == kept

@@ -163,7 +163,7 @@ def test_filter_warns_of_episodes_whose_task_has_changed(collect, tmp_path, caps
     assert "Warning" not in capsys.readouterr().out
     write_lines(tmp_path / "tasks.jsonl", [TASKS[0] | {"answer": "2"}, *TASKS[1:]])
     reactune.filter(tmp_path / "run")
-    assert "Warning: 1 episodes" in capsys.readouterr().out
+    assert "Warning: 1 episode not scored" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("given_id", [{"id": "1"}, {}])

@@ -77,7 +77,7 @@ def test_a_full_fine_tune_changes_the_weights_and_can_be_compared(guided_run, ti
 def test_long_rows_are_counted_and_never_cut(guided_run):
     training = record(reactune.train(guided_run, settings={"train.max_tokens": 180}, quiet=True))["training"]
     assert 0 < training["too_long"] == 12 - training["rows"]
-    with pytest.raises(reactune.InputError, match=r"12 rows are longer than train\.max_tokens"):
+    with pytest.raises(reactune.InputError, match=r"12 rows longer than train\.max_tokens"):
         reactune.train(guided_run, settings={"train.max_tokens": 20}, quiet=True)
 
 

@@ -12,6 +12,7 @@ from reactune.data.funnel import Funnel
 from reactune.data.records import Episode
 from reactune.data.report import Report
 from reactune.data.secrets import without_keys
+from reactune.data.text import counted
 from reactune.envs import open_env
 from reactune.envs.base import Env
 from reactune.envs.copies import save_copies, with_copies
@@ -103,7 +104,7 @@ class Pipeline:
 
     def fetch(self) -> None:
         tasks = self.env.tasks
-        self.observer.note(f"{len(tasks.by_id)} tasks are at hand.")
+        self.observer.note(f"{counted(len(tasks.by_id), 'task')} at hand.")
         for name, revision in local_models(self.config):
             self.observer.note(f"{name} is in {download(name, revision)}.")
         self.observer.note("To run without internet, set HF_HUB_OFFLINE=1.")
@@ -124,7 +125,7 @@ class Pipeline:
         collection.score()
         episodes = [episode for episode in collection.ledger.episodes.values() if episode.fingerprint in names]
         outcomes = [episode.success for episode in episodes]
-        self.observer.note(f"{outcomes.count(True)} successes, {outcomes.count(False)} failures.")
+        self.observer.note(f"{counted(outcomes.count(True), 'success')}, {counted(outcomes.count(False), 'failure')}.")
         if left := collection.what_is_unscored():
             raise ReactuneError(left)
         if None in outcomes:
@@ -151,7 +152,9 @@ class Pipeline:
         if change := collection.what_changed():
             self.observer.note(f"Warning: {change} {renew} --replace")
         elif unscored := collection.unscored:
-            self.observer.note(f"Warning: {unscored} episodes have no score by the present tasks and scorer. {renew}")
+            self.observer.note(
+                f"Warning: {counted(unscored, 'episode')} not scored by the present tasks and scorer. {renew}"
+            )
 
     def warn_of_outdated_student(self) -> None:
         if is_outdated(self.config, self.env, self.folder, None):
@@ -187,10 +190,10 @@ class Pipeline:
         ran = arms or self.config.compare.arms or report.arms
         if errors := sum(report.arms[name].errors for name in set(ran)):
             raise ReactuneError(
-                f"{errors} episodes ended in an error; see {self.folder.errors}. Run the same command to retry them."
+                f"{counted(errors, 'episode')} ended in an error; see {self.folder.errors}. Run this command again."
             )
         if unscored := sum(arm.unscored for arm in report.arms.values()):
-            raise ReactuneError(f"{unscored} episodes have no verdict. Run the same command to judge them.")
+            raise ReactuneError(f"{counted(unscored, 'episode')} got no verdict. Run the same command to try again.")
         return report
 
     def _save(self) -> None:

@@ -10,6 +10,7 @@ from reactune.config import Config
 from reactune.data.folder import RunFolder
 from reactune.data.records import Episode
 from reactune.data.shard_folders import ShardFolder, check_idle, merge, missing_shards, shard_folders
+from reactune.data.text import counted
 from reactune.envs import open_env
 from reactune.envs.base import Env
 from reactune.errors import ReactuneError
@@ -30,7 +31,7 @@ def take_in_shards(run: RunFolder, observer: Observer, *, will_collect: bool) ->
         )
     missing = missing or missing_shards(folders, "compare")
     merge(run, folders)
-    observer.note(f"Merged {len(folders)} shards.")
+    observer.note(f"Merged {counted(len(folders), 'shard')}.")
     if missing:
         observer.note(f"{missing} That stage does their tasks when it runs unsharded.")
 
@@ -75,7 +76,9 @@ class ShardPipeline(Pipeline):
         self._place.finished.touch()
         ran = [one for name, one in evaluations.items() if name in (arms or config.compare.arms or evaluations)]
         if left := sum(one.errors + one.unscored for one in ran):
-            raise ReactuneError(f"{left} episodes ended in an error or have no verdict. Run the same command again.")
+            raise ReactuneError(
+                f"{counted(left, 'episode')} ended in an error or got no verdict. Run this command again."
+            )
         self.observer.note(f"Once every shard is done, this writes the report: reactune compare {self.folder.path}")
 
     @contextmanager

@@ -48,6 +48,11 @@ def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     return next(differences, min(len(first), len(second)))
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 episode" or "1,200 successes"."""
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which JSON and Python allow but UTF-8 files and tokenizers do not."""
     return text.encode(errors="replace").decode()

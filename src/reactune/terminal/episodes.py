@@ -9,6 +9,7 @@ from reactune.data.files import read_records
 from reactune.data.folder import RunFolder
 from reactune.data.funnel import Dropped
 from reactune.data.records import Episode
+from reactune.data.text import counted
 from reactune.terminal.tables import episodes_table
 from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
 
@@ -25,7 +26,9 @@ def print_overview(folder: RunFolder, episodes: Sequence[Episode]) -> None:
         own = [episode for episode in episodes if episode.arm == arm]
         successes = sum(bool(episode.success) for episode in own)
         example = f", such as the task {own[0].task_id}" if arm else ""
-        console.print(labelled(arm or "collected", f"{len(own)} episodes, {successes} successes{example}"))
+        console.print(
+            labelled(arm or "collected", f"{counted(len(own), 'episode')}, {counted(successes, 'success')}{example}")
+        )
     console.print(plain(f"Read one task's episodes with: reactune show {folder.path} TASK_ID"), soft_wrap=True)
 
 

@@ -7,6 +7,7 @@ from statistics import fmean
 from reactune.agent.judge import judge_messages
 from reactune.config import Config, TeacherConfig
 from reactune.data.records import Episode, Message
+from reactune.data.text import counted
 from reactune.models.escaping import Escaper
 from reactune.models.meter import CHARS_PER_TOKEN, estimate_tokens
 from reactune.stages.collect.sources import Collection
@@ -31,7 +32,7 @@ def dry_run(collection: Collection, config: Config) -> Iterator[str]:
     least = _episode_tokens(first, min(2, steps), _SHORT_REPLY_TOKENS, _SHORT_OBSERVATION_TOKENS)
     most = _episode_tokens(first, steps, *longest)
     tries = len(jobs) if not config.collect.target_successes else len(agent.env.tasks.collect) * config.collect.samples
-    yield f"\n{len(jobs):,} episodes" + f", or up to {tries:,} if many fail" * (tries != len(jobs)) + "."
+    yield "\n" + counted(len(jobs), "episode") + f", or up to {tries:,} if many fail" * (tries != len(jobs)) + "."
     yield _line("With two short steps each", config.teacher, len(jobs), *least)
     yield _line("With every limit reached", config.teacher, tries, *most)
     if config.score.uses_judge:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from reactune.agent.strategies import STRATEGIES
 from reactune.config import Config, FilterConfig
 from reactune.data.files import file_digest, read_record, write_record, write_records
 from reactune.data.folder import RunFolder, StageRecord
@@ -51,10 +52,13 @@ def filter_folder(config: Config, tasks: Tasks, folder: RunFolder, *, force: boo
         raise InputError(f"{folder.path} holds no episodes. Run `reactune collect` first.")
     shape = [[digest(task.model_dump()) for task in part] for part in (tasks.collect, tasks.held_out)]
     files = [path for path in (folder.episodes, folder.corrections) if path.exists()]
-    inputs = {"episodes": " ".join(map(file_digest, files)), "tasks": digest(shape), **dict(config.filter)}
+    settings = config.filter
+    if not STRATEGIES[config.agent.strategy].uses_tools:  # nothing is observed, so every answer would be a guess
+        settings = settings.model_copy(update={"unsupported": False})
+    inputs = {"episodes": " ".join(map(file_digest, files)), "tasks": digest(shape), **dict(settings)}
     if not force and folder.stage("filter").settings == inputs and folder.kept.exists() and folder.funnel.exists():
         return read_record(folder.funnel, Funnel)
-    kept, dropped, funnel = apply_filters([one for path in files for one in read_episodes(path)], tasks, config.filter)
+    kept, dropped, funnel = apply_filters([one for path in files for one in read_episodes(path)], tasks, settings)
     folder.record_stage("filter", StageRecord())
     write_records(folder.kept, kept)
     write_records(folder.dropped, dropped)

@@ -14,7 +14,7 @@ from reactune.config import Config
 from reactune.data.folder import RunFolder, StageRecord
 from reactune.data.ledger import Ledger
 from reactune.data.records import Episode, Task
-from reactune.data.text import digest
+from reactune.data.text import counted, digest
 from reactune.envs.base import Env
 from reactune.errors import InputError
 from reactune.events import Observer
@@ -77,7 +77,7 @@ class Collection:
     def what_is_unscored(self) -> str | None:
         if not (unscored := self.unscored):
             return None
-        return f"{unscored} episodes have no score ({self._grader.fault}). Run the same command to judge them."
+        return f"{counted(unscored, 'episode')} got no score ({self._grader.fault}). Run the same command to try again."
 
     def what_is_left(self) -> str | None:
         """The errors that another start would try again, if there are any."""
@@ -87,7 +87,7 @@ class Collection:
         if not errors or not self._teacher_plan(self._teacher_episodes()).take():
             return None
         return (
-            f"{len(errors)} episodes ended in an error ({errors[-1].error}). They are in {self._folder.errors}. "
+            f"{counted(len(errors), 'episode')} ended in an error ({errors[-1].error}). See {self._folder.errors}. "
             "Run the same command to try them again."
         )
 
@@ -104,7 +104,7 @@ class Collection:
         ]
         guided = any(episode.source == "guide" for episode in outdated) and not self._config.collect.guide
         cause = "; ".join(changes) or ("collect.guide is off" if guided else "their tasks changed or are gone")
-        return f"{len(outdated)} episodes in {self._folder.path} were collected under other settings ({cause})."
+        return f"{self._folder.path} has {counted(len(outdated), 'episode')} collected under other settings ({cause})."
 
     def open(self) -> None:
         """Adopt these settings as the folder's."""
@@ -121,9 +121,11 @@ class Collection:
                 seconds += time.monotonic() - began
                 self._folder.record_stage("collect", StageRecord(settings=self._sampled, seconds=seconds))
         new = len(self.ledger.episodes) - before
-        self._observer.note(f"{len(self.ledger.episodes)} episodes in {self._folder.episodes}, {new} of them new.")
+        self._observer.note(f"{counted(len(self.ledger.episodes), 'episode')} in {self._folder.episodes}, {new} new.")
         if misses := sum(step.fault == "not_recorded" for one in self.ledger.episodes.values() for step in one.steps):
-            self._observer.note(f"Warning: {misses} calls had no recorded result. Their episodes are not trained on.")
+            self._observer.note(
+                f"Warning: {counted(misses, 'call')} had no recorded result. Such episodes are dropped."
+            )
 
     def score(self) -> None:
         """Score what is in the folder, and collect nothing."""
@@ -155,7 +157,7 @@ class Collection:
         if not self._teacher_plan(earlier).take():
             return
         where, exemplars = "an API" if config.teacher.base_url else "this machine", len(self.agent.prompt.exemplars)
-        self._observer.note(f"Teacher: {config.teacher.model}, on {where}, with {exemplars} exemplars.")
+        self._observer.note(f"Teacher: {config.teacher.model}, on {where}, with {counted(exemplars, 'exemplar')}.")
         if config.score.unanswered == "skip" and not any(map(self._env.can_score, self._tasks.values())):
             self._observer.note("Warning: no task has an 'answer', so no episode will be scored or trained on.")
         showcase = Showcase(self._observer)

@@ -6,6 +6,7 @@ from reactune.agent.arms import FEW_SHOT, TUNED, Arm
 from reactune.config import Config
 from reactune.data.records import Episode, Task
 from reactune.data.report import ArmResult
+from reactune.data.text import counted
 from reactune.envs.base import Env
 
 
@@ -22,7 +23,7 @@ def caveats(
     if unscored := len(env.tasks.held_out) - len(tasks):
         yield f"{unscored} held-out tasks have no answer to score by, and are left out."
     if agreed := sum(bool(task.answers) for task in tasks) - sum(bool(task.answers) for task in env.tasks.held_out):
-        yield f"On {agreed} tasks, success means agreeing with most of the teacher's samples, right or not."
+        yield f"On {counted(agreed, 'task')}, success means agreeing with most of the teacher's samples, right or not."
     judge = config.judge.model if any(map(env.needs_judge, tasks)) else None
     if judge and any((student := arms[name].student) and student.chosen_by == judge for name in results):
         yield (
@@ -43,8 +44,8 @@ def _of_figures(name: str, arm: ArmResult) -> Iterator[str]:
     if not arm.tokens and arm.steps:
         yield f"{name}: its server counts no tokens, so its tokens and cost are unknown, not zero."
     if arm.errors:
-        yield f"{name}: {arm.errors} episodes ended in an error, and count as failures until they are run again."
+        yield f"{name}: {counted(arm.errors, 'episode')} ended in an error, which is a failure until it is run again."
     if arm.unscored:
-        yield f"{name}: {arm.unscored} episodes have no verdict, and count as failures until they are judged."
+        yield f"{name}: {counted(arm.unscored, 'episode')} got no verdict, which is a failure until it is judged."
     if arm.replay_misses:
-        yield f"{name}: {arm.replay_misses} calls had no recorded result, which may have cost it tasks."
+        yield f"{name}: {counted(arm.replay_misses, 'call')} had no recorded result, which may have cost it tasks."

@@ -13,7 +13,7 @@ from reactune.data.files import read_records, read_text, write_record, write_tex
 from reactune.data.folder import RunFolder
 from reactune.data.records import Episode
 from reactune.data.report import TrainingResult
-from reactune.data.text import digest
+from reactune.data.text import counted, digest
 from reactune.envs.base import Env
 from reactune.errors import InputError, ReactuneError
 from reactune.events import Observer
@@ -135,15 +135,16 @@ def _train(
     training = make_rows(read_records(folder.kept, Episode), agent, model, config.train.max_tokens, job.rows)
     if training.too_long:
         message = (
-            f"{training.too_long} rows are longer than train.max_tokens ({config.train.max_tokens}), and are left out."
+            f"Left out: {counted(training.too_long, 'row')} longer than train.max_tokens ({config.train.max_tokens})."
         )
         if not training.rows:
             raise InputError(f"{message} None remains.")
         observer.note(message)
     if not training.rows:
         raise ReactuneError("The kept episodes hold no turn to train on.")
+    episodes = sum(training.episodes_by_source.values())
     observer.note(
-        f"{model.model}: {sum(training.episodes_by_source.values())} episodes, {training.rows} rows, "
+        f"{model.model}: {counted(episodes, 'episode')}, {counted(training.rows, 'row')}, "
         f"{training.tokens:,} tokens, {training.trained_tokens:,} of them in the loss."
     )
     ranks.hand_out(job)
