@@ -64,7 +64,8 @@ def ours(count, **settings):
 
 
 def usual_loop(count, **settings):
-    return _figures(*timed_episodes(UsualLoop(CONFIG.student.model_copy(update=settings)), count, 1))
+    model = UsualLoop(CONFIG.student.model_copy(update=settings))
+    return _figures(*timed_episodes(model, count, 1)) | {"dtype": str(model.network.dtype)}
 
 
 def bare_llama_server(count):

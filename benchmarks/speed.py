@@ -7,15 +7,19 @@ from operator import eq
 
 from benchmarks.processes import measure
 
-EPISODES = 64
+EPISODES = 48
 FP32_EPISODES = 20
 TRAINING_EPISODES = 48
 
 
 def rollouts_vs_generate():
-    exact = [measure(side, FP32_EPISODES, dtype="float32") for side in ("rollouts.ours", "rollouts.usual_loop")]
-    print(f"In fp32, {sum(map(eq, *(side['written'] for side in exact)))} of {FP32_EPISODES} episodes are the same.")
-    return measure("rollouts.ours", EPISODES)["per_second"] / measure("rollouts.usual_loop", EPISODES)["per_second"]
+    sides = "rollouts.ours", "rollouts.usual_loop"
+    ours, usual = in_fp32 = [measure(side, EPISODES) for side in sides]
+    if usual["dtype"] != "torch.float32":
+        in_fp32 = [measure(side, FP32_EPISODES, dtype="float32") for side in sides]
+    same = list(map(eq, *(side["written"] for side in in_fp32)))
+    print(f"In fp32, {sum(same)} of {len(same)} episodes are the same.")
+    return ours["per_second"] / usual["per_second"]
 
 
 def rollouts_vs_llama_server():
