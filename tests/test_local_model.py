@@ -119,15 +119,17 @@ def test_a_guess_is_what_last_followed_the_same_ending(context, expected):
     assert lookup.as_text(lookup.guess(context)) == expected
 
 
-@pytest.mark.skipif(not prepacking.is_available(), reason="oneDNN has no bf16 on this CPU")
-def test_prepacked_weights_give_the_same_logits(tokenizer):
-    network, ids = tiny_network(tokenizer, "qwen2", initializer_range=0.1).bfloat16(), torch.arange(40)[None]
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 0.04), (torch.float32, 1e-5)])
+def test_prepacked_weights_give_the_same_logits(tokenizer, dtype, tolerance):
+    if not prepacking.supports(dtype):
+        pytest.skip(f"oneDNN does not pack {dtype} on this CPU")
+    network, ids = tiny_network(tokenizer, "qwen2", initializer_range=0.1).to(dtype), torch.arange(40)[None]
     with torch.inference_mode():
         network.model.layers[0].self_attn.v_proj.bias += 1
         expected = network(ids).logits
         prepacking.prepack(network)
         assert not any(isinstance(module, torch.nn.Linear) for module in network.modules())
-        torch.testing.assert_close(network(ids).logits, expected, atol=0.04, rtol=0)
+        torch.testing.assert_close(network(ids).logits, expected, atol=tolerance, rtol=0)
 
 
 def test_a_sample_depends_on_its_seed_and_not_on_its_batch(tokenizer):

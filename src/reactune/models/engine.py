@@ -84,8 +84,7 @@ class PackedEngine:
     def __init__(self, network: Any) -> None:
         AttentionInterface.register("reactune_packed", packed_attention)
         network.set_attn_implementation("reactune_packed")
-        if prepacking.is_available():
-            prepacking.prepack(network)
+        prepacking.prepack(network)
         self._network, self._device = network, network.device
         self._prefix = lru_cache(maxsize=8)(self._compute_prefix)
         self.tokens_computed = 0

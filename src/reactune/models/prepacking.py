@@ -1,4 +1,4 @@
-"""Linear layers for inference in bf16 on a CPU. oneDNN would otherwise rearrange each weight at every call."""
+"""Linear layers for inference on a CPU. The matrix library would otherwise rearrange each weight at every call."""
 
 import torch
 from torch import Tensor, nn
@@ -21,11 +21,15 @@ def prepack(module: nn.Module) -> None:
     """Replace the layers one by one, so that the weights are never held twice."""
     for name in [name for name, _ in module.named_children()]:
         child = module.get_submodule(name)
-        if type(child) is nn.Linear and child.weight.is_cpu and child.weight.dtype == torch.bfloat16:
+        if type(child) is nn.Linear and child.weight.is_cpu and supports(child.weight.dtype):
             setattr(module, name, _Prepacked(child))
         else:
             prepack(child)
 
 
-def is_available() -> bool:
-    return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+def supports(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    if dtype == torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
