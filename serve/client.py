@@ -1,4 +1,4 @@
-"""Ask a served student, with OpenAI's own client. Usage: client.py QUESTION [URL]"""
+"""Ask a served student, with OpenAI's own client (pip install openai). Usage: client.py QUESTION [URL]"""
 
 import os
 import sys

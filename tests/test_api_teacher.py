@@ -89,6 +89,28 @@ def test_what_no_retry_can_mend_is_not_retried(server, response, error, message)
     assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize(
+    "body", ["Too big.", {"error": "Too big."}, {"message": "Too big."}, {"detail": "Too big."}, ["Too big."]]
+)
+def test_a_refusal_in_any_shape_is_quoted(server, body):
+    server.script((400, body))
+    with pytest.raises(ModelFault, match=r"HTTP 400: .*Too big\."):
+        call(server.url)
+
+
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_the_proxy_variables_are_followed(server, monkeypatch, scheme):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        behind_proxy = f"http://127.0.0.1:{reserved.getsockname()[1]}/v1"
+        monkeypatch.setenv("http_proxy", f"{scheme}127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "")
+        assert call(behind_proxy).text == "Action: finish[1]"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        with pytest.raises(ReactuneError, match="Cannot connect"):
+            call(behind_proxy)
+
+
 def test_nothing_listening_is_named():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))

@@ -1,5 +1,7 @@
 import asyncio
+import sys
 
+import psutil
 import pytest
 import torch
 from support import SMALL_MODEL, tiny_network
@@ -130,6 +132,15 @@ def test_prepacked_weights_give_the_same_logits(tokenizer, dtype, tolerance):
         prepacking.prepack(network)
         assert not any(isinstance(module, torch.nn.Linear) for module in network.modules())
         torch.testing.assert_close(network(ids).logits, expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or torch.get_num_threads() < 2, reason="needs GNU OpenMP's workers")
+def test_the_thread_that_loaded_a_model_keeps_no_workers(tokenizer):
+    network, template = tiny_network(tokenizer), ChatTemplate(tokenizer)
+    torch.ones(2**20).sum()
+    before = {thread.id for thread in psutil.Process().threads()}
+    LocalModel("model", network, template)
+    assert before - {thread.id for thread in psutil.Process().threads()}
 
 
 def test_a_sample_depends_on_its_seed_and_not_on_its_batch(tokenizer):

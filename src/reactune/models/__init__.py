@@ -1,4 +1,4 @@
-"""Language models behind one async call. torch and openai are imported only when a model is opened."""
+"""Language models behind one async call. torch and aiohttp are imported only when a model is opened."""
 
 from pathlib import Path
 

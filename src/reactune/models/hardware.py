@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from contextlib import suppress
 
 import torch
 
@@ -9,6 +10,7 @@ from reactune.config import ModelConfig
 from reactune.errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_OMP_PAUSE_SOFT = 1
 
 
 def choose(config: ModelConfig) -> tuple[str, torch.dtype]:
@@ -34,3 +36,13 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def dismiss_workers() -> None:
+    """End this thread's OpenMP workers, before another thread computes. They come back when they are next needed.
+
+    With more workers than cores, idle ones included, GNU OpenMP sleeps after every operation and is slow to wake.
+    """
+    if platform.system() == "Linux":
+        with suppress(AttributeError):  # a torch that was built without OpenMP
+            ctypes.CDLL(torch._C.__file__).omp_pause_resource_all(_OMP_PAUSE_SOFT)

@@ -12,6 +12,7 @@ import torch
 from reactune.data.records import Message
 from reactune.data.text import common_length
 from reactune.errors import ReactuneError
+from reactune.models import hardware
 from reactune.models.base import ContextFull, Conversation, Reply, Sampling
 from reactune.models.engine import Request, engine_for
 from reactune.models.template import ChatTemplate
@@ -30,6 +31,7 @@ class LocalModel:
         self._waiting: dict[Request, asyncio.Future[None]] = {}
         self._driver: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1)
+        hardware.dismiss_workers()
 
     async def generate(self, messages: Sequence[Message], sampling: Sampling, conversation: Conversation) -> Reply:
         prompt = self.template.prompt_ids(messages) + self.template.text_ids(sampling.opening)

@@ -9,7 +9,7 @@ from huggingface_hub import try_to_load_from_cache
 from reactune.config import Config
 from reactune.models.downloads import local_models
 
-_LIBRARIES = ("reactune", "torch", "transformers", "trl", "peft", "datasets", "openai", "tantivy")
+_LIBRARIES = ("reactune", "torch", "transformers", "trl", "peft", "datasets", "tantivy")
 
 
 def provenance(config: Config) -> dict[str, dict[str, str]]:

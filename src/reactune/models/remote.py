@@ -10,8 +10,6 @@ from itertools import cycle
 from typing import Any
 
 import aiohttp
-import httpx2
-import openai
 
 from reactune.config import ApiConfig, TeacherConfig
 from reactune.data.records import Message, ToolCall, Usage
@@ -20,13 +18,13 @@ from reactune.data.text import well_formed
 from reactune.errors import InputError, ReactuneError
 from reactune.models.base import ContextFull, Conversation, ModelFault, Reply, Sampling
 from reactune.models.call_text import calls_as_text
+from reactune.models.endpoint import Endpoint, Refusal
 from reactune.models.escaping import Escaper
 from reactune.models.meter import Meter, estimate_tokens
 from reactune.models.template import ChatTemplate
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 120.0
-_SECONDS_TO_CONNECT = 5.0
 _TRIES_BEFORE_FIRST_CONTACT = 2
 _OPTIONAL = re.compile(r"\b(stop|temperature|seed|max_tokens|max_completion_tokens)\b")
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|maximum (?:context|model length)|prompt is too long", re.I)
@@ -58,19 +56,9 @@ class RemoteModel:
         self._meter = meter or Meter(role, TeacherConfig(), None)
         self._context_tokens = context_tokens
         self._has_tool_calls = template is None or template.has_tool_calls
-        timeout = openai.Timeout(config.timeout, connect=min(_SECONDS_TO_CONNECT, config.timeout / 2))
         more_urls = config.more_urls if isinstance(config, TeacherConfig) else []
         self._urls = list(dict.fromkeys([str(config.base_url), *more_urls]))
-        self._clients = {
-            url: openai.AsyncOpenAI(
-                base_url=url,
-                api_key=key or "none",
-                timeout=timeout,
-                max_retries=0,
-                http_client=openai.DefaultAioHttpClient(),  # the default transport falls behind at high concurrency
-            )
-            for url in self._urls
-        }
+        self._endpoints = {url: Endpoint(url, key or "none", config.timeout) for url in self._urls}
         self._next_url = cycle(self._urls)
         self._escaper = template.escaper if template else Escaper()
         self._refused: set[str] = set()
@@ -89,7 +77,7 @@ class RemoteModel:
                     raise ContextFull
                 # Some servers send the opening back, and others only what follows it.
                 return replace(reply, text=sampling.opening + reply.text.removeprefix(sampling.opening))
-            except openai.APIStatusError as refusal:
+            except Refusal as refusal:
                 self._adapt(url, refusal, options)
             except _Transient as fault:
                 if tries == self._config.retries:
@@ -111,8 +99,8 @@ class RemoteModel:
         """The text that the server makes of a chat, if it is llama.cpp's, which can say."""
         url = self._urls[0].rstrip("/").removesuffix("/v1") + "/apply-template"
         try:
-            answer = await self._clients[self._urls[0]].post(url, body=self.chat(messages), cast_to=object)
-        except (openai.APIError, aiohttp.ClientError):
+            answer = await self._endpoints[self._urls[0]].post(url, self.chat(messages))
+        except (Refusal, TimeoutError, aiohttp.ClientError):
             return None
         return answer.get("prompt") if isinstance(answer, dict) else None
 
@@ -128,41 +116,37 @@ class RemoteModel:
     async def _request(self, url: str, request: dict[str, Any], usage: Usage, tries: int) -> Any:
         """`usage` is cleared where the request cannot have been billed."""
         try:
-            # The client's own limit is per read, which a server that trickles bytes never meets.
-            async with asyncio.timeout(self._config.timeout):
-                # `chat.completions.create` would spend milliseconds checking the type of each message.
-                body = {"model": self.name, **request}
-                response = await self._clients[url].post("/chat/completions", body=body, cast_to=httpx2.Response)
-        except (TimeoutError, openai.APIConnectionError, aiohttp.ClientError) as error:
-            unreachable = _never_connected(error)
+            body = {"model": self.name, **request}
+            response = await self._endpoints[url].post(url.rstrip("/") + "/chat/completions", body)
+        except (TimeoutError, aiohttp.ClientError) as error:
+            unreachable = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
             if unreachable:
                 usage.prompt_tokens = usage.completion_tokens = 0
             if unreachable and not self._reached and tries >= min(_TRIES_BEFORE_FIRST_CONTACT, self._config.retries):
                 raise ReactuneError(f"Cannot connect to {url}. Is the server running?") from None
-            stalled = any(isinstance(cause, TimeoutError) for cause in _causes(error))
+            stalled = isinstance(error, TimeoutError)
             raise _Transient(f"no reply within {self._role}.timeout" if stalled else "the connection failed") from None
-        except openai.APIStatusError as error:
+        except Refusal as error:
             self._reached = True
             usage.prompt_tokens = usage.completion_tokens = 0
-            if (error.status_code in (408, 409, 429) or error.status_code >= 500) and not _is_final(error):
-                wait = error.response.headers.get("retry-after", "")
-                raise _Transient(_describe(error), float(wait) if re.fullmatch(r"\d+\.?\d*", wait) else 0) from None
+            if (error.status in (408, 409, 429) or error.status >= 500) and not _is_final(error):
+                raise _Transient(_describe(error), error.pause) from None
             raise
         self._reached = True
         return response
 
-    def _adapt(self, url: str, error: openai.APIStatusError, sent: dict[str, Any]) -> None:
+    def _adapt(self, url: str, error: Refusal, sent: dict[str, Any]) -> None:
         """Leave out an option that the server refused, or else raise what the refusal means."""
         cause = _describe(error)
-        if error.status_code in (401, 403):
+        if error.status in (401, 403):
             raise InputError(f"{url} refused the key in {self._config.key_variable}: {cause}") from None
         if _TOO_LONG.search(cause):
             raise ContextFull from None
-        if error.code == "insufficient_quota" or error.status_code == 402:
+        if error.code == "insufficient_quota" or error.status == 402:
             raise ReactuneError(f"{url} says that the account's quota is spent: {cause}") from None
         if named := [name for name in [error.param, *_OPTIONAL.findall(cause)] if name in sent]:
-            self._refused.add(str(named[0]))
-        elif error.status_code in (404, 405) or re.search(
+            self._refused.add(named[0])
+        elif error.status in (404, 405) or re.search(
             r"(?:unknown|invalid) model|model.*not (?:found|exist)", cause, re.I
         ):
             raise InputError(f"{url} has no model {self.name!r}, or is not the API's base URL: {cause}") from None
@@ -170,33 +154,21 @@ class RemoteModel:
             raise ModelFault(cause) from None
 
     async def aclose(self) -> None:
-        for client in self._clients.values():
-            await client.close()
+        for endpoint in self._endpoints.values():
+            await endpoint.aclose()
 
 
-def _causes(error: BaseException) -> list[BaseException]:
-    return [error, *(_causes(error.__cause__) if error.__cause__ else [])]
+def _is_final(error: Refusal) -> bool:
+    return error.code == "insufficient_quota" or bool(_TOO_LONG.search(error.text))
 
 
-def _never_connected(error: Exception) -> bool:
-    # The client reports a dropped connection as a time-out in connecting, so only aiohttp's own error tells.
-    kinds = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
-    return any(isinstance(cause, kinds) for cause in _causes(error))
+def _describe(error: Refusal) -> str:
+    return f"HTTP {error.status}: " + " ".join(_storable(error.message).split())[:300]
 
 
-def _is_final(error: openai.APIStatusError) -> bool:
-    return error.code == "insufficient_quota" or bool(_TOO_LONG.search(error.message))
-
-
-def _describe(error: openai.APIStatusError) -> str:
-    said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-    return f"HTTP {error.status_code}: " + " ".join(_storable(str(said or "")).split())[:300]
-
-
-def _read(response: Any, usage: Usage) -> Reply:
+def _read(body: Any, usage: Usage) -> Reply:
     """Also puts the server's count in `usage`, since a reply that is of no use is still billed."""
     try:
-        body = response.json()
         choice, counted = body["choices"][0], body.get("usage") or {}
         message, cut_off = choice["message"], choice.get("finish_reason") == "length"
         text, calls = message.get("content"), tuple(map(_call, message.get("tool_calls") or ()))

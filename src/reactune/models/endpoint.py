@@ -1,0 +1,62 @@
+"""JSON over HTTP to one server. The `openai` client spends too much CPU on a request to keep hundreds in flight."""
+
+import re
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import httpx2
+
+from reactune.data.text import from_json
+
+_SECONDS_TO_CONNECT = 5.0
+# Under the 5 seconds after which llama.cpp and vLLM close an idle connection.
+_SECONDS_KEPT_ALIVE = 4.0
+
+
+class Refusal(Exception):
+    """An error status, with what the server said of it in OpenAI's shape or any other."""
+
+    def __init__(self, status: int, text: str, retry_after: str) -> None:
+        body = from_json(text)
+        error = body.get("error", body) if isinstance(body, dict) else text
+        fields = error if isinstance(error, dict) else {}
+        self.status, self.text = status, text
+        self.message = str(fields.get("message", error) or "")
+        self.code, self.param = fields.get("code"), str(fields.get("param"))
+        self.pause = float(retry_after) if re.fullmatch(r"\d+\.?\d*", retry_after) else 0.0
+
+
+class Endpoint:
+    def __init__(self, base_url: str, key: str, timeout: float) -> None:
+        self._base_url, self._key, self._timeout = base_url, key, timeout
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        """Made at first use, as it belongs to the running event loop."""
+        address = urlsplit(self._base_url)
+        # aiohttp's own `trust_env` looks the proxy up in a thread at every request.
+        proxies = {} if proxy_bypass(address.netloc) else getproxies()
+        proxy = proxies.get(address.scheme) or proxies.get("all")
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_SECONDS_KEPT_ALIVE, ssl=httpx2.create_ssl_context()
+            ),
+            headers={"Authorization": f"Bearer {self._key}"},
+            proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+            timeout=aiohttp.ClientTimeout(self._timeout, sock_connect=min(_SECONDS_TO_CONNECT, self._timeout / 2)),
+        )
+
+    async def post(self, url: str, body: dict[str, Any]) -> Any:
+        """The reply's JSON, or else its text. Raises `Refusal`, `TimeoutError` or `aiohttp.ClientError`."""
+        async with self._session.post(url, json=body) as response:
+            text = await response.text("utf-8", "replace")
+        if not response.ok:
+            raise Refusal(response.status, text, response.headers.get("Retry-After", ""))
+        return from_json(text)
+
+    async def aclose(self) -> None:
+        if session := vars(self).pop("_session", None):
+            await session.close()
