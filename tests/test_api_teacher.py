@@ -114,7 +114,7 @@ def test_the_proxy_variables_are_followed(server, monkeypatch, scheme):
 def test_nothing_listening_is_named():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
-        with pytest.raises(ReactuneError, match="Cannot connect"):
+        with pytest.raises(ReactuneError, match=r"Cannot connect to .*/v1 \(teacher\)"):
             call(f"http://127.0.0.1:{reserved.getsockname()[1]}/v1")
 
 

@@ -123,7 +123,7 @@ class RemoteModel:
             if unreachable:
                 usage.prompt_tokens = usage.completion_tokens = 0
             if unreachable and not self._reached and tries >= min(_TRIES_BEFORE_FIRST_CONTACT, self._config.retries):
-                raise ReactuneError(f"Cannot connect to {url}. Is the server running?") from None
+                raise ReactuneError(f"Cannot connect to {url} ({self._role}). Is the server running?") from None
             stalled = isinstance(error, TimeoutError)
             raise _Transient(f"no reply within {self._role}.timeout" if stalled else "the connection failed") from None
         except Refusal as error:
