@@ -26,13 +26,13 @@ def imported(*arguments):
 def test_help_imports_nothing_slow():
     modules = imported("--help")
     assert "typer" in modules
-    assert not modules & {"torch", "transformers", "openai", "pydantic", "scipy"}
+    assert not modules & {"torch", "transformers", "aiohttp", "pydantic", "scipy"}
 
 
 def test_collecting_from_an_api_does_not_import_torch(server, tmp_path):
     tasks = write_lines(tmp_path / "tasks.jsonl", [{"question": "q"}])
     modules = imported("collect", "--tasks", tasks, "--model", "big", "--base-url", server.url, "--out", tmp_path / "r")
-    assert "openai" in modules
+    assert "aiohttp" in modules
     assert "torch" not in modules
 
 
