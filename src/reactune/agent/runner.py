@@ -1,6 +1,7 @@
 """Running many episodes at once."""
 
 import asyncio
+import gc
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -93,18 +94,22 @@ async def run_jobs(
             raise ReactuneError(f"Stopped after {errors_in_a_row} errors in a row. The last: {episode.error}")
 
     running: set[asyncio.Task[None]] = set()
+    ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
     with observer.progress(label, plan.done, plan.total):
+        gc.freeze()  # a collection would walk all the tasks and libraries, while every episode waits
         try:
             while True:
                 while len(running) < concurrency and (job := plan.take()):
-                    running.add(asyncio.create_task(run(job)))
+                    running.add(task := asyncio.create_task(run(job)))
+                    task.add_done_callback(ended.put_nowait)
+                    # Episodes that start together stay in step, and each then waits for the work of all.
+                    await asyncio.sleep(0)
                 if not running:
                     return
-                finished, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                for task in finished:
-                    task.result()
-                running -= finished
+                running.remove(task := await ended.get())
+                task.result()
         finally:
+            gc.unfreeze()
             for task in running:
                 task.cancel()
             await asyncio.gather(*running, return_exceptions=True)

@@ -84,7 +84,8 @@ def to_line(record: BaseModel) -> str:
 
 def append_record(path: Path, record: BaseModel, *, sync: bool = True) -> None:
     """Without `sync` it survives the death of the process, but perhaps not of the machine."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a", encoding="utf-8") as file:
         file.write(to_line(record))
         file.flush()

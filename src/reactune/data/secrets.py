@@ -1,13 +1,12 @@
 """Keys come from the environment, and never reach a file or a message."""
 
 import os
-import re
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 # Local servers are often given a stand-in such as "none" or "EMPTY", which is also an everyday word.
 _SHORTEST_KEY = 8
 # Other variables are known only by name, so their values must be too long for a word.
-_SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD)$", re.I)
+_SECRET_ENDINGS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
 _SHORTEST_OTHER_SECRET = 16
 _key_variables = {KEY_VARIABLE}
 
@@ -20,7 +19,7 @@ def api_key(variable: str) -> str:
 
 def without_keys(text: str) -> str:
     """Servers and tools echo keys in their error messages."""
-    others = (os.environ[name].strip() for name in os.environ if _SECRET_NAME.search(name))
+    others = (os.environ[name].strip() for name in os.environ if name.upper().endswith(_SECRET_ENDINGS))
     keys = [key for key in others if len(key) >= _SHORTEST_OTHER_SECRET]
     keys += [key for key in map(api_key, list(_key_variables)) if len(key) >= _SHORTEST_KEY]
     for key in sorted(keys, key=len, reverse=True):

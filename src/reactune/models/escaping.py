@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from reactune.data.records import Message
@@ -21,13 +22,14 @@ class Escaper:
     def __init__(self, control_strings: Iterable[str] = ()) -> None:
         starts = "|".join([*_KNOWN_SHAPES, *map(re.escape, control_strings)])
         self._first_character = re.compile(f"(?={starts})(.)", re.DOTALL)
+        self._remembered = lru_cache(maxsize=512)(self._message)  # the exemplars are in every request
 
     def text(self, text: str) -> str:
         return self._first_character.sub(r"\1 ", text)
 
     def messages(self, messages: Sequence[Message], *, parsed_arguments: bool = False) -> list[dict[str, Any]]:
         """As a chat API takes them or, with `parsed_arguments`, as a chat template does."""
-        return [self._message(message, parsed_arguments) for message in messages]
+        return [dict(self._remembered(message, parsed_arguments)) for message in messages]
 
     def tools(self, messages: Sequence[Message]) -> list[Any]:
         return [json.loads(self.text(tool)) for message in messages for tool in message.tools]
