@@ -77,6 +77,23 @@ def in_steps(*replies):
     return respond
 
 
+def play(env, task, steps=None, max_steps=50):
+    """One episode by the guide, or of these (tool, input) pairs."""
+    import asyncio
+
+    from reactune.agent.loop import run_episode
+    from reactune.agent.policies import GuidePolicy
+    from reactune.config import AgentConfig
+    from reactune.data.records import Step
+
+    def scripted(task, opening, done):
+        tool, text = [*steps, ("finish", "")][len(done)]
+        return Step(tool=tool, input=text)
+
+    policy, limits = GuidePolicy(env.guide if steps is None else scripted, task), AgentConfig(max_steps=max_steps)
+    return asyncio.run(run_episode(task, env.start(task), policy, limits, source="guide"))
+
+
 def stored_text(folder):
     return "".join(path.read_text("utf-8", "replace") for path in folder.rglob("*") if path.is_file())
 

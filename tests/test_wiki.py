@@ -14,9 +14,9 @@ from reactune.config.loading import PRESETS, load_config
 from reactune.data.folder import RunFolder
 from reactune.data.records import Task
 from reactune.data.text import mentions
+from reactune.envs.index import Index, Page
 from reactune.envs.wiki.env import WikiEnv
 from reactune.envs.wiki.hotpotqa import load_hotpotqa
-from reactune.envs.wiki.index import Index, Page
 from reactune.envs.wiki.reader import Reader
 from reactune.errors import InputError
 
@@ -106,10 +106,10 @@ def test_the_hubs_layout_reads_as_the_official_one(local_copy, tmp_path, monkeyp
 
 def test_a_damaged_or_missing_file_is_named(local_copy):
     (local_copy / "dev.json.gz").write_bytes(gzip.compress(b'[{"_id": "1"}]'))
-    with pytest.raises(InputError, match=r"dev\.json\.gz: 0\.question"):
+    with pytest.raises(InputError, match=r"dev\.json\.gz, entry 1: question"):
         load_hotpotqa("unused")
     (local_copy / "train.json.gz").unlink()
-    with pytest.raises(InputError, match=r"train\.json\.gz: No such file"):
+    with pytest.raises(InputError, match=r"has no train\.json or hotpot_train"):
         load_hotpotqa("unused")
 
 

@@ -114,7 +114,8 @@ def train(
         return RunFolder(folder).student(name)
     changes = dict(settings or {})
     if name is not None:
-        changes["variants"] = {name: {"model": model} if model else {}}
+        variants = dict(changes.get("variants") or {})
+        changes["variants"] = variants | {name: {**variants.get(name, {}), **({"model": model} if model else {})}}
     elif model:
         changes["student.model"] = model
     with ranks.leading(), resuming(folder, changes, quiet) as pipeline:

@@ -15,6 +15,7 @@ from reactune.data.secrets import without_keys
 from reactune.data.text import counted
 from reactune.envs import open_env
 from reactune.envs.base import Env
+from reactune.envs.chat import load_small_talk
 from reactune.envs.copies import save_copies, with_copies
 from reactune.errors import InputError, ReactuneError
 from reactune.events import Observer
@@ -105,6 +106,8 @@ class Pipeline:
     def fetch(self) -> None:
         tasks = self.env.tasks
         self.observer.note(f"{counted(len(tasks.by_id), 'task')} at hand.")
+        if self.config.chat.share or self.config.chat.eval_tasks:
+            load_small_talk(self.config.chat, self.config.seed)
         for name, revision in local_models(self.config):
             self.observer.note(f"{name} is in {download(name, revision)}.")
         self.observer.note("To run without internet, set HF_HUB_OFFLINE=1.")

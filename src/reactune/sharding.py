@@ -72,7 +72,7 @@ class ShardPipeline(Pipeline):
         with self._starting():
             self._save()
             config = self._begin()
-        _, evaluations = run_arms(config, self.env, self._place, arms, self.observer)
+        evaluations = run_arms(config, self.env, self._place, arms, self.observer).by_arm
         self._place.finished.touch()
         ran = [one for name, one in evaluations.items() if name in (arms or config.compare.arms or evaluations)]
         if left := sum(one.errors + one.unscored for one in ran):

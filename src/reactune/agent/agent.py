@@ -1,14 +1,16 @@
 """An agent: an environment, a prompt and limits. Give it a model and a task, and it runs the loop."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from reactune.agent.formats import FORMATS
 from reactune.agent.loop import OnStep, run_episode
-from reactune.agent.policies import ModelPolicy
+from reactune.agent.methods import COT, Method
+from reactune.agent.policies import ModelPolicy, Policy
 from reactune.agent.prompt import Prompt
 from reactune.agent.strategies import STRATEGIES, Strategy
+from reactune.agent.voting import Vote
 from reactune.config import AgentConfig
 from reactune.data.records import Episode, Example, Source, Task
 from reactune.data.text import digest
@@ -32,7 +34,8 @@ class Agent:
     env: Env
     config: AgentConfig
     strategy: Strategy
-    prompt: Prompt
+    prompts: Mapping[str, Prompt]
+    """By method: the strategy's, and any others that a student learns."""
 
     @classmethod
     def build(
@@ -42,35 +45,66 @@ class Agent:
         style: Style,
         *,
         instructions: str | None = None,
-        system: str | None = None,
+        systems: Mapping[str, str] | None = None,
         exemplars: Sequence[Example] | None = None,
         tools: Sequence[Tool] | None = None,
+        mix: Sequence[str] = (),
     ) -> "Agent":
-        """`system` replaces the whole system prompt, and each other option the environment's own."""
-        form = _look_up(FORMATS, config.format, "format")
-        strategy = _look_up(STRATEGIES, config.strategy, "strategy")
-        tools = (env.tools if tools is None else tools) if strategy.uses_tools else []
-        if system is None:
-            instructions = env.instructions if instructions is None else instructions
-            system = form.system_prompt(instructions, tools, short=style == "short")
-        shown = (env.exemplars if exemplars is None else exemplars) if style == "few-shot" else []
-        exemplars = [one.model_copy(update={"steps": strategy.rewrite(one.steps)}) for one in shown]
-        return cls(env, config, strategy, Prompt(system, form, tools, exemplars))
+        """`systems` replaces whole system prompts, by method, and each other option the environment's own."""
+        agent_form = _look_up(FORMATS, config.format, "format")
+        strategy, *others = (_look_up(STRATEGIES, name, "strategy") for name in (config.strategy, *mix))
+
+        def prompt(method: Method) -> Prompt:
+            form = method.form or agent_form
+            offered = (env.tools if tools is None else tools) if method.uses_tools else []
+            system = (systems or {}).get(method.name)
+            if system is None:
+                told = "\n".join(
+                    filter(None, [env.instructions if instructions is None else instructions, method.note])
+                )
+                system = form.system_prompt(told, offered, short=style == "short", thinks=method.thinks)
+            shown = _exemplars(method, env, exemplars) if style == "few-shot" else []
+            return Prompt(system, form, offered, shown, method)
+
+        methods = {method.name: method for one in (strategy, *others) for method in one.methods}
+        if not env.is_question_answering and (idle := [name for name, one in methods.items() if not one.uses_tools]):
+            raise InputError(f"{idle[0]} calls no tool, and here only actions count. Use react, act or react-im.")
+        if not strategy.method.uses_tools:  # with nothing to observe, a second reply would be a second guess
+            config = config.model_copy(update={"max_steps": 1})
+        return cls(env, config, strategy, {name: prompt(method) for name, method in methods.items()})
+
+    @property
+    def prompt(self) -> Prompt:
+        return self.prompts[self.strategy.method.name]
 
     @property
     def identity(self) -> dict[str, Any]:
         """What shapes this agent's episodes, apart from the model and the task."""
-        shared = [part for turn in self.prompt.shared for part in (turn.content, *turn.tools, *turn.calls)]
+        turns = [turn for method in self.strategy.methods for turn in self.prompts[method.name].shared]
+        shared = [part for turn in turns for part in (turn.content, *turn.tools, *turn.calls)]
         return settings_identity(self.env, self.config) | {"the prompt": digest(shared)}
 
     def start(self, task: Task) -> Session:
         session = self.env.start(task)
-        if not self.strategy.uses_tools:
+        if not self.strategy.method.uses_tools:
             session.tools = []
         return session
 
-    def policy(self, model: Model, temperature: float = 0.0, seed: int = 0, thought: str | None = None) -> ModelPolicy:
-        return ModelPolicy(model, self.prompt, self.config.max_reply_tokens, temperature, seed, thought)
+    def policy(
+        self,
+        model: Model,
+        temperature: float = 0.0,
+        seed: int = 0,
+        thought: str | None = None,
+        voted: Episode | None = None,
+    ) -> Policy:
+        """`voted` is a `cot-sc` episode of the same model and task, whose samples need not be drawn again."""
+        config = self.config
+        actor = ModelPolicy(model, self.prompt, config.max_reply_tokens, temperature, seed, thought)
+        if thought or not self.strategy.with_vote:
+            return actor
+        thinker = ModelPolicy(model, self.prompts[COT.name], config.max_reply_tokens, seed=seed)
+        return self.strategy.with_vote(actor, Vote(thinker, config.votes, config.vote_temperature, voted))
 
     async def run(
         self,
@@ -83,18 +117,28 @@ class Agent:
         temperature: float = 0.0,
         seed: int = 0,
         on_step: OnStep | None = None,
+        voted: Episode | None = None,
     ) -> Episode:
         """One episode of a bulk stage."""
-        session, policy = self.start(task), self.policy(model, temperature, seed)
+        session, policy = self.start(task), self.policy(model, temperature, seed, voted=voted)
         session.name = digest(arm, task.shown, source, sample)
         return await run_episode(task, session, policy, self.config, source=source, sample=sample, on_step=on_step)
 
 
+def _exemplars(method: Method, env: Env, given: Sequence[Example] | None) -> Sequence[Example]:
+    if written_for_it := env.exemplars_by_method.get(method.name):
+        return written_for_it
+    cut = [one.model_copy(update={"steps": method.steps(one)}) for one in (env.exemplars if given is None else given)]
+    return [one for one in cut if one.steps]
+
+
 def settings_identity(env: Env, config: AgentConfig) -> dict[str, Any]:
     """The part of an agent's identity that is known without running any tool's code."""
+    votes = config.strategy in STRATEGIES and STRATEGIES[config.strategy].with_vote
+    idle = ["tool_timeout"] if votes else ["tool_timeout", "votes", "vote_temperature"]
     return {
         **{f"env.{key}": value for key, value in env.identity.items()},
-        **{f"agent.{key}": value for key, value in config if key != "tool_timeout"},
+        **{f"agent.{key}": value for key, value in config if key not in idle},
     }
 
 

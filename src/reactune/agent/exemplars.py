@@ -29,4 +29,6 @@ def draw(episodes: Sequence[Episode], count: int) -> list[Example]:
             ways[episode.kind, *(step.tool for step in episode.steps)].setdefault(episode.wording, episode)
     rounds = zip_longest(*(way.values() for way in sorted(ways.values(), key=len, reverse=True)))
     drawn = {one.wording: one for episodes in rounds for one in episodes if one}
-    return [Example(question=one.question, steps=one.steps) for one in list(drawn.values())[:count]]
+    return [
+        Example(question=one.question, opening=one.opening, steps=one.steps) for one in list(drawn.values())[:count]
+    ]

@@ -1,7 +1,8 @@
 """Who chooses the next step: a prompted model, or an environment's guide."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from reactune.agent.prompt import Prompt
 from reactune.data.records import Episode, Step, Task
@@ -10,15 +11,20 @@ from reactune.envs.base import Guide
 from reactune.models.base import Conversation, Model, Sampling
 
 
-class Policy(Protocol):
+class Policy(ABC):
     """Serves one episode."""
 
+    @abstractmethod
     async def next_steps(self, episode: Episode) -> list[Step]:
         """The calls of one reply."""
 
+    async def back_off(self, episode: Episode) -> list[Step]:
+        """A last try, once the episode has ended with no answer."""
+        return []
+
 
 @dataclass
-class ModelPolicy:
+class ModelPolicy(Policy):
     model: Model
     prompt: Prompt
     max_tokens: int
@@ -26,17 +32,19 @@ class ModelPolicy:
     seed: int = 0
     thought: str | None = None
     """A person's thought for the next step, which the model goes on from."""
-    _conversation: Conversation = field(init=False)
-
-    def __post_init__(self) -> None:
-        self._conversation = Conversation(shared_messages=len(self.prompt.shared))
+    _conversation: Conversation = field(init=False, default_factory=Conversation)
 
     async def next_steps(self, episode: Episode) -> list[Step]:
-        form, thought, self.thought = self.prompt.form, self.thought, None
+        return await self.sample(episode, episode.steps, self.temperature, len(episode.steps))
+
+    async def sample(self, episode: Episode, after: Sequence[Step], temperature: float, draw: int | str) -> list[Step]:
+        """One reply, charged to the episode. Each `draw` has a seed of its own."""
+        prompt, thought, self.thought = self.prompt.for_kind(episode.kind), self.thought, None
+        form, self._conversation.shared_messages = prompt.form, len(prompt.shared)
         opening = form.after_thought(thought) if thought else ""
-        seed = int(digest(self.seed, episode.key, len(episode.steps)), 16)
-        sampling = Sampling(self.max_tokens, self.temperature, seed, form.stop, form.is_complete, opening)
-        reply = await self.model.generate(self.prompt.messages(episode, episode.steps), sampling, self._conversation)
+        seed = int(digest(self.seed, episode.key, draw), 16)
+        sampling = Sampling(self.max_tokens, temperature, seed, form.stop, form.is_complete, opening)
+        reply = await self.model.generate(prompt.messages(episode, after), sampling, self._conversation)
         episode.model, episode.max_reply_tokens = self.model.name, self.max_tokens
         episode.usage.prompt_tokens += reply.prompt_tokens
         episode.usage.completion_tokens += reply.completion_tokens
@@ -46,9 +54,9 @@ class ModelPolicy:
 
 
 @dataclass
-class GuidePolicy:
+class GuidePolicy(Policy):
     guide: Guide
     task: Task
 
     async def next_steps(self, episode: Episode) -> list[Step]:
-        return [self.guide(self.task, episode.steps)]
+        return [self.guide(self.task, episode.opening, episode.steps)]

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 
 from reactune.agent.actions import final_answer
 from reactune.agent.formats.base import Format
+from reactune.agent.methods import REACT, Method
 from reactune.data.records import FINISH, Episode, Example, Message, Step, turns
 from reactune.envs.tools import Arguments, BadArguments, Tool, as_json
 
@@ -18,13 +19,28 @@ class Prompt:
     form: Format
     tools: Sequence[Tool] = ()
     exemplars: Sequence[Example] = ()
+    method: Method = REACT
+
+    def for_kind(self, kind: str) -> "Prompt":
+        """With only the exemplars that are meant for such a task."""
+        return self._by_kind.get(kind) or next(iter(self._by_kind.values()), self)
+
+    @property
+    def exemplars_shown(self) -> int:
+        return len(self.for_kind("").exemplars)
+
+    @cached_property
+    def _by_kind(self) -> dict[str, "Prompt"]:
+        kinds = dict.fromkeys(one.only_for for one in self.exemplars if one.only_for)
+        shown = {kind: [one for one in self.exemplars if one.only_for in (None, kind)] for kind in kinds}
+        return {kind: replace(self, exemplars=exemplars) for kind, exemplars in shown.items()}
 
     @cached_property
     def shared(self) -> list[Message]:
         """The messages that open every episode."""
         messages, calls = [self.form.system_turn(self.system, self.tools)], count()
         for example in self.exemplars:
-            messages += [self.form.question(example.question), *self._turns(example.steps, calls)]
+            messages += [self.form.question(example.question, example.opening), *self._turns(example.steps, calls)]
         return messages
 
     def messages(self, episode: Episode, steps: Sequence[Step]) -> list[Message]:

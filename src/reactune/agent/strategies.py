@@ -1,23 +1,33 @@
-"""Ways of attacking a task. Each says what the model may use, and what of an episode it should imitate."""
+"""Ways of attacking a task: one method, a vote among chains of thought, or one of those backed by the other."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from reactune.data.records import FINISH, Step
+from reactune.agent.methods import ACT, COT, REACT, REACT_IM, STANDARD, Method
+from reactune.agent.policies import Policy
+from reactune.agent.voting import ActThenVote, Vote, VoteThenAct
 
 
 @dataclass(frozen=True)
 class Strategy:
-    uses_tools: bool
-    rewrite: Callable[[Sequence[Step]], list[Step]]
-    """Turns a ReAct trajectory into an exemplar or a training episode for this strategy."""
+    method: Method
+    """The one that acts, if any does."""
+    with_vote: Callable[[Policy, Vote], Policy] | None = None
+    """Combines that method's policy with a vote."""
+
+    @property
+    def methods(self) -> list[Method]:
+        return [self.method, COT] if self.with_vote and self.method is not COT else [self.method]
 
 
-def _answer_only(steps: Sequence[Step]) -> list[Step]:
-    return [Step(tool=FINISH, input=step.input) for step in steps if step.tool == FINISH]
-
-
+# In the order in which arms run, so that the back-offs find the votes of `cot-sc`.
 STRATEGIES = {
-    "react": Strategy(uses_tools=True, rewrite=list),
-    "standard": Strategy(uses_tools=False, rewrite=_answer_only),
+    "standard": Strategy(STANDARD),
+    "cot": Strategy(COT),
+    "cot-sc": Strategy(COT, lambda _, vote: vote),
+    "act": Strategy(ACT),
+    "react": Strategy(REACT),
+    "react-im": Strategy(REACT_IM),
+    "cot-sc-then-react": Strategy(REACT, VoteThenAct),
+    "react-then-cot-sc": Strategy(REACT, ActThenVote),
 }

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from reactune.agent.agent import Agent
+from reactune.agent.strategies import STRATEGIES
 from reactune.config import Config, ModelConfig
 from reactune.data.files import read_record
 from reactune.data.records import FORMAT_VERSION
@@ -27,6 +28,8 @@ class Student(BaseModel):
     revision: str | None
     method: str
     system_prompt: str
+    other_prompts: dict[str, str] = {}
+    """The system prompts of the other methods that it learnt, by method."""
     format: str
     strategy: str
     tools: list[dict[str, Any]] = []
@@ -38,6 +41,13 @@ class Student(BaseModel):
     question_digests: list[str]
     """Lets `compare` notice an evaluation task that was trained on, without holding its text."""
 
+    @field_validator("strategy")
+    @classmethod
+    def _known_strategy(cls, name: str) -> str:
+        if name not in STRATEGIES:
+            raise ValueError(f"this reactune has no strategy {name!r}")
+        return name
+
     @classmethod
     def find(cls, path: Path) -> "Student | None":
         return read_record(path / RECORD_FILE, cls) if (path / RECORD_FILE).exists() else None
@@ -48,17 +58,21 @@ class Student(BaseModel):
             raise InputError(f"{path} holds no trained student. Run `reactune train` first.")
         return student
 
-    def agent(self, env: Env, config: Config, tools: Sequence[Tool] | None = None) -> Agent:
+    def agent(self, env: Env, config: Config, tools: Sequence[Tool] | None = None, strategy: str = "") -> Agent:
         """With the run's present limits, and its own prompt unless `tools` are others than it learnt."""
-        settings = config.agent.model_copy(update={"format": self.format, "strategy": self.strategy})
-        system: str | None = self.system_prompt
+        settings = config.agent.model_copy(update={"format": self.format, "strategy": strategy or self.strategy})
+        systems = self.system_prompts
         if tools is not None:
             learnt = {tool.name: list(tool.parameters) for tool in self.learnt_tools}
             tools = [_in_order(tool, learnt.get(tool.name, [])) for tool in tools]
             if {tool.name: list(tool.parameters) for tool in tools} != learnt:
-                system = None
-        style = config.train.prompt
-        return Agent.build(env, settings, style, instructions=self.instructions, system=system, tools=tools)
+                systems = {}
+        style, mix = config.train.prompt, [] if strategy else list(self.other_prompts)
+        return Agent.build(env, settings, style, instructions=self.instructions, systems=systems, tools=tools, mix=mix)
+
+    @property
+    def system_prompts(self) -> dict[str, str]:
+        return {STRATEGIES[self.strategy].method.name: self.system_prompt, **self.other_prompts}
 
     @property
     def learnt_tools(self) -> list[Tool]:

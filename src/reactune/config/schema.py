@@ -18,11 +18,13 @@ from pydantic import (
     model_validator,
 )
 
+from reactune.data.records import Source
 from reactune.data.secrets import KEY_VARIABLE
 from reactune.data.task_files import FIELDS
 from reactune.errors import did_you_mean
 
 Share = Annotated[float, Field(ge=0, le=1)]
+ChatShare = Annotated[float, Field(ge=0, lt=1)]
 # It becomes the name of a folder and of an arm.
 VariantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
 # Capitals only, so that a key pasted here by mistake is refused before it is saved.
@@ -104,13 +106,63 @@ class DeskConfig(Section):
     eval_tasks: PositiveInt = 120
 
 
-class WikiConfig(Section):
-    name: Literal["wiki"] = "wiki"
-    dataset: str = "hotpotqa/hotpot_qa"
-    on_miss: Literal["suggest", "open_best"] = "suggest"
-    student_exemplars: Literal["same", "one_search"] = "same"
+class BenchmarkConfig(Section):
+    name: str = ""
+    folder: Path | None = None
     train_tasks: PositiveInt | None = None
     eval_tasks: PositiveInt | None = 500
+
+
+class EncyclopediaConfig(BenchmarkConfig):
+    on_miss: Literal["suggest", "open_best"] = "suggest"
+    eval_set: Literal["sample", "paper"] = "sample"
+    prompts: Path | None = None
+
+
+class WikiConfig(EncyclopediaConfig):
+    name: Literal["wiki"] = "wiki"
+    dataset: str = "hotpotqa/hotpot_qa"
+    student_exemplars: Literal["same", "one_search"] = "same"
+    dump: Path | None = None
+    api_url: Url | None = None
+    contact: Annotated[str, Field(pattern=r"^[ -~]+$")] | None = None
+
+    @model_validator(mode="after")
+    def _one_source_of_pages(self) -> Self:
+        if self.dump and self.api_url:
+            raise ValueError("pages come from a dump or from an api_url, not both")
+        if self.api_url and not self.contact:
+            raise ValueError("api_url needs env.contact, an email address or URL of yours, as Wikimedia's rules ask")
+        return self
+
+
+class FeverConfig(EncyclopediaConfig):
+    name: Literal["fever"] = "fever"
+
+
+class AlfworldConfig(BenchmarkConfig):
+    name: Literal["alfworld"] = "alfworld"
+    eval_set: Literal["valid_seen", "valid_unseen"] = "valid_seen"
+    prompts: Path | None = None
+    processes: PositiveInt = 8
+
+
+class WebshopConfig(BenchmarkConfig):
+    name: Literal["webshop"] = "webshop"
+    goals: Literal["synthetic", "human"] = "synthetic"
+
+
+class MultiwozConfig(BenchmarkConfig):
+    name: Literal["multiwoz"] = "multiwoz"
+    version: Literal["2.1", "2.4"] = "2.1"
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _as_text(cls, version: Any) -> str:
+        return str(version)
+
+
+EnvConfig = ToolsConfig | DeskConfig | WikiConfig | FeverConfig | AlfworldConfig | WebshopConfig | MultiwozConfig
 
 
 class AgentConfig(Section):
@@ -121,6 +173,8 @@ class AgentConfig(Section):
     max_observation_chars: PositiveInt = 2000
     context_tokens: PositiveInt | None = None
     tool_timeout: PositiveFloat = 30
+    votes: PositiveInt = 21
+    vote_temperature: PositiveFloat = 0.7
 
 
 class ModelConfig(Section):
@@ -206,6 +260,7 @@ class FilterConfig(Section):
 class TrainConfig(Section):
     method: Literal["lora", "qlora", "full"] = "lora"
     prompt: Literal["short", "full"] = "short"
+    mix: list[str] = []
     epochs: PositiveFloat = 2
     learning_rate: PositiveFloat | None = None
     batch_size: PositiveInt = 4
@@ -222,6 +277,15 @@ class VariantConfig(Section):
     model: str | None = None
     format: str | None = None
     strategy: str | None = None
+    mix: list[str] | None = None
+    source: Source | None = None
+    chat_share: ChatShare | None = None
+
+
+class ChatConfig(Section):
+    share: ChatShare = 0
+    eval_tasks: NonNegativeInt = 0
+    folder: Path | None = None
 
 
 class CompareConfig(Section):
@@ -243,7 +307,7 @@ class ServeConfig(Section):
 class Config(Section):
     format_version: int = Field(1, ge=1, le=1)
     seed: int = Field(0, ge=0, lt=2**32)
-    env: ToolsConfig | DeskConfig | WikiConfig = Field(ToolsConfig(), discriminator="name")
+    env: EnvConfig = Field(ToolsConfig(), discriminator="name")
     agent: AgentConfig = AgentConfig()
     teacher: TeacherConfig = TeacherConfig()
     judge: JudgeConfig = JudgeConfig()
@@ -253,6 +317,7 @@ class Config(Section):
     collect: CollectConfig = CollectConfig()
     filter: FilterConfig = FilterConfig()
     train: TrainConfig = TrainConfig()
+    chat: ChatConfig = ChatConfig()
     variants: dict[VariantName, VariantConfig] = {}
     compare: CompareConfig = CompareConfig()
     serve: ServeConfig = ServeConfig()

@@ -1,10 +1,11 @@
 """Reading with errors that name the file and line; writing so that a crash loses nothing."""
 
+import bz2
 import gzip
 import hashlib
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TypeVar
@@ -16,6 +17,8 @@ from reactune.errors import InputError
 MAX_LINE_CHARS = 32 * 2**20
 MAX_FILE_CHARS = 512 * 2**20
 """For a file that is read whole."""
+
+_OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open}
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -32,8 +35,7 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[IO[str]]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
+    with reading(path), _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig") as file:
         yield file
 
 

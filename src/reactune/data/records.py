@@ -65,6 +65,8 @@ class Task(_Numerous):
     history: list[Message] = []
     answers: list[str] = []
     kind: str = "all"
+    world: str = Field("", exclude_if=not_)
+    """Tells apart tasks that read the same, such as one goal in two games."""
     group: str | None = None
     """Tasks of one group never straddle a split."""
     extractive: bool | None = None
@@ -81,12 +83,12 @@ class Task(_Numerous):
 
     @property
     def wording(self) -> str:
-        return _wording(self.question, self.history)
+        return _wording(self.question, self.history, self.world)
 
 
-def _wording(question: str, history: Sequence[Message]) -> str:
+def _wording(question: str, history: Sequence[Message], world: str) -> str:
     # "Yes, please" is another task in each conversation.
-    return question_digest("\n".join([*(turn.content for turn in history if turn.role == "user"), question]))
+    return question_digest("\n".join([*(turn.content for turn in history if turn.role == "user"), question, world]))
 
 
 class Step(_Numerous):
@@ -104,6 +106,10 @@ class Step(_Numerous):
     trained: bool = True
     edited: bool = False
     """A person wrote the thought."""
+    subgoal: str = Field("", exclude_if=not_)
+    """What this step is for, where a guide knows. `react-im` thinks nothing else."""
+    voted: bool = Field(False, exclude_if=not_)
+    """One of the chains of thought whose answer won the episode's vote."""
 
     @property
     def input_text(self) -> str:
@@ -129,7 +135,10 @@ class Example(BaseModel):
     """A worked task for the few-shot prompt. An episode's line reads as one."""
 
     question: str
+    opening: str | None = None
     steps: list[Step]
+    only_for: str | None = None
+    """Shown only before tasks of this kind."""
 
     @model_validator(mode="before")
     @classmethod
@@ -186,6 +195,7 @@ class Episode(_Numerous):
     sample: int = 0
     question: str
     history: list[Message] = []
+    world: str = Field("", exclude_if=not_)
     opening: str | None = None
     """What the environment showed before the first step."""
     steps: list[Step] = []
@@ -217,11 +227,11 @@ class Episode(_Numerous):
     @classmethod
     def of(cls, task: Task, **fields: Any) -> "Episode":
         own = {"question": task.question, "history": task.history, "expected": task.answers, "kind": task.kind}
-        return cls(task_id=task.id, **own, **fields)
+        return cls(task_id=task.id, world=task.world, **own, **fields)
 
     @property
     def wording(self) -> str:
-        return self.redacted_from or _wording(self.question, self.history)
+        return self.redacted_from or _wording(self.question, self.history, self.world)
 
     @property
     def calls(self) -> list[Step]:

@@ -39,6 +39,21 @@ class ArmResult(Rate):
     """Episodes on which the judge gave no verdict."""
     stop_reasons: dict[str, int]
     by_kind: dict[str, Rate]
+    strategy: str = "react"
+    measures: dict[str, float] = {}
+    """The benchmark's own, beside success."""
+    failures: dict[str, int] = {}
+    """By cause."""
+    grounded: Rate | None = None
+    """Of the answers for which it can be told, those that rest on an observation."""
+
+
+class ChatResult(BaseModel):
+    """An arm's first replies to held-out small talk."""
+
+    needless_calls: Rate
+    direct_answers: Rate
+    f1: float
 
 
 class Comparison(BaseModel):
@@ -65,13 +80,16 @@ class TrainingResult(BaseModel):
     trained_tokens: int
     too_long: int
     """Rows left out for passing `train.max_tokens`."""
+    small_talk: int = 0
+    """How many of the imported episodes are Persona-Chat's."""
     losses: list[tuple[int, float]] = []
     seconds: float = 0.0
 
     @property
     def sources_in_words(self) -> str:
         counts = {"teacher": 0, "guide": 0} | self.episodes_by_source
-        return " and ".join(f"{count:,} {source}" for source, count in counts.items()) + " episodes"
+        chat = f", {self.small_talk:,} of them small talk from Persona-Chat" if self.small_talk else ""
+        return " and ".join(f"{count:,} {source}" for source, count in counts.items()) + f" episodes{chat}"
 
 
 class Report(BaseModel):
@@ -87,6 +105,12 @@ class Report(BaseModel):
     comparisons: dict[str, Comparison]
     """By the name of the other arm."""
     training: dict[str, TrainingResult]
+    """By arm."""
+    constant_guess: float | None = None
+    """The share of the tasks that have the commonest answer."""
+    by_votes: dict[str, list[float]] = {}
+    """By arm, the success rate had it drawn only its first sample, its first two, and so on."""
+    chat: dict[str, ChatResult] = {}
     """By arm."""
     funnel: Funnel | None
     stage_seconds: dict[str, float]

@@ -1,7 +1,10 @@
 """A run's tasks, and their split between training and evaluation."""
 
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
 
 from reactune.data.records import Task
 from reactune.data.text import digest
@@ -30,6 +33,19 @@ class Tasks:
 
 def _marks(wording: str, group: str | None) -> list[tuple[str, str]]:
     return [("question", wording), ("group", group)] if group else [("question", wording)]
+
+
+def sample(tasks: Iterable[Task], count: int | None, seed: int) -> list[Task]:
+    """In a seeded order, so that asking for more keeps the earlier ones."""
+    return sorted(tasks, key=lambda task: digest(seed, task.id))[:count]
+
+
+def in_turns(tasks: Iterable[Task], side: Callable[[Task], Hashable], count: int | None, seed: int) -> list[Task]:
+    """A sample that takes one task from each side, then a second from each, and so on."""
+    sides: defaultdict[Hashable, list[Task]] = defaultdict(list)
+    for task in sample(tasks, None, seed):
+        sides[side(task)].append(task)
+    return [task for turn in zip_longest(*sides.values()) for task in turn if task][:count]
 
 
 def hold_out(tasks: list[Task], share: float, seed: int) -> list[Task]:

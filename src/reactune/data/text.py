@@ -12,6 +12,7 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _WORD = re.compile(r"\d+(?:[.,:]\d+)*(?!\w)|\w+")
 _OPERATORS = re.compile(r"[+*/^=<>%]|-(?= ?\d)")
+_TOKENISER_SPACE = re.compile(r" (?=[,.;:!?%)\]](?!\d)|n't\b|'(?:s|m|d|re|ve|ll)\b)|(?<=[(\[]) ")
 YES_OR_NO = frozenset({"yes", "no", "noanswer"})
 
 
@@ -46,6 +47,11 @@ def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many opening characters or tokens the two share."""
     differences = (place for place, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
     return next(differences, min(len(first), len(second)))
+
+
+def detokenised(text: str) -> str:
+    """Text as people write it, from a corpus that puts spaces around punctuation."""
+    return _TOKENISER_SPACE.sub("", " ".join(text.split()))
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,27 +1,28 @@
 """What the loop needs of an environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from reactune.data.evidence import can_be_copied, is_supported, observed, shows
 from reactune.data.records import Episode, Example, Fault, Step, Task
 from reactune.data.redaction import Redact
 from reactune.data.tasks import Tasks
 from reactune.envs.tools import Arguments, Tool
 from reactune.envs.workspace import Workspace
 
-Guide = Callable[[Task, Sequence[Step]], Step]
-"""A scripted policy: the next step, from what has been observed and the training labels."""
+Guide = Callable[[Task, str | None, Sequence[Step]], Step]
+"""A scripted policy: the next step, from the opening, the steps so far and the training labels."""
 
 Permit = Callable[[Tool, Arguments], Awaitable[bool]]
 """Whether a tool with effects may really run."""
 
 
 class NotRun(Exception):
-    """A call was held back. The message is the observation."""
+    """A call was held back or refused. The message is the observation."""
 
     def __init__(self, observation: str, fault: Fault = "not_run") -> None:
         super().__init__(observation)
@@ -33,9 +34,11 @@ class Score:
     success: bool
     f1: float | None = None
     reason: str | None = None
+    reward: float | None = None
+    """Where a failure may earn partial credit."""
 
     def mark(self, episode: Episode) -> None:
-        episode.success, episode.score = self.success, float(self.success)
+        episode.success, episode.score = self.success, float(self.success if self.reward is None else self.reward)
         episode.f1, episode.verdict = self.f1, self.reason
 
 
@@ -44,12 +47,15 @@ class Session:
 
     tools: Sequence[Tool] = ()
     opening: str | None = None
-    done = False
-    """Set by a world that ends the episode itself."""
     name = ""
     """The same each time that a bulk stage starts this episode."""
     permit: Permit | None = None
     """Set for a live agent, where effects are real. Without it, their stand-ins run."""
+
+    @property
+    def done(self) -> bool:
+        """Whether the world has ended the episode itself."""
+        return False
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -90,6 +96,10 @@ class Env(ABC):
     scorer: str
     """How success is judged, in words for the report."""
     guide: Guide | None = None
+    is_question_answering = True
+    """Whether a task could be solved by its answer alone."""
+    empty_results: tuple[str, ...] = ("[]", "{}", "null")
+    """How an observation starts when a call found nothing."""
 
     @property
     @abstractmethod
@@ -111,6 +121,26 @@ class Env(ABC):
     def student_exemplars(self) -> Sequence[Example]:
         """For the few-shot student, where it does better with others than the teacher's."""
         return []
+
+    @property
+    def exemplars_by_method(self) -> Mapping[str, Sequence[Example]]:
+        """Written for one method. The other methods cut theirs from `exemplars`."""
+        return {}
+
+    def found_nothing(self, step: Step) -> bool:
+        return not step.fault and (not step.observation or step.observation.startswith(self.empty_results))
+
+    def saw_evidence(self, task: Task, episode: Episode) -> bool:
+        """Whether the episode observed what it needed for the right answer."""
+        return task.extractive is not False and shows(observed(episode), list(filter(can_be_copied, task.answers)))
+
+    def is_grounded(self, task: Task, episode: Episode) -> bool | None:
+        """Whether the episode's answer, right or wrong, rests on an observation. None where that cannot be told."""
+        return is_supported(episode) if task.extractive is not False and can_be_copied(episode.answer) else None
+
+    def measures(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        """The benchmark's figures beside success, as fractions of one."""
+        return {}
 
     @property
     def redact(self) -> Redact | None:

@@ -1,5 +1,6 @@
 """JSON over HTTP to one server. The `openai` client spends too much CPU on a request to keep hundreds in flight."""
 
+import asyncio
 import re
 from functools import cached_property
 from typing import Any
@@ -32,6 +33,7 @@ class Refusal(Exception):
 class Endpoint:
     def __init__(self, base_url: str, key: str, timeout: float) -> None:
         self._base_url, self._key, self._timeout = base_url, key, timeout
+        self._turnstile = asyncio.Lock()
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
@@ -53,6 +55,9 @@ class Endpoint:
         """The reply's JSON, or else its text. Raises `Refusal`, `TimeoutError` or `aiohttp.ClientError`."""
         async with self._session.post(url, json=body) as response:
             text = await response.text("utf-8", "replace")
+        # One reply goes on per turn of the loop. A burst would otherwise leave as a burst, each waiting for all.
+        async with self._turnstile:
+            await asyncio.sleep(0)
         if not response.ok:
             raise Refusal(response.status, text, response.headers.get("Retry-After", ""))
         return from_json(text)

@@ -11,6 +11,8 @@ from reactune.data.records import Episode
 from reactune.data.report import Report
 from reactune.terminal.text import outcome, plain
 
+_MOST_ARMS_ACROSS = 5
+
 
 def _table(first: str, *numbers: str, last: str | None = None) -> Table:
     columns = [
@@ -35,13 +37,14 @@ def _counts(counts: dict[str, int]) -> Text:
 
 def report_tables(report: Report) -> Iterator[Table]:
     has_f1 = any(arm.f1 is not None for arm in report.arms.values())
-    success = _table(
-        "arm", "solved", "success", "95% interval", *["F1"] * has_f1, *["forbidden calls"] * report.forbids_calls
-    )
+    measures = {name: None for arm in report.arms.values() for name in arm.measures}
+    more = [*["F1"] * has_f1, *measures, *["forbidden calls"] * report.forbids_calls]
+    success = _table("arm", "solved", "success", "95% interval", *more)
     costs = _table("per task", "steps", "invalid", "tokens", "median s", "p95 s")
     for name, arm in report.arms.items():
         interval = "{:.1%} to {:.1%}".format(*arm.interval)
-        optional = [f"{arm.f1 or 0:.1%}"] * has_f1 + [str(arm.forbidden_calls)] * report.forbids_calls
+        optional = [f"{arm.f1 or 0:.1%}"] * has_f1 + [f"{arm.measures[one]:.1%}" for one in measures]
+        optional += [str(arm.forbidden_calls)] * report.forbids_calls
         success.add_row(name, f"{arm.successes}/{arm.n}", f"{arm.rate:.1%}", interval, *optional)
         seconds = f"{arm.median_seconds:.1f}", f"{arm.p95_seconds:.1f}"
         costs.add_row(name, f"{arm.steps:.1f}", f"{arm.invalid_actions:.2f}", f"{arm.tokens:,.0f}", *seconds)
@@ -49,11 +52,13 @@ def report_tables(report: Report) -> Iterator[Table]:
 
     kinds = sorted({kind for arm in report.arms.values() for kind in arm.by_kind})
     if len(kinds) > 1:
-        by_kind = _table("kind", *(name.removeprefix("student-") for name in report.arms))
-        for kind in kinds:
-            results = [arm.by_kind.get(kind) for arm in report.arms.values()]
-            by_kind.add_row(plain(kind), *(f"{one.successes}/{one.n}" if one else "" for one in results))
-        yield by_kind
+        yield _by_kind(report, kinds)
+    if report.chat:
+        chat = _table("small talk", "needless calls", "answered directly", "F1")
+        for name, talk in report.chat.items():
+            counts = (f"{rate.successes}/{rate.n}" for rate in (talk.needless_calls, talk.direct_answers))
+            chat.add_row(name, *counts, f"{talk.f1:.1%}")
+        yield chat
     yield success
 
     if report.comparisons:
@@ -62,6 +67,20 @@ def report_tables(report: Report) -> Iterator[Table]:
             interval = "{:+.1f} to {:+.1f}".format(*(100 * end for end in one.interval))
             paired.add_row(name, str(one.n), f"{100 * one.difference:+.1f}", interval, one.in_words)
         yield paired
+
+
+def _by_kind(report: Report, kinds: list[str]) -> Table:
+    """The longer list runs down the page."""
+    rows = [["kind", *(name.removeprefix("student-") for name in report.arms)]]
+    for kind in kinds:
+        results = [arm.by_kind.get(kind) for arm in report.arms.values()]
+        rows.append([kind, *(f"{one.successes}/{one.n}" if one else "" for one in results)])
+    if len(report.arms) > max(len(kinds), _MOST_ARMS_ACROSS):
+        rows = [list(column) for column in zip(*rows, strict=True)]
+    table = _table(*rows[0])
+    for row in rows[1:]:
+        table.add_row(*map(plain, row))
+    return table
 
 
 def episodes_table(episodes: Sequence[Episode]) -> Table:

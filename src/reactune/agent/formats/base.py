@@ -15,7 +15,7 @@ class Format(ABC):
     has_parallel_calls = False
 
     @abstractmethod
-    def system_prompt(self, instructions: str, tools: Sequence[Tool], *, short: bool) -> str:
+    def system_prompt(self, instructions: str, tools: Sequence[Tool], *, short: bool, thinks: bool = True) -> str:
         """The `short` one is for the tuned student, which learns the rest from the episodes."""
 
     def system_turn(self, prompt: str, tools: Sequence[Tool]) -> Message:

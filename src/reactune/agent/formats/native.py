@@ -38,7 +38,7 @@ class NativeFormat(Format):
     names_arguments = True
     has_parallel_calls = True
 
-    def system_prompt(self, instructions: str, tools: Sequence[Tool], *, short: bool) -> str:
+    def system_prompt(self, instructions: str, tools: Sequence[Tool], *, short: bool, thinks: bool = True) -> str:
         return instructions or "Answer briefly."
 
     def system_turn(self, prompt: str, tools: Sequence[Tool]) -> Message:

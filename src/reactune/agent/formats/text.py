@@ -1,5 +1,6 @@
 """What the formats share that write one call per turn, as labelled text."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 
@@ -7,6 +8,8 @@ from reactune.agent.formats.base import Format
 from reactune.data.records import Fault, Message, Step
 from reactune.envs.tools import Tool
 from reactune.models.base import Reply
+
+_RULES_ON_THOUGHT = re.compile(r"one thought and |Thought: .*\n|your thought, then ")
 
 
 class TextFormat(Format):
@@ -27,14 +30,15 @@ class TextFormat(Format):
     @abstractmethod
     def parse(self, reply: str, *, cut_off: bool = False) -> Step: ...
 
-    def system_prompt(self, instructions: str, tools: Sequence[Tool], *, short: bool) -> str:
+    def system_prompt(self, instructions: str, tools: Sequence[Tool], *, short: bool, thinks: bool = True) -> str:
         finish = [self.finish_signature] if self.finish_signature else []
         if short:
             return f"{instructions}\nTools: {' '.join([*map(self.signature, tools), *finish])}".strip()
         lines = [*map(self._describe, tools), *(f"{one}: Give the answer and end the task." for one in finish)]
         if self.several_inputs and any(len(tool.parameters) > 1 for tool in tools):
             lines.append(self.several_inputs)
-        return "\n\n".join(filter(None, [instructions, "\n".join(["Tools:", *lines]), self.rules]))
+        rules = self.rules if thinks else _RULES_ON_THOUGHT.sub("", self.rules)
+        return "\n\n".join(filter(None, [instructions, "\n".join(["Tools:", *lines]), rules]))
 
     def _describe(self, tool: Tool) -> str:
         parameters = tool.parameters.items()

@@ -95,7 +95,7 @@ class DeskEnv(Env):
         return Example(question=task.question, steps=steps)
 
 
-def _follow_solution(task: Task, steps: Sequence[Step]) -> Step:
+def _follow_solution(task: Task, opening: str | None, steps: Sequence[Step]) -> Step:
     return Step(**task.metadata["solution"][len(steps)])
 
 

@@ -1,73 +1,80 @@
 """HotpotQA as an environment."""
 
 from functools import cached_property, partial
-from importlib.resources import files
 from typing import Any
 
-import yaml
-
 from reactune.config import WikiConfig
-from reactune.data.records import Example, Task
-from reactune.data.tasks import Tasks
-from reactune.data.text import digest, normalise, token_f1
-from reactune.envs.base import Env, Score, Session
-from reactune.envs.tools import function_tool
-from reactune.envs.wiki.guide import next_step
-from reactune.envs.wiki.hotpotqa import Question, load_hotpotqa
-from reactune.envs.wiki.index import Index
-from reactune.envs.wiki.reader import Reader
+from reactune.data.evidence import can_be_copied, is_supported, observed, shows
+from reactune.data.records import Episode, Example, Task
+from reactune.data.tasks import Tasks, sample
+from reactune.data.text import normalise, token_f1
+from reactune.envs.base import Score
+from reactune.envs.index import Index, Pages
+from reactune.envs.wiki.dump import index_dump
+from reactune.envs.wiki.encyclopedia import Encyclopedia, papers_choice
+from reactune.envs.wiki.guide import name_in, next_step
+from reactune.envs.wiki.hotpotqa import load_hotpotqa
+from reactune.envs.wiki.mediawiki import MediaWiki
 
 
-class WikiEnv(Env):
+def _exact_match(answer: str, expected: str) -> Score:
+    if not answer:
+        return Score(False, f1=0.0)
+    return Score(normalise(answer) == normalise(expected), f1=token_f1(answer, expected))
+
+
+class WikiEnv(Encyclopedia):
     instructions = "Answer the question in a few words: a name, a date, a number, yes or no."
     scorer = "HotpotQA's exact match"
+    papers_exemplars = 6
 
     def __init__(self, config: WikiConfig, seed: int) -> None:
-        self._config = config
-        self._seed = seed
-        self._data = load_hotpotqa(config.dataset)
-        self._pages_digest = self._data.digest()
-        self._index = Index(self._pages_digest, self._data.pages)
-        self.guide = partial(next_step, self._index)
+        self._config, self._seed = config, seed
+        self._data = load_hotpotqa(config.dataset, config.folder)
+        self._pages_name, pages = self._open_pages()
+        super().__init__(config, pages, _exact_match)
+        self.guide = partial(next_step, pages)
+
+    def _open_pages(self) -> tuple[str, Pages]:
+        if self._config.api_url:
+            return self._config.api_url, MediaWiki(self._config.api_url, str(self._config.contact))
+        if self._config.dump:
+            return index_dump(self._config.dump)
+        name = self._data.digest()
+        return name, Index(name, self._data.pages)
 
     @cached_property
     def exemplars(self) -> list[Example]:
-        return self._written("exemplars.yaml")
+        return self.written_exemplars(__package__, "exemplars.yaml")
 
     @property
     def student_exemplars(self) -> list[Example]:
-        return self._written("one_search_exemplars.yaml") if self._config.student_exemplars == "one_search" else []
-
-    def _written(self, name: str) -> list[Example]:
-        written = yaml.safe_load(files(__package__).joinpath(name).read_text("utf-8"))
-        return [Example(**one) for one in written if one.get("on_miss") in (None, self._config.on_miss)]
+        is_own = self._config.student_exemplars == "one_search"
+        return self.written_exemplars(__package__, "one_search_exemplars.yaml") if is_own else []
 
     @cached_property
     def tasks(self) -> Tasks:
-        def sample(questions: list[Question], count: int | None) -> list[Task]:
-            shuffled = sorted(questions, key=lambda question: digest(self._seed, question.id))
-            return [question.task() for question in shuffled[:count]]
-
         config, data = self._config, self._data
-        return Tasks(sample(data.train, config.train_tasks), sample(data.dev, config.eval_tasks))
+        train = sample((question.task() for question in data.train), config.train_tasks, self._seed)
+        if config.eval_set == "paper":
+            return Tasks(train, papers_choice(data.whole_dev())[: config.eval_tasks])
+        return Tasks(train, sample((question.task() for question in data.dev), config.eval_tasks, self._seed))
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {"name": "wiki", "on_miss": self._config.on_miss, "pages": self._pages_digest}
+        return {"name": "wiki", "on_miss": self._config.on_miss, "pages": self._pages_name}
 
-    def start(self, task: Task) -> Session:
-        return _Session(Reader(self._index, open_best=self._config.on_miss == "open_best"), task)
+    def saw_evidence(self, task: Task, episode: Episode) -> bool:
+        """A comparison names its own answer, so there the evidence is a passage on each of the two."""
+        read = [text for text in observed(episode) if not text.startswith(self.empty_results)]
+        if task.extractive and task.kind != "comparison":
+            return shows(read, task.answers)
+        titles = task.metadata.get("supporting_titles")
+        return all(any(name_in(text, title) for text in read) for title in titles) if titles else len(read) > 1
 
+    def is_grounded(self, task: Task, episode: Episode) -> bool:
+        return is_supported(episode) if can_be_copied(episode.answer) else self.saw_evidence(task, episode)
 
-class _Session(Session):
-    def __init__(self, reader: Reader, task: Task) -> None:
-        self.tools = [function_tool(tool, stateful=True) for tool in (reader.search, reader.lookup)]
-        self._answers = task.answers
-
-    def score(self, answer: str | None) -> Score | None:
-        if not self._answers:
-            return None
-        if not answer:
-            return Score(False, f1=0.0)
-        expected = self._answers[0]
-        return Score(normalise(answer) == normalise(expected), f1=token_f1(answer, expected))
+    def close(self) -> None:
+        if isinstance(self.pages, MediaWiki):
+            self.pages.close()

@@ -9,31 +9,31 @@ from collections.abc import Sequence
 
 from reactune.data.records import FINISH, Step, Task
 from reactune.data.text import mentions, words
-from reactune.envs.wiki.index import Index, Page
+from reactune.envs.index import Page, Pages
 from reactune.envs.wiki.reader import matches, summary
 
 _PAGE_START_CHARS = 60
 _SHORTEST_KEYWORD = 4
 
 
-def next_step(index: Index, task: Task, steps: Sequence[Step]) -> Step:
+def next_step(index: Pages, task: Task, opening: str | None, steps: Sequence[Step]) -> Step:
     answer = task.answers[0]
     observations = [step.observation or "" for step in steps]
     pages = [page for title in task.metadata["supporting_titles"] if (page := index.page(title))]
-    read = [page for page in pages if any(_shows(observation, page) for observation in observations)]
+    read = [page for page in pages if any(shows(observation, page) for observation in observations)]
     answer_seen = any(mentions(observation, answer) for observation in observations)
 
     if task.extractive and not answer_seen and steps:
         for page in read:
-            if _shows(observations[-1], page) and (keyword := _keyword(page, task.question, answer)):
+            if shows(observations[-1], page) and (keyword := keyword_for(page, task.question, answer)):
                 return Step(thought=f"I need more about {keyword}.", tool="lookup", input=keyword)
 
     tried = {words(str(step.input)) for step in steps if step.tool == "search"}
     unread = [page for page in pages if page not in read]
     # A suggestion is followed at once. Otherwise names are taken in the order in which they were shown.
-    shown = [text for text in observations[-1:] if not any(_shows(text, page) for page in read)]
+    shown = [text for text in observations[-1:] if not any(shows(text, page) for page in read)]
     for text in (*shown, task.question, *observations):
-        names = [name for page in unread if (name := _name_in(text, page.title)) and words(name) not in tried]
+        names = [name for page in unread if (name := name_in(text, page.title)) and words(name) not in tried]
         if names:
             name = min(names, key=lambda name: words(text).find(words(name)))
             return Step(thought=f"I need to read about {name}.", tool="search", input=name)
@@ -45,17 +45,17 @@ def next_step(index: Index, task: Task, steps: Sequence[Step]) -> Step:
     return Step(thought="I cannot find the answer.", tool=FINISH, input="")
 
 
-def _shows(observation: str, page: Page) -> bool:
+def shows(observation: str, page: Page) -> bool:
     return summary(page)[:_PAGE_START_CHARS] in observation
 
 
-def _name_in(text: str, title: str) -> str | None:
+def name_in(text: str, title: str) -> str | None:
     """The fullest form of a title that the text shows: "Paris, Texas (film)", "Paris, Texas" or "Paris"."""
     plain = re.sub(r" \([^()]*\)$", "", title)
     return next((name for name in (title, plain, plain.partition(",")[0]) if mentions(text, name)), None)
 
 
-def _keyword(page: Page, question: str, answer: str) -> str | None:
+def keyword_for(page: Page, question: str, answer: str) -> str | None:
     """A word of the question whose first match on the page holds the answer."""
     for word in sorted(words(question).split(), key=len, reverse=True):
         found = matches(page, word)

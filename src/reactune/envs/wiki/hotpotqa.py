@@ -1,26 +1,24 @@
-"""HotpotQA's questions and paragraphs, from `REACTUNE_DATA` or the Hugging Face hub."""
+"""HotpotQA's questions and paragraphs, from local files or the Hugging Face hub."""
 
-import gzip
 import html
-import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationError, field_validator
+from pydantic import AliasChoices, BaseModel, Field, field_validator
 
-from reactune.data.files import first_cause, read_records, reading
+from reactune.data.benchmark_files import DATA_VARIABLE, Files, local_files
+from reactune.data.files import read_records
+from reactune.data.large_json import read_list
 from reactune.data.records import Task
 from reactune.data.text import YES_OR_NO, digest, normalise
-from reactune.envs.wiki.index import Page
+from reactune.envs.index import Page
 from reactune.errors import InputError
-
-DATA_VARIABLE = "REACTUNE_DATA"
 
 
 class Question(BaseModel):
-    id: str = Field(validation_alias=AliasChoices("_id", "id"))
+    id: str = Field("", validation_alias=AliasChoices("_id", "id"))
     question: str
     answer: str
     type: str
@@ -39,7 +37,7 @@ class Question(BaseModel):
     def task(self) -> Task:
         titles = self.supporting_titles or [title for title, _ in self.supporting_facts]
         return Task(
-            id=self.id,
+            id=self.id or digest(self.question),
             question=self.question.strip(),
             answers=[self.answer],
             kind=self.type,
@@ -52,6 +50,14 @@ class Question(BaseModel):
 class HotpotQA:
     train: list[Question]
     dev: list[Question]
+    dev_questions: Path | None = field(default=None, compare=False)
+    """The whole dev set without paragraphs, where `dev` is only a part."""
+
+    def whole_dev(self) -> list[Task]:
+        """In the official order."""
+        known = {question.question: question for question in self.dev}
+        listed = read_list(self.dev_questions, Question) if self.dev_questions else self.dev
+        return [known.get(question.question, question).task() for question in listed]
 
     def pages(self) -> Iterator[Page]:
         """Every question's paragraphs in one pool: the agent has to find its own."""
@@ -67,26 +73,17 @@ class HotpotQA:
         return digest(sorted(pages))
 
 
-def load_hotpotqa(dataset: str) -> HotpotQA:
-    if local := os.environ.get(DATA_VARIABLE):
-        return _from_folder(Path(local) / "hotpotqa")
-    return _from_hub(dataset)
+def load_hotpotqa(dataset: str, folder: Path | None = None) -> HotpotQA:
+    files = local_files("hotpotqa", folder)
+    return _from_files(files) if files else _from_hub(dataset)
 
 
-def _from_folder(folder: Path) -> HotpotQA:
-    train, extra = _read_official(folder / "train.json.gz"), folder / "train_titles_only.jsonl.gz"
-    if extra.exists():
-        train += read_records(extra, Question)
-    return HotpotQA(train, _read_official(folder / "dev.json.gz"))
-
-
-def _read_official(path: Path) -> list[Question]:
-    with reading(path), gzip.open(path, "rt", encoding="utf-8-sig") as file:
-        text = file.read()
-    try:
-        return TypeAdapter(list[Question]).validate_json(text)
-    except ValidationError as error:
-        raise InputError(f"{path}: {first_cause(error)}") from error
+def _from_files(files: Files) -> HotpotQA:
+    train = list(read_list(files.need("train.json", "hotpot_train_v1.1.json"), Question))
+    if more := files.find("train_titles_only.jsonl"):
+        train += read_records(more, Question)
+    dev = list(read_list(files.need("dev.json", "hotpot_dev_distractor_v1.json"), Question))
+    return HotpotQA(train, dev, files.find("dev_questions.json"))
 
 
 def _from_hub(dataset: str) -> HotpotQA:

@@ -1,9 +1,10 @@
 """The two tools of the ReAct paper, and the page that one episode has open."""
 
-from reactune.envs.wiki.index import Index, Page
+from reactune.envs.index import Page, Pages
 
 SUMMARY_SENTENCES = 5
 SUGGESTIONS = 5
+NOTHING_FOUND = ("No page", "No more results")
 
 
 def summary(page: Page) -> str:
@@ -15,7 +16,7 @@ def matches(page: Page, text: str) -> list[str]:
 
 
 class Reader:
-    def __init__(self, index: Index, *, open_best: bool) -> None:
+    def __init__(self, index: Pages, *, open_best: bool) -> None:
         self._index = index
         self._open_best = open_best
         self._page: Page | None = None
@@ -25,12 +26,11 @@ class Reader:
         """Open the Wikipedia page of one person, place, work or thing, and read its start."""
         if page := self._index.page(title):
             return self._open(page)
-        similar = self._index.similar(title, SUGGESTIONS)
-        if similar and self._open_best:
-            return f"({similar[0].title}) {self._open(similar[0])}"
+        similar = self._index.similar_titles(title, SUGGESTIONS)
+        if self._open_best and (best := next(filter(None, map(self._index.page, similar)), None)):
+            return f"({best.title}) {self._open(best)}"
         # The query is not echoed: a guess would then look as if a page had shown it.
-        titles = "; ".join(page.title for page in similar)
-        return f"No page has that title. Similar: {titles}" if similar else "No page has that title."
+        return f"No page has that title. Similar: {'; '.join(similar)}" if similar else "No page has that title."
 
     def lookup(self, word: str) -> str:
         """Read the next sentence of the open page that holds this word."""

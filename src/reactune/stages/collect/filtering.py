@@ -53,7 +53,8 @@ def filter_folder(config: Config, tasks: Tasks, folder: RunFolder, *, force: boo
     shape = [[digest(task.model_dump()) for task in part] for part in (tasks.collect, tasks.held_out)]
     files = [path for path in (folder.episodes, folder.corrections) if path.exists()]
     settings = config.filter
-    if not STRATEGIES[config.agent.strategy].uses_tools:  # nothing is observed, so every answer would be a guess
+    strategy = STRATEGIES.get(config.agent.strategy)
+    if strategy and not all(method.uses_tools for method in strategy.methods):  # it is meant to answer from memory
         settings = settings.model_copy(update={"unsupported": False})
     inputs = {"episodes": " ".join(map(file_digest, files)), "tasks": digest(shape), **dict(settings)}
     if not force and folder.stage("filter").settings == inputs and folder.kept.exists() and folder.funnel.exists():

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from statistics import median_low
 
 from reactune.config import FilterConfig
-from reactune.data.records import FINISH, Episode, Task
+from reactune.data.evidence import can_be_copied, is_supported
+from reactune.data.records import Episode, Task
 from reactune.data.tasks import Tasks
-from reactune.data.text import YES_OR_NO, digest, mentions, normalise, words
+from reactune.data.text import digest
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,11 @@ def repeated(episodes: Sequence[Episode], context: Context) -> Drops:
 def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
     """Where a task does not say whether it is extractive, its kind is if most of its answers were observed."""
     judged = [
-        (episode, _is_supported(episode))
+        (episode, is_supported(episode))
         for episode in episodes
-        if context.task(episode).extractive is not False and _can_be_copied(episode) and not _is_corrected(episode)
+        if context.task(episode).extractive is not False
+        and can_be_copied(episode.answer)
+        and not _is_corrected(episode)
     ]
     observed: defaultdict[str, list[bool]] = defaultdict(list)
     for episode, supported in judged:
@@ -145,25 +148,3 @@ def _length(episode: Episode) -> tuple[bool, bool, int, int, object]:
 
 def _input_text(given: object) -> str:
     return " ".join((given if isinstance(given, str) else json.dumps(given, sort_keys=True)).casefold().split())
-
-
-def _can_be_copied(episode: Episode) -> bool:
-    return bool(episode.answer) and normalise(episode.answer or "") not in YES_OR_NO | {"true", "false"}
-
-
-def _is_supported(episode: Episode) -> bool:
-    # An error message that quotes the model's own input is no evidence.
-    seen = [episode.opening, *(step.observation for step in episode.steps if not step.fault and step.tool != FINISH)]
-    forms = [episode.answer or "", *(episode.expected if episode.success else ())]
-    return any(mentions(text, form) or _same_number(text, form) for text in seen if text for form in forms)
-
-
-def _same_number(text: str, answer: str) -> bool:
-    """So that 1,250.00 in an observation supports the answer 1250."""
-
-    def plain(word: str) -> str:
-        word = word.replace(",", "")
-        return word.rstrip("0").removesuffix(".") if "." in word else word
-
-    wanted = plain(words(answer))
-    return wanted[:1].isdigit() and wanted in map(plain, words(text).split())

@@ -72,7 +72,7 @@ class Collection:
             )
         self._env.check_bulk_use()
         if config.collect.guide and self._env.guide is None:
-            raise InputError("collect.guide is on, but only the desk and wiki environments have a guide")
+            raise InputError("collect.guide is on, but only the built-in environments have a guide")
 
     def what_is_unscored(self) -> str | None:
         if not (unscored := self.unscored):
@@ -156,7 +156,7 @@ class Collection:
         earlier = self._teacher_episodes()
         if not self._teacher_plan(earlier).take():
             return
-        where, exemplars = "an API" if config.teacher.base_url else "this machine", len(self.agent.prompt.exemplars)
+        where, exemplars = "an API" if config.teacher.base_url else "this machine", self.agent.prompt.exemplars_shown
         self._observer.note(f"Teacher: {config.teacher.model}, on {where}, with {counted(exemplars, 'exemplar')}.")
         if config.score.unanswered == "skip" and not any(map(self._env.can_score, self._tasks.values())):
             self._observer.note("Warning: no task has an 'answer', so no episode will be scored or trained on.")
@@ -216,7 +216,7 @@ class Collection:
             return episode
 
         if jobs:
-            await run_jobs("guide", FixedPlan(jobs), work, self._observer, concurrency=1)
+            await run_jobs("guide", FixedPlan(jobs), work, self._observer, concurrency=self._config.collect.concurrency)
 
     def _fingerprint(self, task: Task, episode: Episode) -> str:
         if episode.source == "guide":

@@ -36,6 +36,8 @@ def caveats(
             trained = set(student.question_digests)
             if seen := sum(episode.wording in trained for episode in episodes):
                 yield f"{name} was trained on {seen} of its evaluation tasks, so its score is too high."
+            if new := [one.name for one in arms[name].agent.strategy.methods if one.name not in student.system_prompts]:
+                yield f"{name} is prompted for {new[0]}, which it never learnt. Add that to train.mix."
             if name == TUNED and student.base_model != config.student.model:
                 yield f"{name} was trained from {student.base_model}, which is not the prompted arms' model."
 

@@ -1,6 +1,7 @@
 """One arm on its share of the held-out tasks."""
 
 import time
+from collections.abc import Mapping
 from contextlib import aclosing
 
 from reactune.agent.agent import settings_to_match
@@ -19,10 +20,14 @@ class Evaluation:
     def __init__(self, arm: Arm, tasks: list[Task], config: Config, folder: RunFolder, observer: Observer) -> None:
         self.arm, self._config, self._folder, self._observer = arm, config, folder, observer
         self._env, self._identity = arm.agent.env, arm.agent.identity
+        self._identity |= {"seed": config.seed} if arm.agent.strategy.with_vote else {}
         self._held_out = {task.id: task for task in self._env.tasks.held_out}
         # One seeded order, so that a subset is a fair sample, and a larger one holds every smaller one.
         shuffled = sorted(tasks, key=lambda task: digest("subset", config.seed, task.id))
-        self._tasks = [task for task in shuffled[: config.compare.subsets.get(arm.name)] if folder.shard.has(task.id)]
+        subsets = config.compare.subsets
+        self._tasks = [
+            task for task in shuffled[: subsets.get(arm.name, subsets.get(arm.base))] if folder.shard.has(task.id)
+        ]
         self._grader = Grader(config, self._env, folder)
         self._ledger = Ledger(folder, arm.name, self._is_current, renamer(self._env.tasks.held_out))
 
@@ -43,27 +48,35 @@ class Evaluation:
     def unscored(self) -> int:
         return self._grader.unscored(self._ledger, self._tasks)
 
-    def run(self, *, only_score: bool = False) -> None:
+    @property
+    def finished(self) -> dict[str, Episode]:
+        return {episode.task_id: episode for episode in self._ledger.episodes.values()}
+
+    def run(self, *, only_score: bool = False, voted: Mapping[str, Episode] | None = None) -> None:
+        """`voted` holds this model's `cot-sc` episodes, by task."""
         name = self.arm.name
         self._ledger.open()
-        done = {episode.task_id for episode in self._ledger.episodes.values()}
+        done = self.finished
         jobs = [] if only_score else [Job(task) for task in self._tasks if task.id not in done]
         if not (jobs or self.unscored):
             self._observer.note(f"{name} is up to date.")
             return
         began, seconds = time.monotonic(), self._folder.stage(name).seconds if done else 0.0
         try:
-            run_to_end(self._run(jobs))
+            run_to_end(self._run(jobs, voted or {}))
         finally:
             self._folder.record_stage(name, StageRecord(seconds=seconds + time.monotonic() - began))
         if self.unscored:
             self._observer.note(f"The judge failed: {self._grader.fault}")
 
-    async def _run(self, jobs: list[Job]) -> None:
+    async def _run(self, jobs: list[Job], voted: Mapping[str, Episode]) -> None:
         arm, config = self.arm, self._config
 
         async def work(job: Job) -> Episode:
-            episode = await arm.agent.run(model, job.task, source=arm.source, arm=arm.name, seed=config.seed)
+            held = voted.get(job.task.id)
+            episode = await arm.agent.run(
+                model, job.task, source=arm.source, arm=arm.name, seed=config.seed, voted=held
+            )
             episode.fingerprint = self._fingerprint(job.task, episode)
             await self._grader.finish(episode, job.task, self._ledger)
             return episode
@@ -80,7 +93,7 @@ class Evaluation:
     def _fingerprint(self, task: Task, episode: Episode) -> str:
         arm = self.arm
         agent = self._identity | settings_to_match(episode, arm.agent.config)
-        model = self._config.student_server.model if arm.name == SERVED else arm.model.model
+        model = self._config.student_server.model if arm.base == SERVED else arm.model.model
         own = digest(agent, model, arm.model.revision, arm.student and arm.student.fingerprint)
         return digest(own, self._env.task_identity(task))
 

@@ -9,6 +9,7 @@ from reactune.config import Config
 from reactune.config.loading import dump_config
 from reactune.data.records import Episode
 from reactune.data.report import Report
+from reactune.stages.compare.failures import CAUSES
 from reactune.stages.compare.summary import Results, solved
 
 MAX_TASKS = 200
@@ -52,4 +53,5 @@ def render_page(report: Report, results: Results, config: Config) -> str:
         config_text=dump_config(config),
         tuned=report.subject,
         few_shot=FEW_SHOT,
+        causes=[cause for cause in CAUSES if any(cause in arm.failures for arm in report.arms.values())],
     )

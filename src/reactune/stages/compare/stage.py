@@ -1,6 +1,9 @@
 """Running the arms that still have tasks to do, and writing the report of all that are whole."""
 
-from reactune.agent.arms import TUNED, arm_names, build_arm, check_name, what_it_lacks
+from dataclasses import dataclass, replace
+
+from reactune.agent.agent import Agent
+from reactune.agent.arms import TUNED, Arm, build_arm, check_name, split_name, what_it_lacks, with_strategies
 from reactune.agent.exemplars import few_shot_exemplars
 from reactune.agent.grading import with_agreed_answers
 from reactune.config import Config
@@ -10,6 +13,7 @@ from reactune.data.ledger import read_episodes
 from reactune.data.records import Episode, Task
 from reactune.data.report import Report
 from reactune.envs.base import Env
+from reactune.envs.chat import ChatEnv, load_small_talk
 from reactune.errors import InputError
 from reactune.events import Observer
 from reactune.stages.compare.evaluation import Evaluation
@@ -18,6 +22,10 @@ from reactune.stages.compare.evaluation import Evaluation
 def check_comparable(config: Config, env: Env, asked: list[str]) -> None:
     for name in (*asked, *(config.compare.arms or ()), *config.compare.subsets):
         check_name(name, config)
+        if strategy := split_name(name)[1]:
+            Agent.build(env, config.agent.model_copy(update={"strategy": strategy}), "short")
+    if config.chat.eval_tasks or config.chat.share:
+        load_small_talk(config.chat, config.seed)
     if not env.tasks.held_out:
         raise InputError("No task is held out. Add tasks, raise env.eval_share, or set env.eval_tasks.")
     if config.score.unanswered != "agreement" and not any(map(env.can_score, env.tasks.held_out)):
@@ -34,16 +42,29 @@ def _scorable_tasks(config: Config, env: Env, folder: RunFolder) -> list[Task]:
     return scorable
 
 
-def run_arms(
-    config: Config, env: Env, folder: RunFolder, asked: list[str], observer: Observer
-) -> tuple[list[Task], dict[str, Evaluation]]:
-    """Return the tasks, and every arm that has a model, whether it ran now or not."""
+@dataclass(frozen=True)
+class Evaluations:
+    """Of every arm that has a model, whether it ran now or not."""
+
+    tasks: list[Task]
+    by_arm: dict[str, Evaluation]
+    on_chat: dict[str, Evaluation]
+
+
+def _on_small_talk(arm: Arm, chat: ChatEnv) -> Arm:
+    """Only the first reply is looked at."""
+    agent = replace(arm.agent, env=chat, config=arm.agent.config.model_copy(update={"max_steps": 1}))
+    return replace(arm, name=f"{arm.name}+chat", agent=agent)
+
+
+def run_arms(config: Config, env: Env, folder: RunFolder, asked: list[str], observer: Observer) -> Evaluations:
 
     def is_held_out(episode: Episode) -> bool:
         return env.tasks.overlaps(episode.wording)
 
     check_comparable(config, env, asked)
-    lacking = {name: what_it_lacks(name, config, folder) for name in arm_names(config)}
+    named = {*asked, *(config.compare.arms or ()), *(path.stem for path in folder.evaluations.glob("*.jsonl"))}
+    lacking = {name: what_it_lacks(name, config, folder) for name in with_strategies(config, named)}
     wanted = asked or config.compare.arms or [name for name, need in lacking.items() if not need or name == TUNED]
     for name in wanted:
         if need := lacking[name]:
@@ -51,12 +72,22 @@ def run_arms(
 
     tasks, exemplars = _scorable_tasks(config, env, folder), few_shot_exemplars(config, env, folder, is_held_out)
     arms = [build_arm(name, config, env, folder, lambda: exemplars) for name, need in lacking.items() if not need]
-    evaluations = {}
+    chat = ChatEnv(env, config.chat, config.seed) if config.chat.eval_tasks else None
+    done = Evaluations(tasks, {}, {})
+    voted: dict[str, dict[str, Episode]] = {}
     for arm in arms:
-        evaluation = evaluations[arm.name] = Evaluation(arm, tasks, config, folder, observer)
+        evaluation = done.by_arm[arm.name] = Evaluation(arm, tasks, config, folder, observer)
         if arm.name in wanted or evaluation.unscored:
-            evaluation.run(only_score=arm.name not in wanted)
-    return tasks, evaluations
+            evaluation.run(only_score=arm.name not in wanted, voted=voted.get(arm.base))
+        if arm.agent.config.strategy == "cot-sc":
+            voted[arm.base] = evaluation.finished
+        if chat and arm.agent.prompt.tools and not arm.agent.strategy.with_vote:
+            done.on_chat[arm.name] = Evaluation(
+                _on_small_talk(arm, chat), chat.tasks.held_out, config, folder, observer
+            )
+            if arm.name in wanted:
+                done.on_chat[arm.name].run()
+    return done
 
 
 def compare_arms(
@@ -64,13 +95,15 @@ def compare_arms(
 ) -> Report:
     """`outdated` names the tuned arms whose training data or settings have changed since."""
     from reactune.stages.compare.page import render_page
-    from reactune.stages.compare.summary import summarise
+    from reactune.stages.compare.summary import chat_result, summarise
 
-    tasks, evaluations = run_arms(config, env, folder, asked, observer)
+    done = run_arms(config, env, folder, asked, observer)
+    tasks, evaluations = done.tasks, done.by_arm
     arms = {name: evaluation.arm for name, evaluation in evaluations.items()}
     results = {name: episodes for name, evaluation in evaluations.items() if (episodes := evaluation.episodes())}
     unscored = {name: evaluations[name].unscored for name in results}
     report = summarise(config, env, folder, arms, results, tasks, unscored)
+    report.chat = {name: chat_result(episodes) for name, one in done.on_chat.items() if (episodes := one.episodes())}
     report.warnings += [
         f"{name} was trained on other episodes or settings than the run's present ones. Run `reactune train` again."
         for name in outdated

@@ -7,15 +7,19 @@ from statistics import fmean
 from numpy import percentile
 
 from reactune.agent.arms import SERVED, TEACHER, TUNED, Arm
+from reactune.agent.runner import run_to_end
 from reactune.config import Config
 from reactune.data.files import read_record
 from reactune.data.folder import RunFolder
 from reactune.data.funnel import Funnel
 from reactune.data.records import Episode, Task
-from reactune.data.report import ArmResult, Comparison, Rate, Report
+from reactune.data.report import ArmResult, ChatResult, Comparison, Rate, Report
+from reactune.data.text import normalise
 from reactune.envs.base import Env
 from reactune.stages.compare.caveats import caveats
+from reactune.stages.compare.failures import CAUSES, cause_of_failure
 from reactune.stages.compare.statistics import difference_interval, rate_interval, verdict
+from reactune.stages.compare.votes import success_by_votes
 
 Results = Mapping[str, Sequence[Episode]]
 """By arm."""
@@ -33,8 +37,10 @@ def summarise(
     """`tasks` are the held-out ones that can be scored."""
     subject = SERVED if SERVED in results and TUNED not in results else TUNED
     others = [name for name in results if name != subject] if subject in results else []
-    twin = SERVED if subject == TUNED else None
-    figures = {name: _arm_result(arms[name], one, config, unscored[name]) for name, one in results.items()}
+    # One set of weights may run in several arms.
+    first_of = {arms[name].weights: name for name in [*reversed(list(results)), subject] if name in results}
+    by_id = {task.id: task for task in tasks}
+    figures = {name: _arm_result(arms[name], one, by_id, config, unscored[name]) for name, one in results.items()}
     return Report(
         environment=config.env.name,
         scorer=env.scorer,
@@ -43,7 +49,11 @@ def summarise(
         subject=subject,
         arms=figures,
         comparisons={name: _compare(results[subject], results[name], config.compare.margin) for name in others},
-        training={name: student.training for name in results if (student := arms[name].student) and name != twin},
+        training={
+            name: student.training for name in results if (student := arms[name].student) and name in first_of.values()
+        },
+        constant_guess=_constant_guess(tasks),
+        by_votes=run_to_end(success_by_votes(env, arms, results, by_id)),
         funnel=read_record(folder.funnel, Funnel) if folder.funnel.exists() else None,
         stage_seconds={name: round(stage.seconds, 1) for name, stage in folder.stages().items() if stage.seconds},
         warnings=list(caveats(config, env, arms, results, figures, tasks)),
@@ -54,29 +64,48 @@ def solved(episode: Episode) -> bool:
     return bool(episode.success) and episode.stop_reason != "error"
 
 
-def _rate(episodes: Sequence[Episode]) -> Rate:
-    n, successes = len(episodes), sum(map(solved, episodes))
+def chat_result(episodes: Sequence[Episode]) -> ChatResult:
+    return ChatResult(
+        needless_calls=_rate([bool(episode.calls) for episode in episodes]),
+        direct_answers=_rate([solved(episode) for episode in episodes]),
+        f1=fmean(episode.f1 or 0 for episode in episodes),
+    )
+
+
+def _constant_guess(tasks: Sequence[Task]) -> float | None:
+    answers = Counter(answer for task in tasks for answer in set(map(normalise, task.answers)))
+    return max(answers.values()) / len(tasks) if all(task.answers for task in tasks) else None
+
+
+def _rate(outcomes: Sequence[bool]) -> Rate:
+    n, successes = len(outcomes), sum(outcomes)
     return Rate(n=n, successes=successes, rate=successes / n, interval=rate_interval(successes, n))
 
 
-def _arm_result(arm: Arm, episodes: Sequence[Episode], config: Config, unscored: int) -> ArmResult:
+def _arm_result(
+    arm: Arm, episodes: Sequence[Episode], tasks: Mapping[str, Task], config: Config, unscored: int
+) -> ArmResult:
     prompt = fmean(episode.usage.prompt_tokens for episode in episodes)
     completion = fmean(episode.usage.completion_tokens for episode in episodes)
     f1_scores = [episode.f1 for episode in episodes if episode.f1 is not None]
     median, p95 = percentile([episode.seconds for episode in episodes], [50, 95])
     endings = Counter(episode.stop_reason for episode in episodes)
     kinds = sorted({episode.kind for episode in episodes})
+    env = arm.agent.env
+    causes = Counter(cause_of_failure(one, tasks[one.task_id], env) for one in episodes if not solved(one))
+    grounded = [env.is_grounded(tasks[one.task_id], one) for one in episodes if one.answer]
+    told = [one for one in grounded if one is not None]
     return ArmResult(
-        **dict(_rate(episodes)),
-        model=config.student_server.model if arm.name == SERVED else str(arm.model.model),
-        exemplars=len(arm.agent.prompt.exemplars),
+        **dict(_rate([solved(one) for one in episodes])),
+        model=config.student_server.model if arm.base == SERVED else str(arm.model.model),
+        exemplars=arm.agent.prompt.exemplars_shown,
         f1=fmean(f1_scores) if f1_scores else None,
         steps=fmean(len(episode.steps) for episode in episodes),
         invalid_actions=fmean(sum(step.invalid for step in episode.steps) for episode in episodes),
         tokens=prompt + completion,
         prompt_tokens=prompt,
         completion_tokens=completion,
-        cost=config.teacher.cost(prompt, completion) if arm.name == TEACHER else None,
+        cost=config.teacher.cost(prompt, completion) if arm.base == TEACHER else None,
         forbidden_calls=sum(episode.forbidden_calls for episode in episodes),
         replay_misses=sum(step.fault == "not_recorded" for episode in episodes for step in episode.steps),
         unscored=unscored,
@@ -84,7 +113,11 @@ def _arm_result(arm: Arm, episodes: Sequence[Episode], config: Config, unscored:
         p95_seconds=round(p95, 3),
         errors=endings["error"],
         stop_reasons=endings,
-        by_kind={kind: _rate([episode for episode in episodes if episode.kind == kind]) for kind in kinds},
+        by_kind={kind: _rate([solved(one) for one in episodes if one.kind == kind]) for kind in kinds},
+        strategy=arm.agent.config.strategy,
+        measures=env.measures(episodes),
+        failures={cause: causes[cause] for cause in CAUSES if causes[cause]},
+        grounded=_rate(told) if told else None,
     )
 
 

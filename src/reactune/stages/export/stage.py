@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from reactune.agent.agent import Agent
+from reactune.agent.prompt import Prompt
 from reactune.agent.student import RECORD_FILE, Student
 from reactune.config import Config
 from reactune.data.files import read_records, write_record, write_text
@@ -92,17 +93,18 @@ def _chats(config: Config, env: Env, folder: RunFolder, variant: str | None) -> 
         agent = student.agent(env, config, student.learnt_tools)
     else:
         settings = config.agent.model_copy(update={"format": config.student.format or config.agent.format})
-        agent = Agent.build(env, settings, config.train.prompt, tools=described_tools(folder))
+        agent = Agent.build(env, settings, config.train.prompt, tools=described_tools(folder), mix=config.train.mix)
     episodes = read_records(folder.kept, Episode)
-    return (json.dumps(_chat(episode, agent), ensure_ascii=False) + "\n" for episode in episodes)
+    chats = (_chat(one, prompt) for one in episodes for prompt in agent.prompts.values() if prompt.method.steps(one))
+    return (json.dumps(chat, ensure_ascii=False) + "\n" for chat in chats)
 
 
-def _chat(episode: Episode, agent: Agent) -> dict[str, Any]:
+def _chat(episode: Episode, prompt: Prompt) -> dict[str, Any]:
     """A reply that training leaves out of the loss has the weight 0, as in OpenAI's fine-tuning files."""
-    steps, escaper = agent.strategy.rewrite(episode.steps), Escaper()
-    if not agent.prompt.form.has_parallel_calls:
+    steps, escaper = prompt.method.steps(episode), Escaper()
+    if not prompt.form.has_parallel_calls:
         steps = [step.model_copy(update={"parallel": False}) for step in steps]
-    messages = agent.prompt.messages(episode, steps)
+    messages = prompt.messages(episode, steps)
     chat = escaper.messages(messages)
     imitated = [all(step.trained and not step.invalid for step in steps[turn]) for turn in turns(steps)]
     for reply in reversed([turn for turn in chat if turn["role"] == "assistant"]):

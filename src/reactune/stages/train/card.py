@@ -9,6 +9,8 @@ from reactune.agent.student import RECORD_FILE, Student
 def model_card(student: Student) -> str:
     training = student.training
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", student.system_prompt)))
+    learnt = ", ".join(f"`{name}`" for name in student.other_prompts)
+    others = f"It also learnt {learnt}, under the `other_prompts` of `{RECORD_FILE}`.\n\n" if learnt else ""
     is_lora = student.method != "full"
     return f"""---
 base_model: {json.dumps(student.base_model)}
@@ -31,5 +33,5 @@ result as the next user turn.
 {student.system_prompt}
 {fence}
 
-It was trained for this one job. The run's `report.html` says how well it does it.
+{others}It was trained for this one job. The run's `report.html` says how well it does it.
 """

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from reactune.agent.agent import Agent
+from reactune.agent.prompt import Prompt
 from reactune.data.records import Episode, turns
 from reactune.models.template import ChatTemplate
 
@@ -23,22 +24,27 @@ class Row:
 
 
 def episode_rows(episode: Episode, agent: Agent, template: ChatTemplate) -> list[Row]:
+    """The episode as each of the agent's methods would have it."""
+    return [row for prompt in agent.prompts.values() for row in _rows(episode, prompt, template)]
+
+
+def _rows(episode: Episode, prompt: Prompt, template: ChatTemplate) -> list[Row]:
     """A turn joins the row before it whenever that row is a prefix of its prompt, and else starts its own."""
-    steps = agent.strategy.rewrite(episode.steps)
-    if not (agent.prompt.form.has_parallel_calls and template.has_parallel_calls):
+    steps = prompt.method.steps(episode)
+    if not (prompt.form.has_parallel_calls and template.has_parallel_calls):
         steps = [step.model_copy(update={"parallel": False}) for step in steps]
     rows: list[Row] = []
     for turn in turns(steps):
         # With the filter for them off, invalid steps stay in the context, but are never imitated.
         if any(not step.trained or step.invalid for step in steps[turn]):
             continue
-        prompt = template.prompt_ids(agent.prompt.messages(episode, steps[: turn.start]))
-        reply = template.reply_ids(agent.prompt.reply(steps[turn]))
-        if not rows or prompt[: len(rows[-1].input_ids)] != rows[-1].input_ids:
+        shown = template.prompt_ids(prompt.messages(episode, steps[: turn.start]))
+        reply = template.reply_ids(prompt.reply(steps[turn]))
+        if not rows or shown[: len(rows[-1].input_ids)] != rows[-1].input_ids:
             rows.append(Row())
         row = rows[-1]
-        row.labels += [IGNORED] * (len(prompt) - len(row.input_ids)) + reply
-        row.input_ids = prompt + reply
+        row.labels += [IGNORED] * (len(shown) - len(row.input_ids)) + reply
+        row.input_ids = shown + reply
     return rows
 
 

@@ -4,24 +4,28 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from reactune.agent.agent import Agent
 from reactune.agent.student import RECORD_FILE, Student
 from reactune.config import Config, ModelConfig
-from reactune.data.files import read_records, read_text, write_record, write_text
+from reactune.data.files import read_text, write_record, write_text
 from reactune.data.folder import RunFolder
 from reactune.data.records import Episode
 from reactune.data.report import TrainingResult
 from reactune.data.text import counted, digest
 from reactune.envs.base import Env
+from reactune.envs.chat import SMALL_TALK
 from reactune.errors import InputError, ReactuneError
 from reactune.events import Observer
 from reactune.stages.train import ranks
 from reactune.stages.train.card import model_card
+from reactune.stages.train.lessons import lessons
 
 # These change how training runs, but not what it learns.
 _NOT_FINGERPRINTED = {"micro_batch_size", "activation_checkpointing", "checkpoint_steps", "report_to"}
+_SEEN_IN_THE_PROMPTS = {"mix"}
 _LEARNT = {"question", "history", "opening", "steps"}
 
 
@@ -32,7 +36,9 @@ def student_setup(config: Config, env: Env, variant: str | None) -> tuple[Agent,
     settings = settings.model_copy(update={name: value for name, value in changes.items() if value})
     if own and own.model:
         model = model.model_copy(update={"model": own.model, "revision": None})
-    return Agent.build(env, settings, config.train.prompt, instructions=student_instructions(config, env)), model
+    mix = own.mix if own and own.mix is not None else config.train.mix
+    instructions = student_instructions(config, env)
+    return Agent.build(env, settings, config.train.prompt, instructions=instructions, mix=mix), model
 
 
 def student_instructions(config: Config, env: Env) -> str:
@@ -44,27 +50,30 @@ def is_outdated(config: Config, env: Env, folder: RunFolder, variant: str | None
     present = Student.find(folder.student(variant))
     if not (present and folder.kept.exists()):
         return False
-    return present.fingerprint != _fingerprint(folder, *student_setup(config, env, variant), config)
+    return present.fingerprint != _fingerprint(
+        lessons(config, folder, variant), *student_setup(config, env, variant), config
+    )
 
 
-def _fingerprint(folder: RunFolder, agent: Agent, model: ModelConfig, config: Config) -> str:
+def _fingerprint(episodes: Iterable[Episode], agent: Agent, model: ModelConfig, config: Config) -> str:
     return digest(
-        [digest(one.model_dump(include=_LEARNT, exclude_defaults=True)) for one in read_records(folder.kept, Episode)],
+        [digest(one.model_dump(include=_LEARNT, exclude_defaults=True)) for one in episodes],
         [
-            agent.prompt.system,
+            *(prompt.system for prompt in agent.prompts.values()),
             *agent.prompt.shared[0].tools,
             agent.config.format,
             agent.config.strategy,
             model.model,
             model.revision,
         ],
-        [config.train.model_dump(exclude=_NOT_FINGERPRINTED), config.seed],
+        [config.train.model_dump(exclude=_NOT_FINGERPRINTED | _SEEN_IN_THE_PROMPTS), config.seed],
     )
 
 
 def train_student(config: Config, env: Env, folder: RunFolder, variant: str | None, observer: Observer) -> Path:
     agent, model = student_setup(config, env, variant)
-    fingerprint = _fingerprint(folder, agent, model, config)
+    episodes = partial(lessons, config, folder, variant)
+    fingerprint = _fingerprint(episodes(), agent, model, config)
     place, present = folder.student(variant), Student.find(folder.student(variant))
     if present and present.fingerprint == fingerprint:
         observer.note(f"{place} is up to date.")
@@ -74,20 +83,21 @@ def train_student(config: Config, env: Env, folder: RunFolder, variant: str | No
     result = folder.superseded / work.name
     if not Student.find(result):
         result = work / "result"
-        training = _train(agent, model, config, folder, work, observer)
+        training = _train(episodes(), agent, model, config, folder, work, observer)
         student = Student(
             fingerprint=fingerprint,
             base_model=str(model.model),
             revision=model.revision,
             method=config.train.method,
             system_prompt=agent.prompt.system,
+            other_prompts={name: one.system for name, one in agent.prompts.items() if one is not agent.prompt},
             format=agent.config.format,
             strategy=agent.config.strategy,
-            tools=[tool.schema for tool in agent.prompt.tools],
+            tools=[tool.schema for tool in max((one.tools for one in agent.prompts.values()), key=len)],
             instructions=student_instructions(config, env),
             chosen_by=config.judge.model if config.score.uses_judge and config.filter.success else None,
             training=training,
-            question_digests=sorted({episode.wording for episode in read_records(folder.kept, Episode)}),
+            question_digests=sorted({episode.wording for episode in episodes()}),
         )
         write_text(result / "README.md", model_card(student))
         # safetensors lets only the owner read its files, which would shut out a server run by another user.
@@ -116,7 +126,13 @@ def help_train() -> None:
 
 
 def _train(
-    agent: Agent, model: ModelConfig, config: Config, folder: RunFolder, work: Path, observer: Observer
+    episodes: Iterable[Episode],
+    agent: Agent,
+    model: ModelConfig,
+    config: Config,
+    folder: RunFolder,
+    work: Path,
+    observer: Observer,
 ) -> TrainingResult:
     from reactune.stages.train.sft import TrainingJob, check_settings, fine_tune
 
@@ -132,7 +148,7 @@ def _train(
         name,
         folder.tensorboard / work.name,
     )
-    training = make_rows(read_records(folder.kept, Episode), agent, model, config.train.max_tokens, job.rows)
+    training = make_rows(episodes, agent, model, config.train.max_tokens, job.rows)
     if training.too_long:
         message = (
             f"Left out: {counted(training.too_long, 'row')} longer than train.max_tokens ({config.train.max_tokens})."
@@ -141,10 +157,10 @@ def _train(
             raise InputError(f"{message} None remains.")
         observer.note(message)
     if not training.rows:
-        raise ReactuneError("The kept episodes hold no turn to train on.")
-    episodes = sum(training.episodes_by_source.values())
+        raise ReactuneError("The kept episodes hold no turn for this student's strategy and source.")
+    learnt = sum(training.episodes_by_source.values())
     observer.note(
-        f"{model.model}: {counted(episodes, 'episode')}, {counted(training.rows, 'row')}, "
+        f"{model.model}: {counted(learnt, 'episode')}, {counted(training.rows, 'row')}, "
         f"{training.tokens:,} tokens, {training.trained_tokens:,} of them in the loss."
     )
     ranks.hand_out(job)
@@ -168,6 +184,7 @@ def make_rows(
             made = episode_rows(episode, agent, template)
             fitting = [row for row in made if len(row.input_ids) <= max_tokens]
             sources.update([episode.source] * bool(fitting))
+            counts.update(small_talk=bool(fitting) and episode.kind == SMALL_TALK)
             counts.update(rows=len(fitting), too_long=len(made) - len(fitting))
             for row in fitting:
                 counts.update(tokens=len(row.labels), trained_tokens=len(row.labels) - row.labels.count(IGNORED))

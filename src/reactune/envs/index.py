@@ -1,19 +1,17 @@
 """Pages in a tantivy index, built once and kept in the user's cache folder."""
 
 import json
-import os
 import re
-import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Protocol
 
 import tantivy
-from filelock import FileLock
-from platformdirs import user_cache_path
 
-CACHE_VARIABLE = "REACTUNE_CACHE"
-_LAYOUT = 1
+from reactune.data.cache import built_once
+
+_LAYOUT = 2
 _TITLE_BOOST = 3.0
 _MAX_QUERY_WORDS = 64
 
@@ -22,18 +20,20 @@ _MAX_QUERY_WORDS = 64
 class Page:
     title: str
     sentences: list[str]
+    extra: Any = None
+    """Stored as JSON, and not searched."""
+
+
+class Pages(Protocol):
+    def page(self, title: str) -> Page | None: ...
+
+    def similar_titles(self, text: str, count: int) -> list[str]: ...
 
 
 class Index:
     def __init__(self, name: str, pages: Callable[[], Iterable[Page]]) -> None:
         """Open the index cached under `name`. `pages` is called only if it has to be built."""
-        cache = Path(os.environ.get(CACHE_VARIABLE) or user_cache_path("reactune"))
-        folder = cache / f"wiki-{_LAYOUT}-{name}"
-        if not folder.exists():
-            cache.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{folder}.lock"):
-                if not folder.exists():
-                    _build(folder, pages())
+        folder = built_once(f"index-{_LAYOUT}-{name}", lambda empty: _build(empty, pages()))
         self._index = tantivy.Index.open(str(folder))
         self._searcher = self._index.searcher()
 
@@ -50,6 +50,9 @@ class Index:
         query = self._index.parse_query(" ".join(words), ["title", "text"], field_boosts={"title": _TITLE_BOOST})
         return self._search(query, count)
 
+    def similar_titles(self, text: str, count: int) -> list[str]:
+        return [page.title for page in self.similar(text, count)]
+
     def _search(self, query: tantivy.Query, count: int) -> list[Page]:
         documents = (self._searcher.doc(address) for _, address in self._searcher.search(query, count).hits)
         return [Page(*json.loads(document["page"][0])) for document in documents]
@@ -65,16 +68,11 @@ def _build(folder: Path, pages: Iterable[Page]) -> None:
     schema.add_text_field("title", index_option="freq")
     schema.add_text_field("text", index_option="freq")
     schema.add_bytes_field("page", stored=True)
-    # Built beside its place, so that an interrupted build is never taken for a whole one.
-    draft = folder.with_name(f"{folder.name}.draft")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir()
     # One thread keeps the order of pages, and so of equal scores, the same in every build.
-    writer = tantivy.Index(schema.build(), path=str(draft)).writer(heap_size=256_000_000, num_threads=1)
+    writer = tantivy.Index(schema.build(), path=str(folder)).writer(heap_size=256_000_000, num_threads=1)
     for page in pages:
         document = tantivy.Document(key=_key(page.title), title=page.title, text=" ".join(page.sentences))
-        document.add_bytes("page", json.dumps([page.title, page.sentences]).encode())
+        document.add_bytes("page", json.dumps([page.title, page.sentences, page.extra]).encode())
         writer.add_document(document)
     writer.commit()
     writer.wait_merging_threads()
-    draft.rename(folder)

@@ -1,0 +1,1 @@
+"""ALFWorld: household chores as text games."""

@@ -1,0 +1,76 @@
+"""ALFWorld's game files, as tasks, and what the training games say about where things lie."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from reactune.data.benchmark_files import benchmark_files, unpacked
+from reactune.data.files import read_record
+from reactune.data.records import Task
+from reactune.data.text import digest
+from reactune.errors import InputError
+
+DOWNLOADS = {"games.zip": "https://github.com/alfworld/alfworld/releases/download/0.4.0/json_2.1.2_tw-pddl.zip"}
+# By the start of a game's folder name. The kinds have the names of the paper's prompts.
+KINDS = {
+    "pick_and_place_simple": "put",
+    "pick_clean_then_place_in_recep": "clean",
+    "pick_heat_then_place_in_recep": "heat",
+    "pick_cool_then_place_in_recep": "cool",
+    "look_at_obj_in_light": "examine",
+    "pick_two_obj_and_place": "puttwo",
+}
+OLDER_PUT, NEWER_PUT = "put {} in/on {}", "move {} to {}"
+
+Whereabouts = Mapping[str, Counter[str]]
+"""For each type of thing, how often it lay in each type of place."""
+
+
+class _Game(BaseModel):
+    grammar: str
+    pddl_problem: str
+    solvable: bool = True
+
+
+class Games:
+    def __init__(self, folder: Path | None) -> None:
+        found = benchmark_files("alfworld", folder, DOWNLOADS).need("json_2.1.1", "games.tar.xz")
+        self.root = found if found.is_dir() else unpacked(found) / "json_2.1.1"
+
+    def tasks(self, split: str, seed: int) -> Iterator[Task]:
+        """In a seeded order."""
+        for path in sorted(self._paths(split), key=lambda path: digest(seed, path.parts[-3:])):
+            game = read_record(path, _Game)
+            if not (goal := re.search(r'Your task is to: ([^"]+)', game.grammar)):
+                raise InputError(f"{path}: its grammar states no task")
+            if game.solvable:
+                name = path.parent.relative_to(self.root).as_posix()
+                put = NEWER_PUT if "move {o} to {r}" in game.grammar else OLDER_PUT
+                kind = KINDS[path.parts[-3].partition("-")[0]]
+                yield Task(id=name, question=goal[1], world=name, kind=kind, extractive=False, metadata={"put": put})
+
+    def file(self, task: Task) -> Path:
+        return self.root / task.world / "game.tw-pddl"
+
+    def whereabouts(self) -> Whereabouts:
+        return _count_places(read_record(path, _Game).pddl_problem for path in self._paths("train"))
+
+    def _paths(self, split: str) -> list[Path]:
+        paths = (self.root / split).glob("*/*/game.tw-pddl")
+        # The benchmark leaves out the games with sliced things.
+        usable = [one for one in paths if one.parts[-3].partition("-")[0] in KINDS and "Sliced" not in one.parts[-3]]
+        if not usable:
+            raise InputError(f"{self.root / split} holds no game.tw-pddl")
+        return usable
+
+
+def _count_places(problems: Iterable[str]) -> Whereabouts:
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for problem in problems:
+        types = dict(re.findall(r"\((?:object|receptacle)Type (\w+) (\w+)Type\)", problem))
+        for thing, place in re.findall(r"\(inReceptacle (\w+) (\w+)\)", problem):
+            counts[types.get(thing, "").lower()][types.get(place, "").lower()] += 1
+    return counts

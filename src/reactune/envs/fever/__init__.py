@@ -1,0 +1,1 @@
+"""FEVER: claims to check against Wikipedia."""

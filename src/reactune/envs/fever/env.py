@@ -1,0 +1,63 @@
+"""FEVER as an environment."""
+
+from collections import Counter
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import Any
+
+from reactune.config import FeverConfig
+from reactune.data.benchmark_files import benchmark_files
+from reactune.data.evidence import observed
+from reactune.data.records import Episode, Example, Task
+from reactune.data.tasks import Tasks, in_turns, sample
+from reactune.data.text import normalise
+from reactune.envs.base import Score
+from reactune.envs.fever.claims import read_claims
+from reactune.envs.fever.guide import next_step, unseen_evidence
+from reactune.envs.wiki.dump import index_dump
+from reactune.envs.wiki.encyclopedia import Encyclopedia, papers_choice
+
+DOWNLOADS = {
+    name: f"https://fever.ai/download/fever/{name}" for name in ("train.jsonl", "paper_dev.jsonl", "wiki-pages.zip")
+}
+
+
+class FeverEnv(Encyclopedia):
+    instructions = "Check the claim against Wikipedia. Answer SUPPORTS, REFUTES or NOT ENOUGH INFO."
+    scorer = "FEVER's label accuracy"
+    papers_exemplars = 3
+
+    def __init__(self, config: FeverConfig, seed: int) -> None:
+        self._config, self._seed = config, seed
+        self._files = benchmark_files("fever", config.folder, DOWNLOADS)
+        self._pages_name, self.index = index_dump(self._files.need("wiki_pages.jsonl", "wiki-pages", "wiki-pages.zip"))
+        super().__init__(config, self.index, lambda answer, label: Score(normalise(answer) == normalise(label)))
+        self.guide = partial(next_step, self.index)
+
+    @cached_property
+    def exemplars(self) -> list[Example]:
+        return self.written_exemplars(__package__, "exemplars.yaml")
+
+    @cached_property
+    def tasks(self) -> Tasks:
+        """The labels take turns in training, for as long as the rarest lasts."""
+        config = self._config
+        train = read_claims(self._files.need("train.jsonl", "paper_test.jsonl"))
+        labels = Counter(task.kind for task in train)
+        balanced = in_turns(train, attrgetter("kind"), len(labels) * min(labels.values()), self._seed)
+        dev = read_claims(self._files.need("paper_dev.jsonl"))
+        held_out = papers_choice(dev) if config.eval_set == "paper" else sample(dev, None, self._seed)
+        return Tasks(balanced[: config.train_tasks], held_out[: config.eval_tasks])
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"name": "fever", "on_miss": self._config.on_miss, "pages": self._pages_name}
+
+    def saw_evidence(self, task: Task, episode: Episode) -> bool:
+        return [] in unseen_evidence(self.index, task, observed(episode))
+
+    def is_grounded(self, task: Task, episode: Episode) -> bool:
+        """A claim that has no evidence asks only that some page was read."""
+        if task.metadata.get("evidence"):
+            return self.saw_evidence(task, episode)
+        return any(not text.startswith(self.empty_results) for text in observed(episode))

@@ -1,0 +1,62 @@
+"""A scripted fact checker. Its first search does not depend on the label, so a student cannot read the label off it."""
+
+import re
+from collections.abc import Sequence
+
+from reactune.data.records import FINISH, Step, Task
+from reactune.data.text import words
+from reactune.envs.index import Index, Page
+from reactune.envs.wiki.guide import keyword_for, name_in, shows
+
+_CANDIDATES = 20
+_SENTENCE_START_CHARS = 120
+_CAPITALISED_RUN = re.compile(r"[A-Z][\w'-]*(?: [A-Z][\w'-]*)*")
+
+Evidence = list[tuple[Page, str]]
+
+
+def page_named_in(index: Index, claim: str) -> str | None:
+    """The first name in the claim that a page has, at its longest."""
+    names = [name for title in index.similar_titles(claim, _CANDIDATES) if (name := name_in(claim, title))]
+    return min(names, key=lambda name: (words(claim).find(words(name)), -len(name)), default=None)
+
+
+def unseen_evidence(index: Index, task: Task, observations: Sequence[str]) -> list[Evidence]:
+    """What is still to be read of each evidence set that the index holds whole, the least first."""
+    left = []
+    for wanted in task.metadata.get("evidence", ()):
+        pages = [(index.page(title), number) for title, number in wanted]
+        held = [
+            (page, page.sentences[page.extra.index(number)]) for page, number in pages if page and number in page.extra
+        ]
+        if len(held) == len(wanted):
+            left.append(
+                [one for one in held if not any(one[1][:_SENTENCE_START_CHARS] in text for text in observations)]
+            )
+    return sorted(left, key=len)
+
+
+def next_step(index: Index, task: Task, opening: str | None, steps: Sequence[Step]) -> Step:
+    claim, observations = task.question, [step.observation or "" for step in steps]
+    if not steps:
+        return _search(page_named_in(index, claim) or max(_CAPITALISED_RUN.findall(claim), key=len, default=claim))
+    left = unseen_evidence(index, task, observations)
+    if not task.metadata["evidence"] or [] in left:
+        # A small model judges better with the claim just before its verdict.
+        return Step(thought=f"Now I can judge the claim: {claim}", tool=FINISH, input=task.answers[0])
+
+    tried = {(step.tool, words(step.input_text)) for step in steps}
+    last_opened = next(step.observation or "" for step in reversed(steps) if step.tool == "search")
+    for page, sentence in (one for evidence in left for one in evidence):
+        if shows(last_opened, page):
+            if (word := keyword_for(page, claim, sentence)) and ("lookup", word) not in tried:
+                return Step(thought=f"I need more about {word}.", tool="lookup", input=word)
+            continue
+        for text in (*reversed(observations), claim):
+            if (name := name_in(text, page.title)) and ("search", words(name)) not in tried:
+                return _search(name)
+    return Step(thought="I cannot find the evidence.", tool=FINISH, input="")
+
+
+def _search(name: str) -> Step:
+    return Step(thought=f"I need to read about {name}.", tool="search", input=name)

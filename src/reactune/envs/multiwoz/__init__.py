@@ -1,0 +1,1 @@
+"""MultiWOZ: turns of a dialogue with a tourist desk."""

@@ -1,0 +1,28 @@
+# ALFWorld on two cores, scored on the seen rooms. The student learns from the guide.
+env:
+  name: alfworld
+  train_tasks: 160
+  eval_tasks: 140
+agent:
+  max_steps: 49
+  max_reply_tokens: 64
+student:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+collect:
+  teacher_tasks: 0
+  guide: true
+filter:
+  # A refused command stays in the context, and out of the loss. A place may look the same at a second visit.
+  invalid: false
+  repeated: false
+  balance: false
+train:
+  micro_batch_size: 2
+  batch_size: 2
+  learning_rate: 1e-3
+  epochs: 1
+compare:
+  concurrency: 8
+  arms: [student-few-shot, student-tuned]
+  subsets:
+    student-few-shot: 20

@@ -1,0 +1,22 @@
+# MultiWOZ on two cores. The student learns from the guide.
+env:
+  name: multiwoz
+  train_tasks: 1600
+  eval_tasks: 200
+agent:
+  max_steps: 6
+  max_reply_tokens: 96
+student:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+collect:
+  teacher_tasks: 0
+  guide: true
+filter:
+  balance: false
+train:
+  micro_batch_size: 4
+  learning_rate: 1e-3
+  epochs: 1
+compare:
+  concurrency: 32
+  arms: [student-few-shot, student-tuned]

@@ -1,0 +1,45 @@
+"""Why an episode failed, as far as its steps can tell."""
+
+from collections import Counter
+
+from reactune.data.records import FINISH, Episode, Task
+from reactune.envs.base import Env
+
+# In the report's order.
+CAUSES = (
+    "no answer",
+    "loop",
+    "invalid action",
+    "empty search",
+    "wrong despite the evidence",
+    "other wrong answer",
+    "error",
+)
+
+
+def cause_of_failure(episode: Episode, task: Task, env: Env) -> str:
+    """The first cause that applies."""
+    if episode.stop_reason == "error":
+        return "error"
+    gave_up = bool(episode.steps) and episode.steps[-1].tool == FINISH and not episode.answer
+    answered = episode.stop_reason == "finished" and not gave_up
+    saw_evidence = env.saw_evidence(task, episode)
+    if answered and saw_evidence:
+        return "wrong despite the evidence"
+    if not answered and _loops(episode):
+        return "loop"
+    if not answered and any(step.invalid and not _is_only_reply(episode) for step in episode.steps):
+        return "invalid action"
+    if not saw_evidence and any(map(env.found_nothing, episode.calls)):
+        return "empty search"
+    return "other wrong answer" if answered else "no answer"
+
+
+def _loops(episode: Episode) -> bool:
+    calls = Counter((step.tool, step.input_text, step.observation) for step in episode.calls if not step.invalid)
+    return any(count > 1 for count in calls.values())
+
+
+def _is_only_reply(episode: Episode) -> bool:
+    """A chain of thought that never reaches its answer tried no action."""
+    return len(episode.steps) == 1 and episode.steps[0].tool is None
