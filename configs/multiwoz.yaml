@@ -1,0 +1,28 @@
+# MultiWOZ 2.4 with an API teacher and one GPU. This recipe has not been run: see README.md beside it.
+env:
+  name: multiwoz
+  version: 2.4
+  train_tasks: 20000
+  eval_tasks: null
+agent:
+  max_steps: 7
+  context_tokens: 8192
+teacher:
+  model: Qwen/Qwen3-235B-A22B-Instruct-2507
+  base_url: http://localhost:8000/v1  # your server or provider; the key comes from OPENAI_API_KEY
+student:
+  model: Qwen/Qwen3-4B-Instruct-2507
+collect:
+  target_successes: 3000
+  samples: 3
+  concurrency: 32
+  guide: true
+train:
+  learning_rate: 2e-4
+  epochs: 2
+  batch_size: 16
+  micro_batch_size: 4
+  activation_checkpointing: true
+  checkpoint_steps: 100
+compare:
+  concurrency: 32

@@ -1,0 +1,34 @@
+# WebShop with an API teacher and one GPU. This recipe has not been run: see README.md beside it.
+env:
+  name: webshop  # the download has 1,000 products; for all, put the whole files in env.folder
+  train_tasks: 6000
+agent:
+  max_steps: 14
+  context_tokens: 8192
+teacher:
+  model: Qwen/Qwen3-235B-A22B-Instruct-2507
+  base_url: http://localhost:8000/v1  # your server or provider; the key comes from OPENAI_API_KEY
+student:
+  model: Qwen/Qwen3-4B-Instruct-2507
+collect:
+  target_successes: 3000
+  samples: 3
+  concurrency: 32
+  guide: true
+train:
+  learning_rate: 2e-4
+  epochs: 2
+  batch_size: 16
+  micro_batch_size: 4
+  activation_checkpointing: true
+  checkpoint_steps: 100
+variants:
+  action-cloning: {strategy: act, source: guide}
+compare:
+  concurrency: 32
+  arms:
+    - teacher-few-shot
+    - teacher-few-shot+act
+    - student-few-shot
+    - student-tuned
+    - student-action-cloning
