@@ -3,7 +3,7 @@ env:
   name: fever
   on_miss: open_best
   eval_set: paper
-  train_tasks: 1800
+  train_tasks: 1200
   eval_tasks: 300
 agent:
   max_steps: 5

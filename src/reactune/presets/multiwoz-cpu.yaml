@@ -1,7 +1,7 @@
 # MultiWOZ on two cores. The student learns from the guide.
 env:
   name: multiwoz
-  train_tasks: 1600
+  train_tasks: 1200
   eval_tasks: 200
 agent:
   max_steps: 6

@@ -1,7 +1,7 @@
 # WebShop on two cores. The student learns from the guide.
 env:
   name: webshop
-  train_tasks: 600
+  train_tasks: 480
   eval_tasks: 200
 agent:
   max_steps: 14
