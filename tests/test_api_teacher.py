@@ -163,3 +163,9 @@ def test_the_key_is_sent_but_never_stored_or_printed(server, tmp_path, monkeypat
     assert read_lines(tmp_path / "run" / "errors.jsonl")[0]["steps"][0]["observation"] == "[key]"
     stored = [path.read_text() for path in (tmp_path / "run").rglob("*") if path.is_file()]
     assert key not in "".join([*stored, *capsys.readouterr(), str(raised.value)])
+
+
+def test_output_that_llama_cpp_cannot_read_is_the_models_invalid_step(collect, server):
+    server.script(refusal(500, "Failed to parse input at pos 22: \ufffd"), completion("Action: finish[1]"))
+    [episode] = collect()
+    assert ([step.fault for step in episode.steps], episode.success) == (["no_action", None], True)

@@ -1,6 +1,7 @@
 """Finding, downloading and reading benchmark files, and the paper's prompts."""
 
 import bz2
+import gzip
 import json
 import shutil
 import threading
@@ -89,12 +90,15 @@ def test_fevers_pages_read_as_prose_and_keep_their_numbers(tmp_path):
     assert (page.sentences, page.extra) == (["It is Ann's (1999), too.", "End."], [0, 2])
     with pytest.raises(InputError, match="line 1: expected a title"):
         index_dump(write_lines(path, [{"name": "x"}]))
+    with pytest.raises(InputError, match="holds no page"):
+        index_dump(write_lines(path, []))
 
 
 def test_the_papers_500_questions_and_its_prompts(real_data):
-    import gzip
-
-    env = WikiEnv(WikiConfig(eval_set="paper", prompts=real_data / "prompts" / "prompts_naive.json"), 0)
+    with pytest.raises(InputError, match="lack the paragraphs of 431"):
+        _ = WikiEnv(WikiConfig(eval_set="paper"), 0).tasks
+    dump = real_data / "fever" / "wiki_pages.jsonl.gz"
+    env = WikiEnv(WikiConfig(eval_set="paper", dump=dump, prompts=real_data / "prompts" / "prompts_naive.json"), 0)
     listed = json.loads(gzip.decompress((real_data / "hotpotqa" / "dev_questions.json.gz").read_bytes()))
     held_out = env.tasks.held_out
     assert len({task.id for task in held_out}) == 500

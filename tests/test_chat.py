@@ -51,6 +51,8 @@ def test_students_with_and_without_the_mix_meet_the_same_messages(guided_run, of
     assert report.training["student-tuned"].episodes_by_source == {"guide": 12, "import": 4}
     assert [one.small_talk for one in report.training.values()] == [4, 0]
     assert {name: one.needless_calls.n for name, one in report.chat.items()} == {"student-tuned": 5, "student-plain": 5}
+    exports = (reactune.export(guided_run, to="messages", name=name) for name in (None, "plain"))
+    assert [len(path.read_text().splitlines()) for path in exports] == [16, 12]
     assert "4 of them small talk" in (guided_run / "adapter" / "README.md").read_text()
 
 

@@ -89,12 +89,18 @@ def test_it_waits_as_long_as_it_is_told_and_keeps_to_three_requests(api):
     assert 1 < api.most_at_once <= 3
 
 
-@pytest.mark.parametrize("refusals", [[(403, "Forbidden", 0)], [(503, "Down", 0)] * 6])
+@pytest.mark.parametrize("refusals", [[(403, "Forbidden", 0)], [(200, {"hello": 1}, 0)], [(503, "Down", 0)] * 6])
 def test_an_outage_stops_the_run_and_is_not_cached(api, refusals):
     api.refusals = list(refusals)
     with pytest.raises(ReactuneError, match=f"HTTP {refusals[0][0]}"):
         api.client().page("Lima")
     assert api.client().page("Lima")
+
+
+def test_a_damaged_reply_on_disk_is_fetched_again(api, tmp_path):
+    page = api.client().page("Lima")
+    next(tmp_path.rglob("*.json")).write_text('{"pa')
+    assert api.client().page("Lima") == page
 
 
 def test_live_pages_need_a_contact():

@@ -60,6 +60,11 @@ def test_success_needs_every_slot_and_no_other(official, calls, success):
     assert play(official, task, calls).success == success
 
 
+def test_a_slot_that_is_misspelt_never_becomes_part_of_a_value():
+    with pytest.raises(ValueError, match="pricerange"):
+        read_request("hotel: area=north; price range=cheap")
+
+
 def test_the_tools_search_and_book(official):
     calls = [("find", "train: leaveat=9:15"), ("book", "hotel: people=2"), BOOKING, ("find", "hotel: area=east")]
     steps = play(official, official.tasks.held_out[0], [*calls, ("find", "hotel: colour=red")]).steps

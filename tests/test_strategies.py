@@ -135,6 +135,26 @@ def test_the_report_sorts_failures_and_counts_grounded_answers(compare, server, 
     assert [len(line.get_attribute("points").split()) for line in page.locator("#votes polyline").all()] == [5] * 3
 
 
+def test_a_vote_that_did_not_fit_the_context_is_not_taken_over(compare, server):
+    server.script(refusal(400, "context length exceeded"))
+    arms = compare(["cot-sc", "cot-sc-then-react", "react-then-cot-sc"]).arms
+    assert [arm.stop_reasons for arm in arms.values()] == [{"context_full": 1}] * 3
+
+
+@pytest.mark.parametrize("strategy", ["standard", "cot", "cot-sc"])
+def test_episodes_without_tools_stay_current_and_teach_no_acting(collect, tmp_path, capsys, strategy):
+    collect(settings={"agent": {"strategy": strategy, "votes": 2}, "env.eval_share": 0, "train.mix": ["react"]})
+    reactune.filter(tmp_path / "run")
+    assert "Warning" not in "".join(capsys.readouterr())
+    [chat] = read_lines(reactune.export(tmp_path / "run", to="messages"))
+    assert "echo" not in chat["messages"][0]["content"]
+
+
+def test_a_variant_whose_source_is_never_collected_is_refused_at_once(tmp_path):
+    with pytest.raises(reactune.InputError, match="collects no such episode"):
+        reactune.run("quickstart", out=tmp_path, settings={"variants.cloning.source": "guide"}, quiet=True)
+
+
 def test_a_mistyped_strategy_is_suggested(compare):
     with pytest.raises(reactune.InputError, match="Did you mean 'cot-sc'"):
         compare(["cotsc"])

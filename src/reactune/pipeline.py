@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 from reactune.agent.arms import tuned_arm
+from reactune.agent.lessons import check_sources
 from reactune.config import Config, ToolsConfig
 from reactune.config.loading import dump_config
 from reactune.data.files import write_text
@@ -56,6 +57,7 @@ class Pipeline:
         # A mistake in a late stage's settings should not wait until the teacher has been paid.
         check_comparable(self.config, self.env, [])
         setups = [student_setup(self.config, self.env, variant) for variant in self._students]
+        check_sources(self.config)
         collection = self._collection(self.config, self.folder)
         if collection.jobs_left():
             check_students(setups, self.config, self.observer)

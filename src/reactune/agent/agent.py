@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from reactune.agent.formats import FORMATS
 from reactune.agent.loop import OnStep, run_episode
-from reactune.agent.methods import COT, Method
+from reactune.agent.methods import COT, REACT, Method
 from reactune.agent.policies import ModelPolicy, Policy
 from reactune.agent.prompt import Prompt
 from reactune.agent.strategies import STRATEGIES, Strategy
@@ -69,9 +69,7 @@ class Agent:
         methods = {method.name: method for one in (strategy, *others) for method in one.methods}
         if not env.is_question_answering and (idle := [name for name, one in methods.items() if not one.uses_tools]):
             raise InputError(f"{idle[0]} calls no tool, and here only actions count. Use react, act or react-im.")
-        if not strategy.method.uses_tools:  # with nothing to observe, a second reply would be a second guess
-            config = config.model_copy(update={"max_steps": 1})
-        return cls(env, config, strategy, {name: prompt(method) for name, method in methods.items()})
+        return cls(env, _with_its_limits(config), strategy, {name: prompt(method) for name, method in methods.items()})
 
     @property
     def prompt(self) -> Prompt:
@@ -125,16 +123,24 @@ class Agent:
         return await run_episode(task, session, policy, self.config, source=source, sample=sample, on_step=on_step)
 
 
+def _with_its_limits(config: AgentConfig) -> AgentConfig:
+    """With nothing to observe, a second reply would be a second guess."""
+    acts = _look_up(STRATEGIES, config.strategy, "strategy").method.uses_tools
+    return config if acts else config.model_copy(update={"max_steps": 1})
+
+
 def _exemplars(method: Method, env: Env, given: Sequence[Example] | None) -> Sequence[Example]:
     if written_for_it := env.exemplars_by_method.get(method.name):
         return written_for_it
-    cut = [one.model_copy(update={"steps": method.steps(one)}) for one in (env.exemplars if given is None else given)]
+    react = env.exemplars_by_method.get(REACT.name) or (env.exemplars if given is None else given)
+    cut = [one.model_copy(update={"steps": method.steps(one)}) for one in react]
     return [one for one in cut if one.steps]
 
 
 def settings_identity(env: Env, config: AgentConfig) -> dict[str, Any]:
     """The part of an agent's identity that is known without running any tool's code."""
-    votes = config.strategy in STRATEGIES and STRATEGIES[config.strategy].with_vote
+    config = _with_its_limits(config)
+    votes = STRATEGIES[config.strategy].with_vote
     idle = ["tool_timeout"] if votes else ["tool_timeout", "votes", "vote_temperature"]
     return {
         **{f"env.{key}": value for key, value in env.identity.items()},

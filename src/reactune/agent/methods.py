@@ -22,8 +22,8 @@ class Method:
 
     def steps(self, worked: Episode | Example) -> list[Step]:
         """What this method shows or imitates of a worked task."""
-        if voted := [step for step in worked.steps if step.voted]:
-            return [] if self.uses_tools else self.rewrite(worked.question, voted)
+        if unaided := [step for step in worked.steps if step.unaided]:
+            return [] if self.uses_tools else self.rewrite(worked.question, unaided)
         return self.rewrite(worked.question, worked.steps)
 
 

@@ -49,7 +49,7 @@ class ModelPolicy(Policy):
         episode.usage.prompt_tokens += reply.prompt_tokens
         episode.usage.completion_tokens += reply.completion_tokens
         steps = form.read(reply)
-        steps[0].edited = bool(thought)
+        steps[0].edited, steps[0].unaided = bool(thought), not prompt.method.uses_tools
         return steps
 
 

@@ -31,7 +31,7 @@ class Vote(Policy):
     """An episode of the same model and task whose vote stands for this one, costs included."""
 
     async def next_steps(self, episode: Episode) -> list[Step]:
-        if held := self.held:
+        if (held := self.held) and held.steps:
             episode.votes, episode.model = list(held.votes), held.model
             episode.usage.prompt_tokens += held.usage.prompt_tokens
             episode.usage.completion_tokens += held.usage.completion_tokens
@@ -44,7 +44,7 @@ class Vote(Policy):
         episode.votes = [final_answer(one) if (one.tool or "").lower() == FINISH else None for one in chains]
         winner, _ = majority(episode.votes)
         step = chains[episode.votes.index(winner) if winner else 0]
-        return [step.model_copy(update={"voted": True, "tool": FINISH if winner else step.tool})]
+        return [step.model_copy(update={"tool": FINISH if winner else step.tool})]
 
 
 @dataclass

@@ -108,8 +108,8 @@ class Step(_Numerous):
     """A person wrote the thought."""
     subgoal: str = Field("", exclude_if=not_)
     """What this step is for, where a guide knows. `react-im` thinks nothing else."""
-    voted: bool = Field(False, exclude_if=not_)
-    """One of the chains of thought whose answer won the episode's vote."""
+    unaided: bool = Field(False, exclude_if=not_)
+    """Written with no tools on offer, so it says nothing about when to use one."""
 
     @property
     def input_text(self) -> str:

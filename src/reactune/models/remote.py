@@ -26,6 +26,7 @@ from reactune.models.template import ChatTemplate
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 120.0
 _TRIES_BEFORE_FIRST_CONTACT = 2
+_UNREADABLE_OUTPUT = "Failed to parse input at pos"  # llama.cpp, on a reply that is not UTF-8
 _OPTIONAL = re.compile(r"\b(stop|temperature|seed|max_tokens|max_completion_tokens)\b")
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|maximum (?:context|model length)|prompt is too long", re.I)
 
@@ -128,6 +129,8 @@ class RemoteModel:
             raise _Transient(f"no reply within {self._role}.timeout" if stalled else "the connection failed") from None
         except Refusal as error:
             self._reached = True
+            if error.message.startswith(_UNREADABLE_OUTPUT):  # the model's fault, which a retry would repeat
+                return {"choices": [{"message": {"content": ""}}]}
             usage.prompt_tokens = usage.completion_tokens = 0
             if (error.status in (408, 409, 429) or error.status >= 500) and not _is_final(error):
                 raise _Transient(_describe(error), error.pause) from None

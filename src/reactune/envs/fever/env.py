@@ -56,8 +56,6 @@ class FeverEnv(Encyclopedia):
     def saw_evidence(self, task: Task, episode: Episode) -> bool:
         return [] in unseen_evidence(self.index, task, observed(episode))
 
-    def is_grounded(self, task: Task, episode: Episode) -> bool:
-        """A claim that has no evidence asks only that some page was read."""
-        if task.metadata.get("evidence"):
-            return self.saw_evidence(task, episode)
-        return any(not text.startswith(self.empty_results) for text in observed(episode))
+    def is_grounded(self, task: Task, episode: Episode) -> bool | None:
+        """A claim that has no evidence is left out."""
+        return self.saw_evidence(task, episode) if task.metadata.get("evidence") else None

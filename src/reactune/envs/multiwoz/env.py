@@ -16,6 +16,7 @@ from reactune.envs.multiwoz.bureau import NO_MATCH, Bureau, load_databases
 from reactune.envs.multiwoz.dialogues import load_turns
 from reactune.envs.multiwoz.states import BOOKING_SLOTS, SLOTS, State, slot_matches, write_request
 from reactune.envs.tools import function_tool
+from reactune.errors import InputError
 
 DOWNLOADS = {
     "2.1": "https://github.com/budzianowski/multiwoz/raw/master/data/MultiWOZ_2.1.zip",
@@ -47,6 +48,8 @@ class MultiwozEnv(Env):
     def __init__(self, config: MultiwozConfig, seed: int) -> None:
         self._config, self._seed = config, seed
         self._files = benchmark_files("multiwoz", config.folder, {"multiwoz.zip": DOWNLOADS[config.version]})
+        if config.version == "2.4" and not self._files.find("data.json"):
+            raise InputError(f"{self._files.folders[0]} has no data.json, so it is not MultiWOZ 2.4. Set env.version.")
         self._databases = load_databases(self._files)
         self.guide = next_step
 

@@ -56,6 +56,6 @@ def read_request(request: str) -> tuple[str, dict[str, str]]:
         raise ValueError(f"Start with one of {', '.join(SLOTS)}, as in hotel: area=north; stars=4")
     stray, *pieces = re.split(r"(?:^|[;,])\s*+(\w++) *+=", request[head.end() :])
     values = {slot.lower(): value.strip(' ;,"') for slot, value in zip(pieces[::2], pieces[1::2], strict=True)}
-    if stray.strip() or not values.keys() <= set(SLOTS[domain]):
+    if stray.strip() or "=" in "".join(values.values()) or not values.keys() <= set(SLOTS[domain]):
         raise ValueError(f"Write slot=value, with ; between. {domain} has: {', '.join(SLOTS[domain])}")
     return domain, cleaned(domain, values)

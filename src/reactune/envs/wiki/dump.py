@@ -4,6 +4,7 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from pydantic import BaseModel, model_validator
@@ -62,4 +63,7 @@ def _files(path: Path) -> list[Path]:
 
 def _pages(path: Path) -> Iterator[Page]:
     pages = (entry.page() for file in _files(path) for entry in read_records(file, _Entry))
-    return (page for page in pages if page.title and page.sentences)
+    written = (page for page in pages if page.title and page.sentences)
+    if not (first := next(written, None)):
+        raise InputError(f"{path} holds no page")
+    return chain([first], written)

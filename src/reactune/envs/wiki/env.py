@@ -15,6 +15,7 @@ from reactune.envs.wiki.encyclopedia import Encyclopedia, papers_choice
 from reactune.envs.wiki.guide import name_in, next_step
 from reactune.envs.wiki.hotpotqa import load_hotpotqa
 from reactune.envs.wiki.mediawiki import MediaWiki
+from reactune.errors import InputError
 
 
 def _exact_match(answer: str, expected: str) -> Score:
@@ -57,7 +58,14 @@ class WikiEnv(Encyclopedia):
         config, data = self._config, self._data
         train = sample((question.task() for question in data.train), config.train_tasks, self._seed)
         if config.eval_set == "paper":
-            return Tasks(train, papers_choice(data.whole_dev())[: config.eval_tasks])
+            held_out = papers_choice(data.whole_dev())[: config.eval_tasks]
+            bare = sum(not task.metadata["supporting_titles"] for task in held_out)
+            if bare and not (config.dump or config.api_url):
+                raise InputError(
+                    f"env.eval_set: these files lack the paragraphs of {bare} of the paper's questions. "
+                    "Use the whole dev set, or set env.dump or env.api_url."
+                )
+            return Tasks(train, held_out)
         return Tasks(train, sample((question.task() for question in data.dev), config.eval_tasks, self._seed))
 
     @property
@@ -72,7 +80,7 @@ class WikiEnv(Encyclopedia):
         titles = task.metadata.get("supporting_titles")
         return all(any(name_in(text, title) for text in read) for title in titles) if titles else len(read) > 1
 
-    def is_grounded(self, task: Task, episode: Episode) -> bool:
+    def is_grounded(self, task: Task, episode: Episode) -> bool | None:
         return is_supported(episode) if can_be_copied(episode.answer) else self.saw_evidence(task, episode)
 
     def close(self) -> None:

@@ -59,8 +59,8 @@ class MediaWiki:
 
     def _query(self, **asked: str | int) -> dict[str, Any]:
         path = self._cache / f"{digest(asked)}.json"
-        if path.exists():
-            return dict(json.loads(read_text(path)))
+        if path.exists() and isinstance(kept := from_json(read_text(path)), dict):
+            return kept
         with self._slots:
             found = self._fetch({"action": "query", "format": "json", "formatversion": 2, "maxlag": 5, **asked})
         with self._writing:
@@ -83,9 +83,11 @@ class MediaWiki:
                     if isinstance(body, dict) and isinstance(body.get("error"), dict)
                     else None
                 )
-                if response.is_success and isinstance(body, dict) and "error" not in body:
-                    return dict(body.get("query", {}))
-                cause = str(code or f"HTTP {response.status_code}" + ", and no JSON" * response.is_success)
+                if response.is_success and isinstance(body, dict) and isinstance(body.get("query"), dict):
+                    return dict(body["query"])
+                cause = str(
+                    code or f"HTTP {response.status_code}" + ", but not from a MediaWiki API" * response.is_success
+                )
                 if not (code in _BUSY or response.status_code == 429 or response.is_server_error):
                     break
                 if (wait := response.headers.get("Retry-After", "")).isdecimal():

@@ -28,7 +28,7 @@ def cause_of_failure(episode: Episode, task: Task, env: Env) -> str:
         return "wrong despite the evidence"
     if not answered and _loops(episode):
         return "loop"
-    if not answered and any(step.invalid and not _is_only_reply(episode) for step in episode.steps):
+    if not answered and any(step.invalid and not step.unaided for step in episode.steps):
         return "invalid action"
     if not saw_evidence and any(map(env.found_nothing, episode.calls)):
         return "empty search"
@@ -38,8 +38,3 @@ def cause_of_failure(episode: Episode, task: Task, env: Env) -> str:
 def _loops(episode: Episode) -> bool:
     calls = Counter((step.tool, step.input_text, step.observation) for step in episode.calls if not step.invalid)
     return any(count > 1 for count in calls.values())
-
-
-def _is_only_reply(episode: Episode) -> bool:
-    """A chain of thought that never reaches its answer tried no action."""
-    return len(episode.steps) == 1 and episode.steps[0].tool is None

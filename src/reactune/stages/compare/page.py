@@ -53,5 +53,6 @@ def render_page(report: Report, results: Results, config: Config) -> str:
         config_text=dump_config(config),
         tuned=report.subject,
         few_shot=FEW_SHOT,
+        has_student=any(name.startswith("student") for name in report.arms),
         causes=[cause for cause in CAUSES if any(cause in arm.failures for arm in report.arms.values())],
     )

@@ -7,10 +7,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from reactune.agent.agent import Agent
+from reactune.agent.lessons import lessons
 from reactune.agent.prompt import Prompt
 from reactune.agent.student import RECORD_FILE, Student
 from reactune.config import Config
-from reactune.data.files import read_records, write_record, write_text
+from reactune.data.files import write_record, write_text
 from reactune.data.folder import RunFolder
 from reactune.data.records import Episode, turns
 from reactune.envs.base import Env
@@ -94,7 +95,7 @@ def _chats(config: Config, env: Env, folder: RunFolder, variant: str | None) -> 
     else:
         settings = config.agent.model_copy(update={"format": config.student.format or config.agent.format})
         agent = Agent.build(env, settings, config.train.prompt, tools=described_tools(folder), mix=config.train.mix)
-    episodes = read_records(folder.kept, Episode)
+    episodes = lessons(config, folder, variant)
     chats = (_chat(one, prompt) for one in episodes for prompt in agent.prompts.values() if prompt.method.steps(one))
     return (json.dumps(chat, ensure_ascii=False) + "\n" for chat in chats)
 

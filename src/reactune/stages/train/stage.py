@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from reactune.agent.agent import Agent
+from reactune.agent.lessons import lessons
 from reactune.agent.student import RECORD_FILE, Student
 from reactune.config import Config, ModelConfig
 from reactune.data.files import read_text, write_record, write_text
@@ -21,7 +22,6 @@ from reactune.errors import InputError, ReactuneError
 from reactune.events import Observer
 from reactune.stages.train import ranks
 from reactune.stages.train.card import model_card
-from reactune.stages.train.lessons import lessons
 
 # These change how training runs, but not what it learns.
 _NOT_FINGERPRINTED = {"micro_batch_size", "activation_checkpointing", "checkpoint_steps", "report_to"}
