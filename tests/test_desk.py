@@ -30,7 +30,7 @@ def play(task, guide):
 
 
 def solves(task, steps):
-    return play(task, lambda _, taken: steps[len(taken)].model_copy()).success
+    return play(task, lambda _, opening, taken: steps[len(taken)].model_copy()).success
 
 
 def test_every_task_can_be_solved_in_one_to_five_steps():

@@ -39,7 +39,9 @@ def test_the_guide_reads_the_whole_evidence_before_its_verdict(official):
     task = tasks["refutes"]
     episode = play(env, task)
     calls = [(step.tool, step.input) for step in episode.steps]
-    assert calls == [("search", "Up"), ("lookup", "directed"), ("search", "Ann Lee"), ("finish", "REFUTES")]
+    assert calls == [
+        *(("search", "Up"), ("lookup", "dane"), ("lookup", "directed"), ("search", "Ann Lee"), ("finish", "REFUTES"))
+    ]
     guess = play(env, task, [calls[0], ("finish", "refutes.")])
     assert [(one.success, env.is_grounded(task, one)) for one in (episode, guess)] == [(True, True), (True, False)]
     assert not play(env, task, [("finish", "SUPPORTS")]).success

@@ -3,8 +3,8 @@ env:
   name: fever
   on_miss: open_best
   eval_set: paper
-  train_tasks: 1200
-  eval_tasks: 300
+  train_tasks: 750
+  eval_tasks: 200
 agent:
   max_steps: 5
   max_reply_tokens: 96

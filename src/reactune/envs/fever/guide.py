@@ -1,4 +1,8 @@
-"""A scripted fact checker. Its first search does not depend on the label, so a student cannot read the label off it."""
+"""A scripted fact checker. Its first two calls and its thoughts do not depend on the label.
+
+It looks up the claim's last word, and notes any denial. A tiny student can follow those cues, shallow as they are,
+where it learns nothing from a page and a verdict alone.
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,10 +11,12 @@ from reactune.data.records import FINISH, Step, Task
 from reactune.data.text import words
 from reactune.envs.index import Index, Page
 from reactune.envs.wiki.guide import keyword_for, name_in, shows
+from reactune.envs.wiki.reader import NOTHING_FOUND
 
 _CANDIDATES = 20
 _SENTENCE_START_CHARS = 120
 _CAPITALISED_RUN = re.compile(r"[A-Z][\w'-]*(?: [A-Z][\w'-]*)*")
+_DENIAL = re.compile(r"\b(?:not|never|no|zero|only|solely|exclusively|incapable|unable|refused|failed|yet)\b|n't\b")
 
 Evidence = list[tuple[Page, str]]
 
@@ -40,10 +46,14 @@ def next_step(index: Index, task: Task, opening: str | None, steps: Sequence[Ste
     claim, observations = task.question, [step.observation or "" for step in steps]
     if not steps:
         return _search(page_named_in(index, claim) or max(_CAPITALISED_RUN.findall(claim), key=len, default=claim))
+    last_word = words(claim).rpartition(" ")[2]
+    if len(steps) == 1:
+        return Step(thought=f"The claim ends in {last_word}. Does the page have it?", tool="lookup", input=last_word)
     left = unseen_evidence(index, task, observations)
     if not task.metadata["evidence"] or [] in left:
-        # A small model judges better with the claim just before its verdict.
-        return Step(thought=f"Now I can judge the claim: {claim}", tool=FINISH, input=task.answers[0])
+        found = f"The page {'lacks' if observations[1].startswith(NOTHING_FOUND) else 'has'} {last_word}."
+        denied = f"denies, with {denial[0]}" if (denial := _DENIAL.search(claim)) else "denies nothing"
+        return Step(thought=f"{found} The claim {denied}.", tool=FINISH, input=task.answers[0])
 
     tried = {(step.tool, words(step.input_text)) for step in steps}
     last_opened = next(step.observation or "" for step in reversed(steps) if step.tool == "search")
