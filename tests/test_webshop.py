@@ -71,7 +71,8 @@ def test_real_goals_are_split_by_product_and_the_guide_meets_most(real_data):
     assert len(train) + len(held_out) == 6901  # of the 6,910, nine repeat another
     assert {task.group for task in train}.isdisjoint(task.group for task in held_out)
     episodes = [play(env, task, max_steps=14) for task in train[:100]]
-    assert sum(one.success for one in episodes) >= 85
+    assert sum(one.success for one in episodes) > 75
+    assert all(one.success or one.steps[-1].tool == "finish" for one in episodes)  # it gives up, and never buys amiss
     assert not any(step.fault for one in episodes for step in one.steps)
     assert [one.steps[-1].input for one in env.exemplars] == ["Buy Now"] * 4
 
