@@ -43,11 +43,9 @@ class Index:
         return min(found, key=lambda page: page.title != title.strip(), default=None)
 
     def similar(self, text: str, count: int) -> list[Page]:
-        # Lower-case words alone: nothing that a model writes is read as query syntax.
-        words = re.findall(r"[^\W_]+", text.lower())[:_MAX_QUERY_WORDS]
-        if not words:
+        if not (words := plain_query(text, _MAX_QUERY_WORDS)):
             return []
-        query = self._index.parse_query(" ".join(words), ["title", "text"], field_boosts={"title": _TITLE_BOOST})
+        query = self._index.parse_query(words, ["title", "text"], field_boosts={"title": _TITLE_BOOST})
         return self._search(query, count)
 
     def similar_titles(self, text: str, count: int) -> list[str]:
@@ -56,6 +54,11 @@ class Index:
     def _search(self, query: tantivy.Query, count: int) -> list[Page]:
         documents = (self._searcher.doc(address) for _, address in self._searcher.search(query, count).hits)
         return [Page(*json.loads(document["page"][0])) for document in documents]
+
+
+def plain_query(text: str, most_words: int) -> str:
+    """Lower-case words alone: nothing that a model writes is read as query syntax."""
+    return " ".join(re.findall(r"[^\W_]+", text.lower())[:most_words])
 
 
 def _key(title: str) -> str:

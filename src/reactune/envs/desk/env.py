@@ -14,6 +14,7 @@ from reactune.data.records import Example, Step, Task
 from reactune.data.tasks import Tasks
 from reactune.data.text import mentions
 from reactune.envs.base import Env, Score, Session
+from reactune.envs.demonstration import demonstrate
 from reactune.envs.desk.desk import Desk, Effects
 from reactune.envs.desk.kinds import KINDS, Draw
 from reactune.envs.desk.world import Region, World
@@ -88,11 +89,11 @@ class DeskEnv(Env):
     def _work_through(self, task: Task) -> Example:
         desk = Desk(self._world)
         tools = {tool.name: tool for tool in desk.tools}
-        steps = [Step(**step) for step in task.metadata["solution"]]
-        for step in steps[:-1]:
-            tool = tools[str(step.tool)]
-            step.observation = getattr(desk, tool.name)(**tool.bind(str(step.input)))
-        return Example(question=task.question, steps=steps)
+
+        def call(name: str, text: str) -> str:
+            return str(getattr(desk, name)(**tools[name].bind(text)))
+
+        return demonstrate(task, _follow_solution, call, lambda: False)
 
 
 def _follow_solution(task: Task, opening: str | None, steps: Sequence[Step]) -> Step:

@@ -10,8 +10,6 @@ from reactune.data.records import Task
 from reactune.envs.wiki.dump import fever_title
 from reactune.errors import InputError
 
-NOT_ENOUGH_INFO = "NOT ENOUGH INFO"
-
 
 class Claim(BaseModel):
     id: int | str

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from reactune.data.records import FINISH, Step, Task
 from reactune.data.text import words
 from reactune.envs.index import Index, Page
-from reactune.envs.wiki.guide import keyword_for, name_in, shows
+from reactune.envs.wiki.guide import keyword_for, look_up, name_in, search_for, shows
 from reactune.envs.wiki.reader import NOTHING_FOUND
 
 _CANDIDATES = 20
@@ -45,7 +45,7 @@ def unseen_evidence(index: Index, task: Task, observations: Sequence[str]) -> li
 def next_step(index: Index, task: Task, opening: str | None, steps: Sequence[Step]) -> Step:
     claim, observations = task.question, [step.observation or "" for step in steps]
     if not steps:
-        return _search(page_named_in(index, claim) or max(_CAPITALISED_RUN.findall(claim), key=len, default=claim))
+        return search_for(page_named_in(index, claim) or max(_CAPITALISED_RUN.findall(claim), key=len, default=claim))
     last_word = words(claim).rpartition(" ")[2]
     if len(steps) == 1:
         return Step(thought=f"The claim ends in {last_word}. Does the page have it?", tool="lookup", input=last_word)
@@ -60,13 +60,9 @@ def next_step(index: Index, task: Task, opening: str | None, steps: Sequence[Ste
     for page, sentence in (one for evidence in left for one in evidence):
         if shows(last_opened, page):
             if (word := keyword_for(page, claim, sentence)) and ("lookup", word) not in tried:
-                return Step(thought=f"I need more about {word}.", tool="lookup", input=word)
+                return look_up(word)
             continue
         for text in (*reversed(observations), claim):
             if (name := name_in(text, page.title)) and ("search", words(name)) not in tried:
-                return _search(name)
+                return search_for(name)
     return Step(thought="I cannot find the evidence.", tool=FINISH, input="")
-
-
-def _search(name: str) -> Step:
-    return Step(thought=f"I need to read about {name}.", tool="search", input=name)

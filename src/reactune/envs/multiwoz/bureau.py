@@ -65,7 +65,9 @@ class Bureau:
 def _fits(slot: str, value: str, wanted: str) -> bool:
     if slot == "leaveat":
         return value >= wanted
-    return value <= wanted if slot == "arriveby" else wanted in value if slot == "name" else value == wanted
+    if slot == "arriveby":
+        return value <= wanted
+    return wanted in value if slot == "name" else value == wanted
 
 
 def _described(row: Row) -> str:

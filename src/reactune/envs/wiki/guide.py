@@ -26,7 +26,7 @@ def next_step(index: Pages, task: Task, opening: str | None, steps: Sequence[Ste
     if task.extractive and not answer_seen and steps:
         for page in read:
             if shows(observations[-1], page) and (keyword := keyword_for(page, task.question, answer)):
-                return Step(thought=f"I need more about {keyword}.", tool="lookup", input=keyword)
+                return look_up(keyword)
 
     tried = {words(str(step.input)) for step in steps if step.tool == "search"}
     unread = [page for page in pages if page not in read]
@@ -36,13 +36,21 @@ def next_step(index: Pages, task: Task, opening: str | None, steps: Sequence[Ste
         names = [name for page in unread if (name := name_in(text, page.title)) and words(name) not in tried]
         if names:
             name = min(names, key=lambda name: words(text).find(words(name)))
-            return Step(thought=f"I need to read about {name}.", tool="search", input=name)
+            return search_for(name)
 
     enough = len(read) == len(task.metadata["supporting_titles"]) or (read and task.kind == "bridge")
     if enough and (answer_seen or not task.extractive):
         # A small model answers better with the question just before the answer.
         return Step(thought=f"Now I can answer: {task.question}", tool=FINISH, input=answer)
     return Step(thought="I cannot find the answer.", tool=FINISH, input="")
+
+
+def search_for(name: str) -> Step:
+    return Step(thought=f"I need to read about {name}.", tool="search", input=name)
+
+
+def look_up(word: str) -> Step:
+    return Step(thought=f"I need more about {word}.", tool="lookup", input=word)
 
 
 def shows(observation: str, page: Page) -> bool:

@@ -12,7 +12,7 @@ import httpx2
 from reactune.data.cache import cache_folder
 from reactune.data.files import read_text, write_text
 from reactune.data.text import digest, from_json
-from reactune.envs.index import Page
+from reactune.envs.index import Page, plain_query
 from reactune.errors import ReactuneError
 
 _IN_FLIGHT = 3
@@ -50,8 +50,7 @@ class MediaWiki:
         return None
 
     def similar_titles(self, text: str, count: int) -> list[str]:
-        # Lower-case words alone: nothing that a model writes is read as search syntax.
-        if not (query := " ".join(re.findall(r"[^\W_]+", text.lower())[:_MAX_QUERY_WORDS])[:_MAX_TITLE_BYTES]):
+        if not (query := plain_query(text, _MAX_QUERY_WORDS)[:_MAX_TITLE_BYTES]):
             return []
         hits = self._query(list="search", srsearch=query, srlimit=count + 2, srprop="").get("search", ())
         titles = (hit["title"] for hit in hits)
