@@ -73,7 +73,8 @@ def _filter(home):
 
 def _rows(home):
     from reactune.opening import reading
-    from reactune.stages.train.stage import make_rows, student_setup
+    from reactune.stages.train.course import student_setup
+    from reactune.stages.train.stage import make_rows
 
     with reading(home / "run", None, quiet=True) as run:
         kept, setup = read_records(run.folder.kept, Episode), student_setup(run.config, run.env, None)

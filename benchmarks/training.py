@@ -15,9 +15,10 @@ from benchmarks.hotpot import CONFIG, guided_episodes, wiki
 from reactune.events import Observer
 from reactune.models import hardware
 from reactune.models.weights import load_network, load_template
+from reactune.stages.train.course import student_setup
+from reactune.stages.train.fitting import TrainingJob
 from reactune.stages.train.rows import episode_rows, write_rows
-from reactune.stages.train.sft import TrainingJob, fine_tune
-from reactune.stages.train.stage import student_setup
+from reactune.stages.train.sft import fine_tune
 
 
 def _timed(train, count):

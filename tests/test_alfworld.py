@@ -1,17 +1,23 @@
 """ALFWorld on its real engine."""
 
+import asyncio
 import json
+import re
 import subprocess
 import sys
 from contextlib import closing
 from importlib.util import find_spec
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import play
 
 import reactune
-from reactune.config import AlfworldConfig
+from reactune.agent.agent import run_guide
+from reactune.config import AgentConfig, AlfworldConfig
 from reactune.envs.alfworld.env import AlfworldEnv
+from reactune.envs.alfworld.room import compacted, places_in
 from reactune.errors import InputError
 
 needs_engine = pytest.mark.skipif(not find_spec("alfworld"), reason="needs pip install 'reactune[alfworld]'")
@@ -99,3 +105,30 @@ def test_the_newer_grammar_with_the_papers_exemplars(env, real_data, tmp_path, s
     )
     assert sum(text.startswith("Question") for text in texts) == 3
     assert "move X to P" in texts[0] and not any("do[put" in text for text in texts)
+
+
+@given(
+    st.dictionaries(st.from_regex(r"[a-z]{3,9}", fullmatch=True), st.sets(st.integers(1, 30), min_size=1), min_size=1)
+)
+def test_a_compacted_room_lists_the_same_places(room):
+    places = [f"{kind} {number}" for kind, numbers in room.items() for number in sorted(numbers, reverse=True)]
+    opening = f"You are in the middle of a room. Looking quickly around you, you see a {', a '.join(places)}."
+    assert places_in(compacted(opening)) == places_in(opening) == places
+    assert len(compacted(opening)) < len(opening)
+
+
+@needs_engine
+def test_the_guide_puts_back_a_wrong_thing_and_goes_on(env):
+    task = next(task for task in env.tasks.collect if task.kind == "heat")
+    first = play(env, task, [("do", "go to countertop 1")]).steps[0]
+    wrong = next(one for one in re.findall(r"\ba (\w+ \d+)", first.observation) if one.split()[0] not in task.question)
+    start = play(env, task, [("do", first.input), ("do", f"take {wrong} from countertop 1")]).steps[:-1]
+    episode = asyncio.run(run_guide(env, task, AgentConfig(max_steps=49), start))
+    assert (episode.steps[2].input, episode.success) == (f"put {wrong} in/on countertop 1", True)
+
+
+@needs_engine
+def test_validation_holds_out_whole_rooms(env):
+    split = env.tasks.with_validation(10, 0)
+    rooms = [{re.search(r"-(\d+)/trial", task.id)[1] for task in part} for part in (split.validation, split.trainable)]
+    assert all(rooms) and not rooms[0] & rooms[1]

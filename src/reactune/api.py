@@ -108,7 +108,7 @@ def train(
     settings: Settings | None = None,
     quiet: bool = False,
 ) -> Path:
-    """Train the student or, given `name`, a variant beside it. Return the folder that holds it."""
+    """Train the student, with any practice, or, given `name`, a variant beside it. Return the folder that holds it."""
     if ranks.is_follower():
         help_train()
         return RunFolder(folder).student(name)

@@ -143,7 +143,7 @@ def train(
     name: Annotated[str | None, Option(metavar="VARIANT", help="Save it beside the main student.")] = None,
     sets: Sets = None,
 ) -> None:
-    """Fine-tune the student on the kept episodes."""
+    """Fine-tune the student on the kept episodes, then let it practise if practice.methods is set."""
     reactune.train(folder, model=model, name=name, settings=_settings(sets))
 
 

@@ -25,8 +25,8 @@ class Observer:
     def funnel(self, funnel: Funnel) -> None:
         """The filters have run."""
 
-    def report(self, report: Report, folder: Path, example_question: str) -> None:
-        """The comparison has been written."""
+    def report(self, report: Report, folder: Path, example_question: str | None) -> None:
+        """The comparison has been written. There is no example where a question alone is not a whole task."""
 
     @contextmanager
     def progress(self, label: str, done: int, total: int) -> Iterator[None]:

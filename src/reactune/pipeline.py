@@ -4,8 +4,8 @@ from functools import cached_property
 from pathlib import Path
 
 from reactune.agent.arms import tuned_arm
-from reactune.agent.lessons import check_sources
-from reactune.config import Config, ToolsConfig
+from reactune.agent.lessons import check_sources, split_tasks
+from reactune.config import Config, ToolsConfig, size_name
 from reactune.config.loading import dump_config
 from reactune.data.files import write_text
 from reactune.data.folder import RunFolder
@@ -22,13 +22,16 @@ from reactune.errors import InputError, ReactuneError
 from reactune.events import Observer
 from reactune.models.downloads import download, local_models
 from reactune.models.provenance import provenance
+from reactune.practice import Practice
 from reactune.stages.collect.estimate import dry_run
 from reactune.stages.collect.filtering import filter_folder
 from reactune.stages.collect.importing import Log, import_log
 from reactune.stages.collect.sources import Collection
-from reactune.stages.compare.stage import check_comparable, compare_arms
+from reactune.stages.compare.stage import check_comparable, run_arms, write_report
+from reactune.stages.train import ranks
+from reactune.stages.train.course import Course, student_setup
 from reactune.stages.train.preflight import check_students
-from reactune.stages.train.stage import is_outdated, student_setup, train_student
+from reactune.stages.train.stage import is_outdated, train_student
 
 
 class Pipeline:
@@ -51,13 +54,25 @@ class Pipeline:
 
     @property
     def _students(self) -> list[str | None]:
-        return [None, *self.config.variants]
+        return [None, *self.config.all_variants]
+
+    def _course(self, variant: str | None) -> Course:
+        return Course(self.config, self.env, self.folder, self.observer, variant or self.config.imitator)
+
+    def _practice(self) -> Practice | None:
+        return Practice(self.config, self.env, self.folder, self.observer) if self.config.practice.methods else None
+
+    def _is_outdated(self, variant: str | None) -> bool:
+        practice = None if variant else self._practice()
+        return is_outdated(self._course(variant)) or bool(practice and practice.is_outdated())
 
     def run(self) -> Report:
         # A mistake in a late stage's settings should not wait until the teacher has been paid.
         check_comparable(self.config, self.env, [])
         setups = [student_setup(self.config, self.env, variant) for variant in self._students]
         check_sources(self.config)
+        if practice := self._practice():
+            practice.check()
         collection = self._collection(self.config, self.folder)
         if collection.jobs_left():
             check_students(setups, self.config, self.observer)
@@ -67,7 +82,8 @@ class Pipeline:
             self.observer.note(left)
         del collection  # it holds every episode, and the filters read their own
         self.filter(force=False)
-        for variant in self._students:
+        self.train(None)
+        for variant in self.config.variants:
             self.train(variant)
         report = self.compare([])
         if left:
@@ -103,7 +119,7 @@ class Pipeline:
     def _collected(collection: Collection) -> list[Episode]:
         if left := collection.what_is_left():
             raise ReactuneError(left)
-        return list(collection.ledger.episodes.values())
+        return collection.episodes
 
     def fetch(self) -> None:
         tasks = self.env.tasks
@@ -162,11 +178,11 @@ class Pipeline:
             )
 
     def warn_of_outdated_student(self) -> None:
-        if is_outdated(self.config, self.env, self.folder, None):
+        if self.folder.student(None).exists() and self._is_outdated(None):
             self.observer.note("Warning: this student was trained on other episodes or settings than the run's now.")
 
     def filter(self, *, force: bool) -> Funnel:
-        funnel = filter_folder(self.config, self.env.tasks, self.folder, force=force)
+        funnel = filter_folder(self.config, split_tasks(self.config, self.env), self.folder, force=force)
         self.observer.heading("Filter")
         self.observer.funnel(funnel)
         if force:
@@ -174,31 +190,42 @@ class Pipeline:
         return funnel
 
     def train(self, variant: str | None) -> Path:
-        funnel = filter_folder(self.config, self.env.tasks, self.folder, force=False)
+        """The main student comes with its practice, and with the students of `train.sizes`."""
+        if practice := None if variant else self._practice():
+            practice.check()
+        funnel = filter_folder(self.config, split_tasks(self.config, self.env), self.folder, force=False)
         if not self.folder.kept.stat().st_size:
             reasons = "; ".join(f"{count}: {reason}" for reason, count in funnel.commonest_reasons()[:3])
             raise ReactuneError(
                 f"Nothing to train on: 0 of {funnel.collected} episodes were kept ({reasons or 'none collected'}). "
                 f"Read them with `reactune show {self.folder.path}`."
             )
+        place = self._imitate(variant)
+        sizes = [] if variant else [size_name(size) for size in self.config.train.sizes]
+        if ranks.world_size() > 1 and (practice or sizes):
+            self.observer.note(
+                "Practice and train.sizes run in one process. Run `reactune train` without the launcher."
+            )
+            return place
+        for name in sizes:
+            self._imitate(name)
+        return practice.run() if practice else place
+
+    def _imitate(self, variant: str | None) -> Path:
         self.observer.heading(f"Train {variant}" if variant else "Train")
-        place = train_student(self.config, self.env, self.folder, variant, self.observer)
+        place = train_student(self._course(variant))
         self._save()
         return place
 
     def compare(self, arms: list[str]) -> Report:
         self.observer.heading("Compare")
-        outdated = [tuned_arm(one) for one in self._students if is_outdated(self.config, self.env, self.folder, one)]
-        report = compare_arms(self.config, self.env, self.folder, arms, self.observer, outdated=outdated)
+        outdated = [tuned_arm(one) for one in self._students if self._is_outdated(one)]
+        done = run_arms(self.config, self.env, self.folder, arms, self.observer)
+        report = write_report(self.config, self.env, self.folder, done, outdated=outdated)
         self._save()
-        self.observer.report(report, self.folder.path, self.env.tasks.held_out[0].question)
-        ran = arms or self.config.compare.arms or report.arms
-        if errors := sum(report.arms[name].errors for name in set(ran)):
-            raise ReactuneError(
-                f"{counted(errors, 'episode')} ended in an error; see {self.folder.errors}. Run this command again."
-            )
-        if unscored := sum(arm.unscored for arm in report.arms.values()):
-            raise ReactuneError(f"{counted(unscored, 'episode')} got no verdict. Run the same command to try again.")
+        task = self.env.tasks.held_out[0]
+        self.observer.report(report, self.folder.path, None if task.world else task.question)
+        done.check_whole(self.folder)
         return report
 
     def _save(self) -> None:

@@ -72,13 +72,9 @@ class ShardPipeline(Pipeline):
         with self._starting():
             self._save()
             config = self._begin()
-        evaluations = run_arms(config, self.env, self._place, arms, self.observer).by_arm
+        done = run_arms(config, self.env, self._place, arms, self.observer)
         self._place.finished.touch()
-        ran = [one for name, one in evaluations.items() if name in (arms or config.compare.arms or evaluations)]
-        if left := sum(one.errors + one.unscored for one in ran):
-            raise ReactuneError(
-                f"{counted(left, 'episode')} ended in an error or got no verdict. Run this command again."
-            )
+        done.check_whole(self._place)
         self.observer.note(f"Once every shard is done, this writes the report: reactune compare {self.folder.path}")
 
     @contextmanager

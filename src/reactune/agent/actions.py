@@ -44,6 +44,8 @@ async def act(step: Step, session: Session, limits: AgentConfig) -> None:
     if call := bind(step, session):
         text, step.fault = await _call(*call, session, limits.tool_timeout)
         step.observation = as_observation(text, limits)
+        if session.spoil and not step.fault:
+            session.spoil(step)
 
 
 async def _call(tool: Tool, arguments: Arguments, session: Session, timeout: float) -> tuple[str, Fault | None]:

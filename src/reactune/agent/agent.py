@@ -7,12 +7,13 @@ from typing import Any, Literal, TypeVar
 from reactune.agent.formats import FORMATS
 from reactune.agent.loop import OnStep, run_episode
 from reactune.agent.methods import COT, REACT, Method
-from reactune.agent.policies import ModelPolicy, Policy
+from reactune.agent.policies import GuidePolicy, ModelPolicy, Policy
 from reactune.agent.prompt import Prompt
+from reactune.agent.spoiling import Spoiler
 from reactune.agent.strategies import STRATEGIES, Strategy
 from reactune.agent.voting import Vote
 from reactune.config import AgentConfig
-from reactune.data.records import Episode, Example, Source, Task
+from reactune.data.records import Episode, Example, Source, Step, Task
 from reactune.data.text import digest
 from reactune.envs.base import Env, Session
 from reactune.envs.tools import Tool
@@ -36,6 +37,7 @@ class Agent:
     strategy: Strategy
     prompts: Mapping[str, Prompt]
     """By method: the strategy's, and any others that a student learns."""
+    spoiler: Spoiler | None = None
 
     @classmethod
     def build(
@@ -80,7 +82,8 @@ class Agent:
         """What shapes this agent's episodes, apart from the model and the task."""
         turns = [turn for method in self.strategy.methods for turn in self.prompts[method.name].shared]
         shared = [part for turn in turns for part in (turn.content, *turn.tools, *turn.calls)]
-        return settings_identity(self.env, self.config) | {"the prompt": digest(shared)}
+        spoiled = {"compare.tool_failures": self.spoiler.identity} if self.spoiler else {}
+        return settings_identity(self.env, self.config) | {"the prompt": digest(shared)} | spoiled
 
     def start(self, task: Task) -> Session:
         session = self.env.start(task)
@@ -111,7 +114,9 @@ class Agent:
         *,
         source: Source,
         arm: str | None = None,
+        round_number: int = 0,
         sample: int = 0,
+        start: Sequence[Step] = (),
         temperature: float = 0.0,
         seed: int = 0,
         on_step: OnStep | None = None,
@@ -119,8 +124,24 @@ class Agent:
     ) -> Episode:
         """One episode of a bulk stage."""
         session, policy = self.start(task), self.policy(model, temperature, seed, voted=voted)
-        session.name = digest(arm, task.shown, source, sample)
-        return await run_episode(task, session, policy, self.config, source=source, sample=sample, on_step=on_step)
+        session.name = digest(arm or round_number or None, task.shown, source, sample)
+        session.spoil = self.spoiler.for_task(task) if self.spoiler else None
+        return await run_episode(
+            task,
+            session,
+            policy,
+            self.config,
+            source=source,
+            round_number=round_number,
+            sample=sample,
+            start=start,
+            on_step=on_step,
+        )
+
+
+async def run_guide(env: Env, task: Task, limits: AgentConfig, start: Sequence[Step] = ()) -> Episode:
+    assert env.guide
+    return await run_episode(task, env.start(task), GuidePolicy(env.guide, task), limits, source="guide", start=start)
 
 
 def _with_its_limits(config: AgentConfig) -> AgentConfig:

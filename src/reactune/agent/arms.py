@@ -60,7 +60,14 @@ def live_arm(config: Config) -> str:
 
 
 def arm_names(config: Config) -> list[str]:
-    return [TEACHER, FEW_SHOT, ZERO_SHOT, TUNED, SERVED, *map(tuned_arm, config.variants)]
+    return [
+        TEACHER,
+        FEW_SHOT,
+        ZERO_SHOT,
+        TUNED,
+        SERVED,
+        *map(tuned_arm, [*config.practice.students, *config.all_variants]),
+    ]
 
 
 def with_strategies(config: Config, wanted: Collection[str]) -> list[str]:

@@ -17,7 +17,9 @@ def few_shot_exemplars(
     if env.exemplars:
         return env.exemplars
     kept = read_records(folder.kept, Episode, appended=True)
-    return draw([episode for episode in kept if not is_held_out(episode)], config.compare.drawn_exemplars)
+    return draw(
+        [episode for episode in kept if not (episode.round or is_held_out(episode))], config.compare.drawn_exemplars
+    )
 
 
 def draw(episodes: Sequence[Episode], count: int) -> list[Example]:

@@ -41,7 +41,8 @@ def with_agreed_answers(tasks: Iterable[Task], episodes: Iterable[Episode]) -> l
     """A task with no answer gets the one that most of its samples gave, and at least two."""
     samples: defaultdict[str, list[str | None]] = defaultdict(list)
     for episode in episodes:
-        samples[episode.task_id].append(episode.answer)
+        if not episode.round:
+            samples[episode.task_id].append(episode.answer)
 
     def agreed(answers: list[str | None]) -> list[str]:
         given = sorted(filter(None, answers))
@@ -65,7 +66,7 @@ class Grader:
     async def finish(self, episode: Episode, task: Task, ledger: Ledger) -> None:
         """Store a new episode, with the judge's verdict if it needs one, and without if the judge stops the run."""
         try:
-            await self._ask_judge(episode, task)
+            await self.ask_judge(episode, task)
         finally:
             ledger.add(redact_episode(episode, self._env.redact))
 
@@ -73,7 +74,7 @@ class Grader:
         wanted = task and self._env.scoring_identity(task)
         return wanted is not None and episode.stop_reason != "error" and episode.scored_by not in (wanted, LOGGED)
 
-    async def _ask_judge(self, episode: Episode, task: Task) -> None:
+    async def ask_judge(self, episode: Episode, task: Task) -> None:
         """A judge that fails leaves the episode unscored, for the next start. What the teacher wrote is not lost."""
         if not self.is_stale(episode, task):
             return
@@ -93,7 +94,7 @@ class Grader:
             if self._config.score.function:
                 await session.restore(renewed.steps)
             await session.grade(renewed)
-        await self._ask_judge(renewed, task)
+        await self.ask_judge(renewed, task)
         # Two different addresses are both [EMAIL] now, so a new match would prove nothing.
         if renewed.success and expected != task.answers and not (episode.success and episode.expected == expected):
             renewed.success, renewed.score, renewed.f1, renewed.verdict = None, None, None, _HIDDEN

@@ -21,6 +21,7 @@ async def run_episode(
     limits: AgentConfig,
     *,
     source: Source,
+    round_number: int = 0,
     sample: int = 0,
     start: Sequence[Step] = (),
     on_step: OnStep | None = None,
@@ -43,7 +44,13 @@ async def run_episode(
         await session.restore(start)
         began, opening = time.perf_counter(), session.opening
         episode = Episode.of(
-            task, source=source, sample=sample, opening=opening, steps=list(start), stop_reason="max_steps"
+            task,
+            source=source,
+            round=round_number,
+            sample=sample,
+            opening=opening,
+            steps=list(start),
+            stop_reason="max_steps",
         )
         try:
             try:

@@ -1,6 +1,7 @@
 """The typed settings of a run."""
 
 from reactune.config.schema import (
+    SFT,
     AgentConfig,
     AlfworldConfig,
     ApiConfig,
@@ -8,6 +9,7 @@ from reactune.config.schema import (
     CollectConfig,
     Config,
     DeskConfig,
+    DpoConfig,
     EncyclopediaConfig,
     FeverConfig,
     FilterConfig,
@@ -15,16 +17,21 @@ from reactune.config.schema import (
     McpServer,
     ModelConfig,
     MultiwozConfig,
+    PracticeConfig,
     ScoreConfig,
     ServeConfig,
     TeacherConfig,
     ToolsConfig,
     TrainConfig,
+    VariantConfig,
     WebshopConfig,
     WikiConfig,
+    round_name,
+    size_name,
 )
 
 __all__ = [
+    "SFT",
     "AgentConfig",
     "AlfworldConfig",
     "ApiConfig",
@@ -32,6 +39,7 @@ __all__ = [
     "CollectConfig",
     "Config",
     "DeskConfig",
+    "DpoConfig",
     "EncyclopediaConfig",
     "FeverConfig",
     "FilterConfig",
@@ -39,11 +47,15 @@ __all__ = [
     "McpServer",
     "ModelConfig",
     "MultiwozConfig",
+    "PracticeConfig",
     "ScoreConfig",
     "ServeConfig",
     "TeacherConfig",
     "ToolsConfig",
     "TrainConfig",
+    "VariantConfig",
     "WebshopConfig",
     "WikiConfig",
+    "round_name",
+    "size_name",
 ]

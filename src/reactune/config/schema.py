@@ -24,11 +24,24 @@ from reactune.data.task_files import FIELDS
 from reactune.errors import did_you_mean
 
 Share = Annotated[float, Field(ge=0, le=1)]
+ToolFailure = Literal["empty", "wrong"]
 ChatShare = Annotated[float, Field(ge=0, lt=1)]
 # It becomes the name of a folder and of an arm.
 VariantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
 # Capitals only, so that a key pasted here by mistake is refused before it is saved.
 KeyVariable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
+
+
+SFT = "sft"
+"""The student that has only imitated, where others go on from it."""
+
+
+def round_name(number: int) -> str:
+    return f"round-{number}"
+
+
+def size_name(episodes: int) -> str:
+    return f"size-{episodes}"
 
 
 def _plain_http_url(url: str) -> str:
@@ -144,6 +157,7 @@ class AlfworldConfig(BenchmarkConfig):
     name: Literal["alfworld"] = "alfworld"
     eval_set: Literal["valid_seen", "valid_unseen"] = "valid_seen"
     prompts: Path | None = None
+    compact_room: bool = False
     processes: PositiveInt = 8
 
 
@@ -261,6 +275,7 @@ class TrainConfig(Section):
     method: Literal["lora", "qlora", "full"] = "lora"
     prompt: Literal["short", "full"] = "short"
     mix: list[str] = []
+    sizes: list[PositiveInt] = []
     epochs: PositiveFloat = 2
     learning_rate: PositiveFloat | None = None
     batch_size: PositiveInt = 4
@@ -272,6 +287,10 @@ class TrainConfig(Section):
     checkpoint_steps: PositiveInt = 25
     report_to: list[Literal["tensorboard", "wandb", "mlflow"]] = []
 
+    @property
+    def rate(self) -> float:
+        return self.learning_rate or (2e-5 if self.method == "full" else 2e-4)
+
 
 class VariantConfig(Section):
     model: str | None = None
@@ -280,6 +299,47 @@ class VariantConfig(Section):
     mix: list[str] | None = None
     source: Source | None = None
     chat_share: ChatShare | None = None
+    episodes: PositiveInt | None = None
+
+
+class PracticeConfig(Section):
+    methods: list[Literal["corrections", "rounds", "dpo", "grpo"]] = []
+    validation_tasks: PositiveInt = 100
+    attempts: PositiveInt = 1000
+    samples: int = Field(6, ge=2)
+    temperature: PositiveFloat = 1.0
+    rounds: int = Field(2, ge=1, le=100)
+    correct_rounds: bool = False
+    corrector: Literal["teacher", "guide"] | None = None
+    corrected_tasks: PositiveInt = 200
+    replay: NonNegativeFloat = 0.5
+    epochs: PositiveFloat = 1
+    learning_rate: PositiveFloat | None = None
+
+    @property
+    def students(self) -> list[str]:
+        rounds = [round_name(number) for number in range(1, self.rounds + 1)]
+        named = {"corrections": ["corrections"], "rounds": rounds, "dpo": ["dpo"], "grpo": ["grpo"]}
+        return [SFT, *(one for method in named if method in self.methods for one in named[method])] * bool(self.methods)
+
+    @property
+    def corrects(self) -> bool:
+        return "corrections" in self.methods or (self.correct_rounds and "rounds" in self.methods)
+
+
+class DpoConfig(Section):
+    beta: PositiveFloat = 0.1
+    sft_weight: NonNegativeFloat = 1.0
+    pairs_per_task: PositiveInt = 2
+    epochs: PositiveFloat = 1
+    learning_rate: PositiveFloat | None = None
+
+
+class GrpoConfig(Section):
+    steps: PositiveInt = 100
+    tasks_per_step: PositiveInt = 4
+    group: int = Field(4, ge=2)
+    learning_rate: PositiveFloat | None = None
 
 
 class ChatConfig(Section):
@@ -294,6 +354,7 @@ class CompareConfig(Section):
     concurrency: PositiveInt = 16
     margin: Share = 0.05
     drawn_exemplars: NonNegativeInt = 8
+    tool_failures: dict[ToolFailure, Annotated[float, Field(gt=0, le=1)]] = {}
 
 
 class ServeConfig(Section):
@@ -317,6 +378,9 @@ class Config(Section):
     collect: CollectConfig = CollectConfig()
     filter: FilterConfig = FilterConfig()
     train: TrainConfig = TrainConfig()
+    practice: PracticeConfig = PracticeConfig()
+    dpo: DpoConfig = DpoConfig()
+    grpo: GrpoConfig = GrpoConfig()
     chat: ChatConfig = ChatConfig()
     variants: dict[VariantName, VariantConfig] = {}
     compare: CompareConfig = CompareConfig()
@@ -324,10 +388,24 @@ class Config(Section):
     provenance: dict[str, dict[str, str]] = {}
     """Library versions and model revisions, as a run recorded them. Nothing is steered by it."""
 
+    @property
+    def all_variants(self) -> dict[str, VariantConfig]:
+        """The user's, and one for each of `train.sizes`."""
+        return self.variants | {size_name(size): VariantConfig(episodes=size) for size in sorted(self.train.sizes)}
+
+    @property
+    def imitator(self) -> str | None:
+        """The variant that the main student is before any practice."""
+        return SFT if self.practice.methods else None
+
     @field_validator("variants")
     @classmethod
-    def _leave_arm_names_free(cls, variants: dict[str, VariantConfig]) -> dict[str, VariantConfig]:
-        if taken := sorted({"tuned", "few-shot", "zero-shot", "served"} & set(variants)):
+    def _leave_arm_names_free(
+        cls, variants: dict[str, VariantConfig], info: ValidationInfo
+    ) -> dict[str, VariantConfig]:
+        practised = info.data.get("practice", PracticeConfig()).students
+        sized = map(size_name, info.data.get("train", TrainConfig()).sizes)
+        if taken := sorted({"tuned", "few-shot", "zero-shot", "served", *practised, *sized} & set(variants)):
             raise ValueError(f"{taken[0]!r} names a built-in arm; choose another name")
         return variants
 

@@ -1,5 +1,6 @@
 """The run folder: where each thing lives, who may write, and what each stage last did."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,6 +46,7 @@ class RunFolder:
         self.kept = self.path / "kept.jsonl"
         self.dropped = self.path / "dropped.jsonl"
         self.funnel = self.path / "funnel.json"
+        self.practice = self.path / "practice.json"
         self.checkpoints = self.path / "checkpoints"
         self.evaluations = self.path / "eval"
         self.superseded = self.path / "superseded"
@@ -109,6 +111,16 @@ class RunFolder:
 
     def stage(self, name: str) -> StageRecord:
         return self.stages().get(name, StageRecord())
+
+    @contextmanager
+    def timing(self, name: str, *, resumed: bool) -> Iterator[None]:
+        """Count the time towards a stage, however it ends."""
+        began, before = time.monotonic(), self.stage(name)
+        try:
+            yield
+        finally:
+            seconds = before.seconds * resumed + time.monotonic() - began
+            self.record_stage(name, StageRecord(settings=before.settings, seconds=seconds))
 
     def record_stage(self, name: str, record: StageRecord) -> None:
         write_record(self._stages, _Stages({**self.stages(), name: record}))

@@ -13,23 +13,26 @@ def read_episodes(path: Path) -> list[Episode]:
 
 
 class Ledger:
-    """The episodes of collection, or of one arm, that `is_current` accepts once `rename` has seen them."""
+    """The episodes of collection, or of one arm, that `is_current` accepts once `rename` has seen them.
+
+    Where `is_current` says None, the episode is another stage's to judge, and stays where it is.
+    """
 
     def __init__(
         self,
         folder: RunFolder,
         arm: str | None,
-        is_current: Callable[[Episode], bool],
+        is_current: Callable[[Episode], bool | None],
         rename: Callable[[Episode], Episode],
     ) -> None:
         self._folder = folder
-        self._arm = arm
+        self._arm, self._is_current = arm, is_current
         self._path = folder.evaluation(arm) if arm else folder.episodes
         self.aside = folder.superseded / self._path.relative_to(folder.path)
         self._live, self._set_aside = (list(map(rename, read_episodes(path))) for path in (self._path, self.aside))
         self.episodes: dict[Key, Episode] = {}
-        for episode in (*self._live, *self._set_aside):
-            if is_current(episode) and episode.stop_reason != "error":
+        for episode in (*self._live, *filter(is_current, self._set_aside)):
+            if is_current(episode) is not False and episode.stop_reason != "error":
                 self.episodes.setdefault(episode.key, episode)
         self.outdated = [episode for episode in self._live if not self._holds(episode)]
         self.errors = {
@@ -49,7 +52,8 @@ class Ledger:
             write_records(self.aside, (episode for episode in aside if not self._holds(episode)))
         self.errors = {}
         if self._folder.errors.exists():
-            others = [episode for episode in read_episodes(self._folder.errors) if episode.arm != self._arm]
+            errors = read_episodes(self._folder.errors)
+            others = [episode for episode in errors if episode.arm != self._arm or self._is_current(episode) is None]
             write_records(self._folder.errors, others)
 
     def save(self) -> None:

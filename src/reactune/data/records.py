@@ -110,10 +110,18 @@ class Step(_Numerous):
     """What this step is for, where a guide knows. `react-im` thinks nothing else."""
     unaided: bool = Field(False, exclude_if=not_)
     """Written with no tools on offer, so it says nothing about when to use one."""
+    spoiled: bool = Field(False, exclude_if=not_)
+    """The observation was replaced on purpose, to test the agent."""
 
     @property
     def input_text(self) -> str:
         return json.dumps(self.input, ensure_ascii=False) if isinstance(self.input, dict) else self.input or ""
+
+    @property
+    def call(self) -> tuple[str | None, str]:
+        """The same for two steps that differ only in their thoughts, spacing or case."""
+        text = json.dumps(self.input, sort_keys=True) if isinstance(self.input, dict) else self.input or ""
+        return self.tool, " ".join(text.casefold().split())
 
     @property
     def invalid(self) -> bool:
@@ -124,6 +132,26 @@ def turns(steps: Sequence[Step]) -> Iterator[slice]:
     """Where the steps of each reply are."""
     starts = [number for number, step in enumerate(steps) if not (number and step.parallel)]
     return map(slice, starts, [*starts[1:], len(steps)])
+
+
+def first_repeat(steps: Sequence[Step]) -> int | None:
+    """Where a call is first made again, to the same effect. One that brings something new is no repeat."""
+    made = set()
+    for number, step in enumerate(steps):
+        if step.tool and (step.call, step.observation) in made:
+            return number
+        made.add((step.call, step.observation))
+    return None
+
+
+def parting(first: Sequence[Step], second: Sequence[Step]) -> int | None:
+    """Where the turn starts in which two episodes of a task first act differently, having seen the same."""
+    for ours, theirs in zip(turns(first), turns(second), strict=False):
+        if [step.call for step in first[ours]] != [step.call for step in second[theirs]]:
+            return int(ours.start)
+        if [step.observation for step in first[ours]] != [step.observation for step in second[theirs]]:
+            break
+    return None
 
 
 def exchange(question: str, answer: str) -> list[Message]:
@@ -192,6 +220,7 @@ class Episode(_Numerous):
     task_id: str
     source: Source
     round: int = 0
+    """Above 0, it is a student's attempt, or the correction of one."""
     sample: int = 0
     question: str
     history: list[Message] = []
@@ -236,6 +265,10 @@ class Episode(_Numerous):
     @property
     def calls(self) -> list[Step]:
         return [step for step in self.steps if step.tool not in (None, FINISH)]
+
+    @property
+    def is_correction(self) -> bool:
+        return self.round > 0 and self.source != "student"
 
     @property
     def key(self) -> Key:

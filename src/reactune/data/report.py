@@ -57,7 +57,7 @@ class ChatResult(BaseModel):
 
 
 class Comparison(BaseModel):
-    """The tuned student against another arm, on the tasks that both ran."""
+    """One arm against another, on the tasks that both ran."""
 
     n: int
     wins: int
@@ -84,12 +84,56 @@ class TrainingResult(BaseModel):
     """How many of the imported episodes are Persona-Chat's."""
     losses: list[tuple[int, float]] = []
     seconds: float = 0.0
+    objective: Literal["sft", "dpo", "grpo"] = "sft"
+    rewards: list[tuple[int, float]] = []
+    """Under GRPO, the mean score at each step."""
+    earlier: str = ""
+    """What the student that this one went on from had learnt, in words."""
 
     @property
     def sources_in_words(self) -> str:
         counts = {"teacher": 0, "guide": 0} | self.episodes_by_source
+        if self.earlier:
+            added = " and ".join(f"{count:,} {source}" for source, count in self.episodes_by_source.items())
+            return f"{self.earlier}, then by {self.objective.upper()} from {added} episodes"
         chat = f", {self.small_talk:,} of them small talk from Persona-Chat" if self.small_talk else ""
         return " and ".join(f"{count:,} {source}" for source, count in counts.items()) + f" episodes{chat}"
+
+
+class Candidate(BaseModel):
+    """A student that might be chosen. Its costs are all that it took beyond SFT, validation left out."""
+
+    validation: Rate
+    attempts: int = 0
+    teacher_tokens: int = 0
+    seconds: float = 0.0
+    against_sft: Comparison | None = None
+    """On the held-out tasks, in a report that has both arms."""
+
+
+class PracticeResult(BaseModel):
+    """As `practice.json` stores it."""
+
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    """Of the first student and of the settings of its practice."""
+    candidates: dict[str, Candidate]
+    """By variant."""
+    chosen: str
+
+    @property
+    def by_round(self) -> dict[int, Rate]:
+        """Round 0 is SFT."""
+        chain = [one for name, one in self.candidates.items() if name == "sft" or name.startswith("round-")]
+        return dict(enumerate(one.validation for one in chain))
+
+
+class FailingTools(Rate):
+    """An arm's success when some of its observations are replaced."""
+
+    share: float
+    spoiled_calls: int
+    against_sound_tools: Comparison
 
 
 class Report(BaseModel):
@@ -112,6 +156,11 @@ class Report(BaseModel):
     """By arm, the success rate had it drawn only its first sample, its first two, and so on."""
     chat: dict[str, ChatResult] = {}
     """By arm."""
+    practice: PracticeResult | None = None
+    by_size: dict[int, Rate] = {}
+    """By the number of episodes that the student learnt from."""
+    tool_failures: dict[str, dict[str, FailingTools]] = {}
+    """By arm, and then by `empty` or `wrong`."""
     funnel: Funnel | None
     stage_seconds: dict[str, float]
     warnings: list[str]

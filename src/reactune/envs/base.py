@@ -15,7 +15,7 @@ from reactune.envs.tools import Arguments, Tool
 from reactune.envs.workspace import Workspace
 
 Guide = Callable[[Task, str | None, Sequence[Step]], Step]
-"""A scripted policy: the next step, from the opening, the steps so far and the training labels."""
+"""A scripted policy: the next step, from the opening, the training labels and the steps so far, whoever took them."""
 
 Permit = Callable[[Tool, Arguments], Awaitable[bool]]
 """Whether a tool with effects may really run."""
@@ -51,6 +51,8 @@ class Session:
     """The same each time that a bulk stage starts this episode."""
     permit: Permit | None = None
     """Set for a live agent, where effects are real. Without it, their stand-ins run."""
+    spoil: Callable[[Step], None] | None = None
+    """Set to test an agent against failing tools. It sees each step whose call has run."""
 
     @property
     def done(self) -> bool:

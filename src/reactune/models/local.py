@@ -35,6 +35,12 @@ class LocalModel:
 
     async def generate(self, messages: Sequence[Message], sampling: Sampling, conversation: Conversation) -> Reply:
         prompt = self.template.prompt_ids(messages) + self.template.text_ids(sampling.opening)
+        return await self.complete(prompt, messages, sampling, conversation)
+
+    async def complete(
+        self, prompt: list[int], messages: Sequence[Message], sampling: Sampling, conversation: Conversation
+    ) -> Reply:
+        """Go on from these tokens, which stand for the messages."""
         room = min(sampling.max_tokens, self._context_tokens - len(prompt))
         if room <= 0:
             raise ContextFull

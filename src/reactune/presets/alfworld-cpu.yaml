@@ -1,11 +1,12 @@
 # ALFWorld on two cores, scored on the seen rooms. The student learns from the guide.
 env:
   name: alfworld
-  train_tasks: 160
+  compact_room: true
+  train_tasks: 420
   eval_tasks: 140
 agent:
   max_steps: 49
-  max_reply_tokens: 64
+  max_reply_tokens: 112
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:

@@ -49,7 +49,7 @@ class Terminal(Observer):
     def funnel(self, funnel: Funnel) -> None:
         self._console.print(funnel_table(funnel))
 
-    def report(self, report: Report, folder: Path, example_question: str) -> None:
+    def report(self, report: Report, folder: Path, example_question: str | None) -> None:
         for table in report_tables(report):
             self._console.print(table)
         self.note(f"Success is judged by {report.scorer}.")
@@ -61,7 +61,7 @@ class Terminal(Observer):
         for warning in report.warnings:
             self._console.print(labelled("Warning", warning, "yellow"), soft_wrap=True)
         self._console.print(labelled("Report", RunFolder(folder).report_html), soft_wrap=True)
-        if "student-tuned" in report.arms:
+        if example_question and "student-tuned" in report.arms:
             command = shlex.join([_own_command(), "ask", str(folder), example_question])
             self._console.print(labelled("Try it", command), soft_wrap=True)
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from reactune.data.funnel import Funnel
 from reactune.data.records import Episode
-from reactune.data.report import Report
+from reactune.data.report import Rate, Report
 from reactune.terminal.text import outcome, plain
 
 _MOST_ARMS_ACROSS = 5
@@ -45,7 +45,7 @@ def report_tables(report: Report) -> Iterator[Table]:
         interval = "{:.1%} to {:.1%}".format(*arm.interval)
         optional = [f"{arm.f1 or 0:.1%}"] * has_f1 + [f"{arm.measures[one]:.1%}" for one in measures]
         optional += [str(arm.forbidden_calls)] * report.forbids_calls
-        success.add_row(name, f"{arm.successes}/{arm.n}", f"{arm.rate:.1%}", interval, *optional)
+        success.add_row(name, _solved(arm), f"{arm.rate:.1%}", interval, *optional)
         seconds = f"{arm.median_seconds:.1f}", f"{arm.p95_seconds:.1f}"
         costs.add_row(name, f"{arm.steps:.1f}", f"{arm.invalid_actions:.2f}", f"{arm.tokens:,.0f}", *seconds)
     yield costs
@@ -53,12 +53,7 @@ def report_tables(report: Report) -> Iterator[Table]:
     kinds = sorted({kind for arm in report.arms.values() for kind in arm.by_kind})
     if len(kinds) > 1:
         yield _by_kind(report, kinds)
-    if report.chat:
-        chat = _table("small talk", "needless calls", "answered directly", "F1")
-        for name, talk in report.chat.items():
-            counts = (f"{rate.successes}/{rate.n}" for rate in (talk.needless_calls, talk.direct_answers))
-            chat.add_row(name, *counts, f"{talk.f1:.1%}")
-        yield chat
+    yield from (table for table in _studies(report) if table.rows)
     yield success
 
     if report.comparisons:
@@ -69,12 +64,37 @@ def report_tables(report: Report) -> Iterator[Table]:
         yield paired
 
 
+def _solved(rate: Rate) -> str:
+    return f"{rate.successes}/{rate.n}"
+
+
+def _studies(report: Report) -> Iterator[Table]:
+    chat = _table("small talk", "needless calls", "answered directly", "F1")
+    for name, talk in report.chat.items():
+        chat.add_row(name, _solved(talk.needless_calls), _solved(talk.direct_answers), f"{talk.f1:.1%}")
+    yield chat
+    failures = _table("failing tools", "observations", "solved", "points")
+    for name, ways in report.tool_failures.items():
+        for how, one in ways.items():
+            points = f"{100 * one.against_sound_tools.difference:+.1f}"
+            failures.add_row(name, f"{one.share:.0%} {how}", _solved(one), points)
+    yield failures
+    if report.practice:
+        practice = _table("practice", "validation", "attempts", "teacher tokens", "minutes")
+        for name, candidate in report.practice.candidates.items():
+            costs = f"{candidate.attempts:,}", f"{candidate.teacher_tokens:,}", f"{candidate.seconds / 60:.1f}"
+            practice.add_row(
+                name + " (chosen)" * (name == report.practice.chosen), _solved(candidate.validation), *costs
+            )
+        yield practice
+
+
 def _by_kind(report: Report, kinds: list[str]) -> Table:
     """The longer list runs down the page."""
     rows = [["kind", *(name.removeprefix("student-") for name in report.arms)]]
     for kind in kinds:
         results = [arm.by_kind.get(kind) for arm in report.arms.values()]
-        rows.append([kind, *(f"{one.successes}/{one.n}" if one else "" for one in results)])
+        rows.append([kind, *(_solved(one) if one else "" for one in results)])
     if len(report.arms) > max(len(kinds), _MOST_ARMS_ACROSS):
         rows = [list(column) for column in zip(*rows, strict=True)]
     table = _table(*rows[0])

@@ -16,8 +16,9 @@ from reactune.data.tasks import Tasks
 from reactune.data.text import digest
 from reactune.envs.alfworld import guide
 from reactune.envs.alfworld.engines import Engine, Pool, check_installed
-from reactune.envs.alfworld.games import KINDS, Games, Whereabouts
+from reactune.envs.alfworld.games import KINDS, Games, Whereabouts, room_of
 from reactune.envs.alfworld.paper import parse_game
+from reactune.envs.alfworld.room import compacted
 from reactune.envs.base import Env, Guide, NotRun, Score, Session
 from reactune.envs.demonstration import demonstrate
 from reactune.envs.paper_prompts import read_prompts
@@ -53,13 +54,16 @@ class AlfworldEnv(Env):
     @cached_property
     def tasks(self) -> Tasks:
         config = self._config
-        train, held_out = (self.games.tasks(split, self._seed) for split in ("train", config.eval_set))
-        return Tasks(list(islice(train, config.train_tasks)), list(islice(held_out, config.eval_tasks)))
+        train, held_out = (
+            self.games.tasks("train", self._seed, in_turns=True),
+            self.games.tasks(config.eval_set, self._seed),
+        )
+        return Tasks(list(islice(train, config.train_tasks)), list(islice(held_out, config.eval_tasks)), family=room_of)
 
     @cached_property
     def exemplars(self) -> list[Example]:
         """The guide's play of two training games of each kind. Loading a game is slow, so they are cached."""
-        name = digest(self.games.root, self._put, self._seed, file_digest(Path(guide.__file__)))
+        name = digest(self.games.root, self.identity, self._seed, file_digest(Path(guide.__file__)))
         folder = built_once(f"alfworld-exemplars-{name}", lambda empty: write_records(empty / "all", self._play_some()))
         return list(read_records(folder / "all", Example))
 
@@ -73,8 +77,14 @@ class AlfworldEnv(Env):
                 shown += islice(filter(None, plays), _EXEMPLARS_PER_KIND)
         return shown
 
+    def enter(self, task: Task, engine: Engine) -> str:
+        return self._as_shown(engine.load(self.games.file(task)))
+
+    def _as_shown(self, room: str) -> str:
+        return compacted(room) if self._config.compact_room else room
+
     def _play(self, task: Task, engine: Engine) -> Example | None:
-        room = engine.load(self.games.file(task))
+        room = self.enter(task, engine)
         try:
             example = demonstrate(task, self.guide, lambda _, command: engine.do(command), lambda: engine.won, room)
         except NotRun:
@@ -92,12 +102,14 @@ class AlfworldEnv(Env):
             for number in (1, 0):
                 names = {method: f"{method}_{kind}_{number}" for method in shown}
                 for method, games in read_prompts(path, names, partial(parse_game, kind, self._put)).items():
-                    shown[method] += games
+                    shown[method] += [
+                        one.model_copy(update={"opening": self._as_shown(one.opening or "")}) for one in games
+                    ]
         return shown
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {"name": "alfworld", "grammar": self._put}
+        return {"name": "alfworld", "grammar": self._put, "compact_room": self._config.compact_room}
 
     def start(self, task: Task) -> Session:
         return _Session(self, task)
@@ -128,7 +140,7 @@ class _Session(Session):
         await self._lease.enter_async_context(pool.slots)
         self._engine = pool.take()
         self._lease.callback(pool.put_back, self._engine)
-        self.opening = await self.workspace.run(partial(self._engine.load, self._env.games.file(self._task)))
+        self.opening = await self.workspace.run(partial(self._env.enter, self._task, self._engine))
         await super().restore(steps)
 
     @property

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from reactune.data.benchmark_files import benchmark_files, unpacked
 from reactune.data.files import read_record
 from reactune.data.records import Task
+from reactune.data.tasks import taking_turns
 from reactune.data.text import digest
 from reactune.errors import InputError
 
@@ -40,16 +41,17 @@ class Games:
         found = benchmark_files("alfworld", folder, DOWNLOADS).need("json_2.1.1", "games.tar.xz")
         self.root = found if found.is_dir() else unpacked(found) / "json_2.1.1"
 
-    def tasks(self, split: str, seed: int) -> Iterator[Task]:
-        """In a seeded order."""
-        for path in sorted(self._paths(split), key=lambda path: digest(seed, path.parts[-3:])):
+    def tasks(self, split: str, seed: int, *, in_turns: bool = False) -> Iterator[Task]:
+        """In a seeded order. With `in_turns`, one of each kind, then a second of each, and so on."""
+        paths = sorted(self._paths(split), key=lambda path: digest(seed, path.parts[-3:]))
+        for path in taking_turns(paths, _kind) if in_turns else paths:
             game = read_record(path, _Game)
             if not (goal := re.search(r'Your task is to: ([^"]+)', game.grammar)):
                 raise InputError(f"{path}: its grammar states no task")
             if game.solvable:
                 name = path.parent.relative_to(self.root).as_posix()
                 put = NEWER_PUT if "move {o} to {r}" in game.grammar else OLDER_PUT
-                kind = KINDS[path.parts[-3].partition("-")[0]]
+                kind = _kind(path)
                 yield Task(id=name, question=goal[1], world=name, kind=kind, extractive=False, metadata={"put": put})
 
     def file(self, task: Task) -> Path:
@@ -65,6 +67,15 @@ class Games:
         if not usable:
             raise InputError(f"{self.root / split} holds no game.tw-pddl")
         return usable
+
+
+def room_of(task: Task) -> str:
+    """The number that ends the name of its folder."""
+    return Path(task.world).parent.name.rpartition("-")[2]
+
+
+def _kind(game: Path) -> str:
+    return KINDS[game.parts[-3].partition("-")[0]]
 
 
 def _count_places(problems: Iterable[str]) -> Whereabouts:

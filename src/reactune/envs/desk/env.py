@@ -97,7 +97,10 @@ class DeskEnv(Env):
 
 
 def _follow_solution(task: Task, opening: str | None, steps: Sequence[Step]) -> Step:
-    return Step(**task.metadata["solution"][len(steps)])
+    """The first step of the solution that has not been taken, whatever else has."""
+    taken = {step.call for step in steps}
+    *calls, answer = (Step(**one) for one in task.metadata["solution"])
+    return next((step for step in calls if step.call not in taken), answer)
 
 
 class _Session(Session):

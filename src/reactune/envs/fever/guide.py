@@ -6,6 +6,7 @@ where it learns nothing from a page and a verdict alone.
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 
 from reactune.data.records import FINISH, Step, Task
 from reactune.data.text import words
@@ -43,6 +44,8 @@ def unseen_evidence(index: Index, task: Task, observations: Sequence[str]) -> li
 
 
 def next_step(index: Index, task: Task, opening: str | None, steps: Sequence[Step]) -> Step:
+    # It starts over if another agent's steps opened no page.
+    steps = list(dropwhile(lambda step: step.tool != "search", (step for step in steps if not step.fault)))
     claim, observations = task.question, [step.observation or "" for step in steps]
     if not steps:
         return search_for(page_named_in(index, claim) or max(_CAPITALISED_RUN.findall(claim), key=len, default=claim))

@@ -29,7 +29,9 @@ _MOST_LINES_IN_AN_EXEMPLAR = 7
 def next_step(task: Task, opening: str | None, steps: Sequence[Step]) -> Step:
     """The guide asks for each domain of the label in turn, and replies with what it was told last."""
     state: State = task.metadata["state"]
-    if not (left := list(state)[len(steps) :]):
+    # Only the last request of a domain counts.
+    asked = {step.input_text.partition(":")[0]: step.input_text for step in steps if not step.fault}
+    if not (left := [domain for domain in state if asked.get(domain) != write_request(domain, state[domain])]):
         reply = steps[-1].observation if steps else "How can I help?"
         return Step(thought="That is all.", tool=FINISH, input=reply, subgoal="reply")
     domain, values = left[0], state[left[0]]

@@ -12,23 +12,29 @@ _MOST_PAGES = 2
 
 
 def next_step(catalogue: Catalogue, task: Task, opening: str | None, steps: Sequence[Step]) -> Step:
-    goal, clicked = Goal(**task.metadata), [step.input_text for step in steps[1:]]
-    if not steps:
-        return Step(
-            thought="I search first.", tool="search", input=goal.wish.removeprefix("Find me "), subgoal="search"
-        )
-    if goal.asin not in clicked:
-        page = steps[-1].observation or ""
+    goal = Goal(**task.metadata)
+    search = Step(thought="I search first.", tool="search", input=goal.wish.removeprefix("Find me "), subgoal="search")
+    made = [step for step in steps if not step.fault]
+    # Whoever made the steps, only those since the last search bear on the page.
+    began = max((number for number, step in enumerate(made) if step.tool == "search"), default=None)
+    if began is None:
+        return search
+    page, clicked = made[-1].observation or "", [step.input_text for step in made[began + 1 :]]
+    item = catalogue.product(goal.asin)
+    offered = [(name, value) for name, values in (item.options if item else {}).items() for value in values]
+    picked = clicked[len(clicked) - clicked[::-1].index(goal.asin) :] if goal.asin in clicked else None
+    if picked is None or not set(picked) <= {value for _, value in offered}:
         if f"[{goal.asin}]" in page:
             return Step(thought="One of these fits.", tool="click", input=goal.asin, subgoal="open a product")
-        if f"[{NEXT}]" in page and len(steps) < _MOST_PAGES:
+        if made[began].call != search.call or set(clicked) - {NEXT}:
+            return search.model_copy(update={"thought": "This is not it. I search again."})
+        if f"[{NEXT}]" in page and len(clicked) + 1 < _MOST_PAGES:
             return Step(thought="None of these fits.", tool="click", input=NEXT, subgoal="search")
         return Step(thought="I cannot find it.", tool=FINISH, input="")
 
-    item, picked = catalogue.product(goal.asin), len(clicked) - clicked.index(goal.asin) - 1
-    offered = [(name, value) for name, values in (item.options if item else {}).items() for value in values]
-    if offered and picked < len(goal.options):
-        wanted = goal.options[picked]
+    for wanted in goal.options if offered else ():
         name, value = max(offered, key=lambda one: (one[1] == wanted, likeness(one[1], wanted)))
-        return Step(thought=f"I need {name}: {wanted}.", tool="click", input=value, subgoal="choose the options")
+        if value not in picked:
+            return Step(thought=f"I need {name}: {wanted}.", tool="click", input=value, subgoal="choose the options")
+        picked.remove(value)
     return Step(thought="Nothing is left to choose.", tool="click", input=BUY, subgoal="buy it")

@@ -1,11 +1,11 @@
 """Running the filters in order, and saving what they kept, dropped and counted."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from reactune.agent.strategies import STRATEGIES
 from reactune.config import Config, FilterConfig
-from reactune.data.files import file_digest, read_record, write_record, write_records
+from reactune.data.files import file_digest, read_record, read_records, write_record, write_records
 from reactune.data.folder import RunFolder, StageRecord
 from reactune.data.funnel import Dropped, Funnel, FunnelStep
 from reactune.data.ledger import read_episodes
@@ -25,7 +25,7 @@ def apply_filters(
     dropped, steps = [], []
     for name, find_drops in FILTERS.items():
         enabled = bool(getattr(settings, name))
-        drops = list(find_drops(standing, context)) if enabled else []
+        drops = [drop for lot in _lots(standing) for drop in find_drops(lot, context)] if enabled else []
         gone = {id(episode) for episode, _ in drops}
         standing = [episode for episode in standing if id(episode) not in gone]
         reasons = dict(Counter(reason for _, reason in drops).most_common())
@@ -46,20 +46,37 @@ def apply_filters(
     return standing, dropped, funnel
 
 
+def _lots(episodes: Sequence[Episode]) -> list[list[Episode]]:
+    """Each round, and its corrections, are filtered apart, so that none changes what an earlier student learnt."""
+    lots: defaultdict[tuple[int, bool], list[Episode]] = defaultdict(list)
+    for episode in episodes:
+        lots[episode.round, episode.is_correction].append(episode)
+    return list(lots.values())
+
+
 def filter_folder(config: Config, tasks: Tasks, folder: RunFolder, *, force: bool) -> Funnel:
     """Without `force`, files made from these same inputs stay as they are, with any edits made by hand."""
     if not folder.episodes.exists():
         raise InputError(f"{folder.path} holds no episodes. Run `reactune collect` first.")
-    shape = [[digest(task.model_dump()) for task in part] for part in (tasks.collect, tasks.held_out)]
+    shape = [
+        [digest(task.model_dump()) for task in part] for part in (tasks.collect, tasks.held_out + tasks.validation)
+    ]
     files = [path for path in (folder.episodes, folder.corrections) if path.exists()]
     settings = config.filter
     strategy = STRATEGIES.get(config.agent.strategy)
     if strategy and not all(method.uses_tools for method in strategy.methods):  # it is meant to answer from memory
         settings = settings.model_copy(update={"unsupported": False})
     inputs = {"episodes": " ".join(map(file_digest, files)), "tasks": digest(shape), **dict(settings)}
-    if not force and folder.stage("filter").settings == inputs and folder.kept.exists() and folder.funnel.exists():
+    before = folder.stage("filter").settings if folder.kept.exists() and folder.funnel.exists() and not force else {}
+    if inputs.items() <= before.items():
         return read_record(folder.funnel, Funnel)
-    kept, dropped, funnel = apply_filters([one for path in files for one in read_episodes(path)], tasks, settings)
+    episodes = [one for path in files for one in read_episodes(path)]
+    kept, dropped, funnel = apply_filters(episodes, tasks, settings)
+    if config.practice.methods:
+        inputs["before practice"] = digest([digest(one.model_dump()) for one in episodes if not one.round])
+        if inputs == before | {"episodes": inputs["episodes"]}:
+            as_edited = [one for one in read_records(folder.kept, Episode) if not one.round]
+            kept = as_edited + [one for one in kept if one.round]
     folder.record_stage("filter", StageRecord())
     write_records(folder.kept, kept)
     write_records(folder.dropped, dropped)

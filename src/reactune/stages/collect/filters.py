@@ -1,6 +1,5 @@
 """The filters. Each takes the episodes still standing, and yields those to drop, with the reason."""
 
-import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -9,7 +8,7 @@ from statistics import median_low
 
 from reactune.config import FilterConfig
 from reactune.data.evidence import can_be_copied, is_supported
-from reactune.data.records import Episode, Task
+from reactune.data.records import Episode, Step, Task, first_repeat
 from reactune.data.tasks import Tasks
 from reactune.data.text import digest
 
@@ -49,15 +48,15 @@ def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
 
 def invalid(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
-        if fault := next((step.fault for step in episode.steps if step.invalid or step.fault == "not_recorded"), None):
+        if fault := next(
+            (step.fault for step in _imitated(episode) if step.invalid or step.fault == "not_recorded"), None
+        ):
             yield episode, fault.replace("_", " ")
 
 
 def repeated(episodes: Sequence[Episode], context: Context) -> Drops:
-    # A call that brings something new, as a second lookup does, is no repeat.
     for episode in episodes:
-        calls = [(step.tool, _input_text(step.input), step.observation) for step in episode.steps if step.tool]
-        if len(set(calls)) < len(calls):
+        if first_repeat(_imitated(episode)) is not None:
             yield episode, "repeated action"
 
 
@@ -81,8 +80,8 @@ def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
 
 def duplicates(episodes: Sequence[Episode], context: Context) -> Drops:
     def actions(episode: Episode) -> Hashable:
-        calls = tuple((step.tool, _input_text(step.input)) for step in episode.steps)
-        return " ".join(episode.question.casefold().split()), tuple(episode.history), calls
+        calls = tuple(step.call for step in episode.steps)
+        return " ".join(episode.question.casefold().split()), tuple(episode.history), episode.opening, calls
 
     for episode in _beyond(1, episodes, actions):
         yield episode, "same question and actions"
@@ -137,6 +136,11 @@ def _beyond(limit: int, episodes: Sequence[Episode], group: Callable[[Episode], 
             yield episode
 
 
+def _imitated(episode: Episode) -> list[Step]:
+    """A correction is meant to start with a mistake."""
+    return [step for step in episode.steps if step.trained or not episode.is_correction]
+
+
 def _is_corrected(episode: Episode) -> bool:
     return any(step.edited for step in episode.steps)
 
@@ -144,7 +148,3 @@ def _is_corrected(episode: Episode) -> bool:
 def _length(episode: Episode) -> tuple[bool, bool, int, int, object]:
     written = sum(len(step.thought) + len(str(step.input)) for step in episode.steps)
     return not episode.success, not _is_corrected(episode), len(episode.steps), written, episode.key
-
-
-def _input_text(given: object) -> str:
-    return " ".join((given if isinstance(given, str) else json.dumps(given, sort_keys=True)).casefold().split())

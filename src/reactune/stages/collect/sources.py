@@ -5,10 +5,9 @@ from contextlib import aclosing
 from functools import cached_property
 from typing import Any
 
-from reactune.agent.agent import Agent, settings_identity, settings_to_match
+from reactune.agent.agent import Agent, run_guide, settings_identity, settings_to_match
 from reactune.agent.grading import Grader, renamer, with_agreed_answers
-from reactune.agent.loop import run_episode
-from reactune.agent.policies import GuidePolicy
+from reactune.agent.lessons import split_tasks
 from reactune.agent.runner import FixedPlan, Job, Plan, run_jobs, run_to_end
 from reactune.config import Config
 from reactune.data.folder import RunFolder, StageRecord
@@ -44,6 +43,11 @@ class Collection:
     @cached_property
     def agent(self) -> Agent:
         return Agent.build(self._env, self._config.agent, "few-shot")
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """Without those of practice, which share their file."""
+        return [episode for episode in self.ledger.episodes.values() if not episode.round]
 
     @property
     def unscored(self) -> int:
@@ -186,7 +190,7 @@ class Collection:
             self._observer.note(f"Only {plan.done} of {plan.total} successes. Raise collect.samples for more.")
 
     def _teacher_episodes(self) -> list[Episode]:
-        return [episode for episode in self.ledger.episodes.values() if episode.source == "teacher"]
+        return [episode for episode in self.episodes if episode.source == "teacher"]
 
     def _teacher_plan(self, earlier: list[Episode]) -> Plan:
         settings = self._config.collect
@@ -194,23 +198,21 @@ class Collection:
         shard = self._folder.shard
         tasks = [task for task in tasks if shard.has(task.id)]
         if settings.target_successes:
-            usable = [task for task in tasks if not self._env.tasks.overlaps(task.wording, task.group)]
+            split = split_tasks(self._config, self._env)
+            usable = [task for task in tasks if not split.overlaps(task.wording, task.group)]
             return TargetPlan(usable, settings.samples, shard.part_of(settings.target_successes), earlier)
         jobs = [Job(task, sample) for sample in range(settings.samples) for task in tasks]
         left = [job for job in jobs if (job.task.id, "teacher", 0, job.sample) not in self.ledger.episodes]
         return FixedPlan(left, done=len(jobs) - len(left))
 
     async def _from_guide(self) -> None:
-        guide, limits = self._env.guide, self._config.agent
-        assert guide is not None
-        covered = {one.task_id for one in self.ledger.episodes.values() if one.success or one.source == "guide"}
+        covered = {one.task_id for one in self.episodes if one.success or one.source == "guide"}
         jobs = [
             Job(task) for task in self._tasks.values() if task.id not in covered and self._folder.shard.has(task.id)
         ]
 
         async def work(job: Job) -> Episode:
-            session, policy = self._env.start(job.task), GuidePolicy(guide, job.task)
-            episode = await run_episode(job.task, session, policy, limits, source="guide")
+            episode = await run_guide(self._env, job.task, self._config.agent)
             episode.fingerprint = self._fingerprint(job.task, episode)
             self.ledger.add(episode)
             return episode
@@ -224,7 +226,9 @@ class Collection:
         settings = self._sampled if episode.sample else self._greedy
         return digest(settings | settings_to_match(episode, self._config.agent), self._env.task_identity(task))
 
-    def _is_current(self, episode: Episode) -> bool:
+    def _is_current(self, episode: Episode) -> bool | None:
+        if episode.round:
+            return None
         if episode.fingerprint is None or episode.source not in ("teacher", "guide"):
             return True
         task = self._tasks.get(episode.task_id)

@@ -1,7 +1,6 @@
 """One arm on its share of the held-out tasks."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import aclosing
 
 from reactune.agent.agent import settings_to_match
@@ -9,7 +8,7 @@ from reactune.agent.arms import SERVED, Arm
 from reactune.agent.grading import Grader, renamer
 from reactune.agent.runner import FixedPlan, Job, run_jobs, run_to_end
 from reactune.config import Config
-from reactune.data.folder import RunFolder, StageRecord
+from reactune.data.folder import RunFolder
 from reactune.data.ledger import Ledger
 from reactune.data.records import Episode, Task
 from reactune.data.text import digest
@@ -17,19 +16,23 @@ from reactune.events import Observer
 
 
 class Evaluation:
-    def __init__(self, arm: Arm, tasks: list[Task], config: Config, folder: RunFolder, observer: Observer) -> None:
+    def __init__(
+        self, arm: Arm, tasks: list[Task], config: Config, folder: RunFolder, observer: Observer, *, whole: bool = False
+    ) -> None:
+        """With `whole`, no `compare.subsets` applies."""
         self.arm, self._config, self._folder, self._observer = arm, config, folder, observer
         self._env, self._identity = arm.agent.env, arm.agent.identity
         self._identity |= {"seed": config.seed} if arm.agent.strategy.with_vote else {}
-        self._held_out = {task.id: task for task in self._env.tasks.held_out}
+        known = [*self._env.tasks.held_out, *tasks]
+        self._held_out = {task.id: task for task in known}
         # One seeded order, so that a subset is a fair sample, and a larger one holds every smaller one.
         shuffled = sorted(tasks, key=lambda task: digest("subset", config.seed, task.id))
-        subsets = config.compare.subsets
+        subsets = {} if whole else config.compare.subsets
         self._tasks = [
             task for task in shuffled[: subsets.get(arm.name, subsets.get(arm.base))] if folder.shard.has(task.id)
         ]
         self._grader = Grader(config, self._env, folder)
-        self._ledger = Ledger(folder, arm.name, self._is_current, renamer(self._env.tasks.held_out))
+        self._ledger = Ledger(folder, arm.name, self._is_current, renamer(known))
 
     def episodes(self) -> list[Episode] | None:
         """One for each task, or None while any is missing."""
@@ -52,20 +55,27 @@ class Evaluation:
     def finished(self) -> dict[str, Episode]:
         return {episode.task_id: episode for episode in self._ledger.episodes.values()}
 
-    def run(self, *, only_score: bool = False, voted: Mapping[str, Episode] | None = None) -> None:
-        """`voted` holds this model's `cot-sc` episodes, by task."""
+    def run(
+        self,
+        *,
+        only_score: bool = False,
+        voted: Mapping[str, Episode] | None = None,
+        others: Iterable["Evaluation"] = (),
+    ) -> None:
+        """`voted` holds this model's `cot-sc` episodes, by task. Of the `others`, one may have the same student."""
         name = self.arm.name
         self._ledger.open()
+        twins = [one for one in others if self.arm.student and SERVED not in (one.arm.base, self.arm.base)]
+        for episode in (episode for one in twins for episode in one.finished.values()):
+            if episode.key not in self._ledger.episodes and self._is_current(episode):
+                self._ledger.add(episode.model_copy())
         done = self.finished
         jobs = [] if only_score else [Job(task) for task in self._tasks if task.id not in done]
         if not (jobs or self.unscored):
             self._observer.note(f"{name} is up to date.")
             return
-        began, seconds = time.monotonic(), self._folder.stage(name).seconds if done else 0.0
-        try:
+        with self._folder.timing(name, resumed=bool(done)):
             run_to_end(self._run(jobs, voted or {}))
-        finally:
-            self._folder.record_stage(name, StageRecord(seconds=seconds + time.monotonic() - began))
         if self.unscored:
             self._observer.note(f"The judge failed: {self._grader.fault}")
 

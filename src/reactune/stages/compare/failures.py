@@ -1,8 +1,6 @@
 """Why an episode failed, as far as its steps can tell."""
 
-from collections import Counter
-
-from reactune.data.records import FINISH, Episode, Task
+from reactune.data.records import FINISH, Episode, Task, first_repeat
 from reactune.envs.base import Env
 
 # In the report's order.
@@ -26,15 +24,10 @@ def cause_of_failure(episode: Episode, task: Task, env: Env) -> str:
     saw_evidence = env.saw_evidence(task, episode)
     if answered and saw_evidence:
         return "wrong despite the evidence"
-    if not answered and _loops(episode):
+    if not answered and first_repeat([step for step in episode.calls if not step.invalid]) is not None:
         return "loop"
     if not answered and any(step.invalid and not step.unaided for step in episode.steps):
         return "invalid action"
     if not saw_evidence and any(map(env.found_nothing, episode.calls)):
         return "empty search"
     return "other wrong answer" if answered else "no answer"
-
-
-def _loops(episode: Episode) -> bool:
-    calls = Counter((step.tool, step.input_text, step.observation) for step in episode.calls if not step.invalid)
-    return any(count > 1 for count in calls.values())

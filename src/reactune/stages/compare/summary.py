@@ -13,7 +13,7 @@ from reactune.data.files import read_record
 from reactune.data.folder import RunFolder
 from reactune.data.funnel import Funnel
 from reactune.data.records import Episode, Task
-from reactune.data.report import ArmResult, ChatResult, Comparison, Rate, Report
+from reactune.data.report import ArmResult, Comparison, Rate, Report
 from reactune.data.text import normalise
 from reactune.envs.base import Env
 from reactune.stages.compare.caveats import caveats
@@ -48,7 +48,7 @@ def summarise(
         forbids_calls=any(task.forbidden for task in tasks),
         subject=subject,
         arms=figures,
-        comparisons={name: _compare(results[subject], results[name], config.compare.margin) for name in others},
+        comparisons={name: paired(results[subject], results[name], config.compare.margin) for name in others},
         training={
             name: student.training for name in results if (student := arms[name].student) and name in first_of.values()
         },
@@ -64,20 +64,12 @@ def solved(episode: Episode) -> bool:
     return bool(episode.success) and episode.stop_reason != "error"
 
 
-def chat_result(episodes: Sequence[Episode]) -> ChatResult:
-    return ChatResult(
-        needless_calls=_rate([bool(episode.calls) for episode in episodes]),
-        direct_answers=_rate([solved(episode) for episode in episodes]),
-        f1=fmean(episode.f1 or 0 for episode in episodes),
-    )
-
-
 def _constant_guess(tasks: Sequence[Task]) -> float | None:
     answers = Counter(answer for task in tasks for answer in set(map(normalise, task.answers)))
     return max(answers.values()) / len(tasks) if all(task.answers for task in tasks) else None
 
 
-def _rate(outcomes: Sequence[bool]) -> Rate:
+def rate_of(outcomes: Sequence[bool]) -> Rate:
     n, successes = len(outcomes), sum(outcomes)
     return Rate(n=n, successes=successes, rate=successes / n, interval=rate_interval(successes, n))
 
@@ -96,7 +88,7 @@ def _arm_result(
     grounded = [env.is_grounded(tasks[one.task_id], one) for one in episodes if one.answer]
     told = [one for one in grounded if one is not None]
     return ArmResult(
-        **dict(_rate([solved(one) for one in episodes])),
+        **dict(rate_of([solved(one) for one in episodes])),
         model=config.student_server.model if arm.base == SERVED else str(arm.model.model),
         exemplars=arm.agent.prompt.exemplars_shown,
         f1=fmean(f1_scores) if f1_scores else None,
@@ -113,15 +105,15 @@ def _arm_result(
         p95_seconds=round(p95, 3),
         errors=endings["error"],
         stop_reasons=endings,
-        by_kind={kind: _rate([solved(one) for one in episodes if one.kind == kind]) for kind in kinds},
+        by_kind={kind: rate_of([solved(one) for one in episodes if one.kind == kind]) for kind in kinds},
         strategy=arm.agent.config.strategy,
         measures=env.measures(episodes),
         failures={cause: causes[cause] for cause in CAUSES if causes[cause]},
-        grounded=_rate(told) if told else None,
+        grounded=rate_of(told) if told else None,
     )
 
 
-def _compare(tuned: Sequence[Episode], other: Sequence[Episode], margin: float) -> Comparison:
+def paired(tuned: Sequence[Episode], other: Sequence[Episode], margin: float) -> Comparison:
     theirs = {episode.task_id: solved(episode) for episode in other}
     gains = [solved(episode) - theirs[episode.task_id] for episode in tuned if episode.task_id in theirs]
     n, wins, losses = len(gains), gains.count(1), gains.count(-1)

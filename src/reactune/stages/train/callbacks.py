@@ -21,7 +21,9 @@ class Progress(TrainerCallback):  # type: ignore[misc]
         self._observer.advance(state.global_step, self._status)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        if "loss" in logs:
+        if logs.get("reward") is not None:
+            self._status = f"reward {float(logs['reward']):.2f}"
+        elif "loss" in logs:
             self._status = f"loss {float(logs['loss']):.3f}"
 
 

@@ -16,14 +16,14 @@ def model_card(student: Student) -> str:
 base_model: {json.dumps(student.base_model)}
 library_name: {"peft" if is_lora else "transformers"}
 pipeline_tag: text-generation
-tags: [reactune, trl, sft]
+tags: [reactune, trl, {training.objective}]
 ---
 
 # A tool-using student of {student.base_model}
 
 {"A LoRA adapter" if is_lora else "A full fine-tune"}, trained with reactune on {training.rows} rows \
 ({training.trained_tokens:,} trained tokens).
-They came from {training.sources_in_words}.
+It learnt from {training.sources_in_words}.
 
 It expects the `{student.format}` format, the `{student.strategy}` strategy and the system prompt below, with no
 exemplars. `{RECORD_FILE}` holds the same for programs. Stop it after each action, run the tool, and send the

@@ -27,8 +27,9 @@ def check_students(setups: Sequence[tuple[Agent, ModelConfig]], config: Config, 
 def _train_one_step(agent: Agent, model: ModelConfig, config: Config) -> None:
     from reactune.models import hardware
     from reactune.models.weights import load_template
+    from reactune.stages.train.fitting import TrainingJob, check_settings
     from reactune.stages.train.rows import Row, episode_rows, write_rows
-    from reactune.stages.train.sft import TrainingJob, check_settings, fine_tune
+    from reactune.stages.train.sft import fine_tune
 
     check_settings(model, config.train)
     calls = [Step(thought="I ask.", tool=tool.name, input="a", observation="b") for tool in agent.prompt.tools[:1]]

@@ -1,61 +1,44 @@
-"""Training one student: what it depends on, whether that changed, and putting the result in place."""
+"""Training a student to imitate episodes."""
 
-import shutil
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from reactune.agent.agent import Agent
 from reactune.agent.lessons import lessons
-from reactune.agent.student import RECORD_FILE, Student
-from reactune.config import Config, ModelConfig
-from reactune.data.files import read_text, write_record, write_text
-from reactune.data.folder import RunFolder
+from reactune.agent.student import Student
+from reactune.config import Config, ModelConfig, TrainConfig
 from reactune.data.records import Episode
 from reactune.data.report import TrainingResult
 from reactune.data.text import counted, digest
-from reactune.envs.base import Env
 from reactune.envs.chat import SMALL_TALK
 from reactune.errors import InputError, ReactuneError
 from reactune.events import Observer
 from reactune.stages.train import ranks
-from reactune.stages.train.card import model_card
+from reactune.stages.train.course import Course
+
+if TYPE_CHECKING:
+    from reactune.stages.train.fitting import TrainingJob
 
 # These change how training runs, but not what it learns.
 _NOT_FINGERPRINTED = {"micro_batch_size", "activation_checkpointing", "checkpoint_steps", "report_to"}
-_SEEN_IN_THE_PROMPTS = {"mix"}
+_SEEN_IN_THE_PROMPTS_OR_EPISODES = {"mix", "sizes"}
 _LEARNT = {"question", "history", "opening", "steps"}
 
 
-def student_setup(config: Config, env: Env, variant: str | None) -> tuple[Agent, ModelConfig]:
-    own = config.variants.get(variant or "")
-    settings, model = config.agent, config.student
-    changes = {"format": (own and own.format) or model.format, "strategy": own and own.strategy}
-    settings = settings.model_copy(update={name: value for name, value in changes.items() if value})
-    if own and own.model:
-        model = model.model_copy(update={"model": own.model, "revision": None})
-    mix = own.mix if own and own.mix is not None else config.train.mix
-    instructions = student_instructions(config, env)
-    return Agent.build(env, settings, config.train.prompt, instructions=instructions, mix=mix), model
-
-
-def student_instructions(config: Config, env: Env) -> str:
-    return read_text(config.student.instructions).strip() if config.student.instructions else env.instructions
-
-
-def is_outdated(config: Config, env: Env, folder: RunFolder, variant: str | None) -> bool:
+def is_outdated(course: Course) -> bool:
     """Whether training again would give another student than the one in the folder."""
-    present = Student.find(folder.student(variant))
+    config, folder = course.config, course.folder
+    present = Student.find(folder.student(course.variant))
     if not (present and folder.kept.exists()):
         return False
-    return present.fingerprint != _fingerprint(
-        lessons(config, folder, variant), *student_setup(config, env, variant), config
-    )
+    return present.fingerprint != fingerprint(course, lessons(config, folder, course.variant), config.train)
 
 
-def _fingerprint(episodes: Iterable[Episode], agent: Agent, model: ModelConfig, config: Config) -> str:
+def fingerprint(course: Course, episodes: Iterable[Episode], settings: TrainConfig, *more: object) -> str:
+    agent, model = course.agent, course.model
     return digest(
         [digest(one.model_dump(include=_LEARNT, exclude_defaults=True)) for one in episodes],
         [
@@ -66,55 +49,24 @@ def _fingerprint(episodes: Iterable[Episode], agent: Agent, model: ModelConfig, 
             model.model,
             model.revision,
         ],
-        [config.train.model_dump(exclude=_NOT_FINGERPRINTED | _SEEN_IN_THE_PROMPTS), config.seed],
+        [settings.model_dump(exclude=_NOT_FINGERPRINTED | _SEEN_IN_THE_PROMPTS_OR_EPISODES), course.config.seed],
+        *([course.parent.fingerprint] if course.parent else []),
+        *more,
     )
 
 
-def train_student(config: Config, env: Env, folder: RunFolder, variant: str | None, observer: Observer) -> Path:
-    agent, model = student_setup(config, env, variant)
-    episodes = partial(lessons, config, folder, variant)
-    fingerprint = _fingerprint(episodes(), agent, model, config)
-    place, present = folder.student(variant), Student.find(folder.student(variant))
-    if present and present.fingerprint == fingerprint:
-        observer.note(f"{place} is up to date.")
-        return place
+def train_student(course: Course) -> Path:
+    return imitate(course, partial(lessons, course.config, course.folder, course.variant), course.config.train)
 
-    work = folder.checkpoints / f"{place.name}-{fingerprint}"
-    result = folder.superseded / work.name
-    if not Student.find(result):
-        result = work / "result"
-        training = _train(episodes(), agent, model, config, folder, work, observer)
-        student = Student(
-            fingerprint=fingerprint,
-            base_model=str(model.model),
-            revision=model.revision,
-            method=config.train.method,
-            system_prompt=agent.prompt.system,
-            other_prompts={name: one.system for name, one in agent.prompts.items() if one is not agent.prompt},
-            format=agent.config.format,
-            strategy=agent.config.strategy,
-            tools=[tool.schema for tool in max((one.tools for one in agent.prompts.values()), key=len)],
-            instructions=student_instructions(config, env),
-            chosen_by=config.judge.model if config.score.uses_judge and config.filter.success else None,
-            training=training,
-            question_digests=sorted({episode.wording for episode in episodes()}),
-        )
-        write_text(result / "README.md", model_card(student))
-        # safetensors lets only the owner read its files, which would shut out a server run by another user.
-        for weights in result.glob("*.safetensors"):
-            shutil.copymode(result / "README.md", weights)
-        write_record(result / RECORD_FILE, student)
 
-    if place.exists():
-        aside = folder.superseded / f"{place.name}-{present.fingerprint if present else time.time_ns()}"
-        shutil.rmtree(aside, ignore_errors=True)
-        shutil.move(place, aside)
-        observer.note(f"The student before this one is in {aside}.")
-    place.parent.mkdir(exist_ok=True)
-    result.rename(place)
-    shutil.rmtree(work, ignore_errors=True)
-    observer.note(f"Saved to {place}.")
-    return place
+def imitate(course: Course, episodes: Callable[[], Iterable[Episode]], settings: TrainConfig) -> Path:
+    """The episodes are read several times, and never all held."""
+    return course.run(
+        fingerprint(course, episodes(), settings),
+        settings,
+        (episode.wording for episode in episodes()),
+        lambda job: _train(episodes(), course.agent, job, course.config, course.observer),
+    )
 
 
 def help_train() -> None:
@@ -126,28 +78,11 @@ def help_train() -> None:
 
 
 def _train(
-    episodes: Iterable[Episode],
-    agent: Agent,
-    model: ModelConfig,
-    config: Config,
-    folder: RunFolder,
-    work: Path,
-    observer: Observer,
+    episodes: Iterable[Episode], agent: Agent, job: "TrainingJob", config: Config, observer: Observer
 ) -> TrainingResult:
-    from reactune.stages.train.sft import TrainingJob, check_settings, fine_tune
+    from reactune.stages.train.sft import fine_tune
 
-    began, name = time.monotonic(), f"{folder.path.resolve().name}-{work.name}"
-    check_settings(model, config.train)
-    job = TrainingJob(
-        work / "rows.arrow",
-        model,
-        config.train,
-        config.seed,
-        work,
-        work / "result",
-        name,
-        folder.tensorboard / work.name,
-    )
+    model = job.model
     training = make_rows(episodes, agent, model, config.train.max_tokens, job.rows)
     if training.too_long:
         message = (
@@ -164,8 +99,7 @@ def _train(
         f"{training.tokens:,} tokens, {training.trained_tokens:,} of them in the loss."
     )
     ranks.hand_out(job)
-    training.losses = fine_tune(job, observer)
-    training.seconds = round(time.monotonic() - began, 1)
+    training.losses = fine_tune(job, observer)["loss"]
     return training
 
 

@@ -1,0 +1,51 @@
+"""The report's side questions: small talk, practice, the size of the training set, and failing tools."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from reactune.agent.arms import Arm, tuned_arm
+from reactune.config import SFT, Config, size_name
+from reactune.data.files import read_record
+from reactune.data.folder import RunFolder
+from reactune.data.records import Episode
+from reactune.data.report import ChatResult, FailingTools, PracticeResult, Rate, Report
+from reactune.stages.compare.summary import Results, paired, rate_of, solved
+
+
+def on_chat(episodes: Sequence[Episode]) -> ChatResult:
+    return ChatResult(
+        needless_calls=rate_of([bool(episode.calls) for episode in episodes]),
+        direct_answers=rate_of([solved(episode) for episode in episodes]),
+        f1=fmean(episode.f1 or 0 for episode in episodes),
+    )
+
+
+def practice(config: Config, folder: RunFolder, results: Results) -> PracticeResult | None:
+    if not (config.practice.methods and folder.practice.exists()):
+        return None
+    record, first = read_record(folder.practice, PracticeResult), results.get(tuned_arm(SFT))
+    for name, candidate in record.candidates.items():
+        if first and name != SFT and (episodes := results.get(tuned_arm(name))):
+            candidate.against_sft = paired(episodes, first, config.compare.margin)
+    return record
+
+
+def by_size(config: Config, arms: Mapping[str, Arm], report: Report) -> dict[int, Rate]:
+    """It ends with the student that imitated all the episodes."""
+    names = [name for size in config.train.sizes if (name := tuned_arm(size_name(size))) in report.arms]
+    points = {}
+    for name in [*names, tuned_arm(config.imitator)] if names else ():
+        if name in report.arms and (student := arms[name].student):
+            size = sum(student.training.episodes_by_source.values()) - student.training.small_talk
+            points[size] = Rate.model_validate(report.arms[name].model_dump())
+    return dict(sorted(points.items()))
+
+
+def with_failures(config: Config, arm: Arm, episodes: Sequence[Episode], sound: Sequence[Episode]) -> FailingTools:
+    assert arm.agent.spoiler
+    return FailingTools(
+        **dict(rate_of([solved(episode) for episode in episodes])),
+        share=arm.agent.spoiler.share,
+        spoiled_calls=sum(step.spoiled for episode in episodes for step in episode.steps),
+        against_sound_tools=paired(episodes, sound, config.compare.margin),
+    )

@@ -1,0 +1,57 @@
+"""Group relative policy optimisation through TRL. The reward is the environment's score."""
+
+import warnings
+from collections.abc import Sequence
+from itertools import cycle, islice
+from statistics import fmean
+from typing import Any
+
+import torch
+from datasets import Dataset
+from trl import GRPOConfig, GRPOTrainer
+
+from reactune.agent.runner import run_to_end
+from reactune.data.records import Task
+from reactune.events import Observer
+from reactune.stages.train.fitting import Curves, TrainingJob, arguments, fit, parts
+from reactune.stages.train.rollouts import Rollouts
+
+warnings.filterwarnings("ignore", "You are using 'rollout_func'")
+
+
+class _Trainer(GRPOTrainer):  # type: ignore[misc]
+    def _compute_loss(self, model: Any, inputs: Any) -> Any:
+        # A group whose episodes all scored alike has no gradient, and most groups are such.
+        if not inputs["advantages"].any():
+            return torch.zeros((), device=inputs["advantages"].device, requires_grad=True)
+        return super()._compute_loss(model, inputs)
+
+
+def _score(score: list[float], length: list[int], log_metric: Any, **_: Any) -> list[float]:
+    log_metric("episode_tokens", fmean(length))  # TRL counts no observations
+    return score
+
+
+def reinforce(job: TrainingJob, rollouts: Rollouts, tasks: Sequence[Task], observer: Observer) -> Curves:
+    settings, weights = rollouts.config.grpo, job.checkpoints / "playing"
+
+    def roll_out(prompts: list[str], trainer: Any) -> dict[str, Any]:
+        # Each prompt is a task's number, and comes as often as the group is large.
+        trainer.accelerator.unwrap_model(trainer.model).save_pretrained(weights)
+        trainer.processing_class.save_pretrained(weights)
+        return run_to_end(rollouts.play([tasks[int(one)] for one in prompts], weights, trainer.state.global_step))
+
+    def build() -> Any:
+        config = GRPOConfig(
+            **arguments(job, settings.steps) | {"logging_steps": 1},
+            num_generations=settings.group,
+            temperature=rollouts.config.practice.temperature,
+            beta=0.0,
+            shuffle_dataset=False,
+        )
+        # The whole order is laid down here: from its second pass on, TRL's own would differ after a resume.
+        numbers = islice(cycle(range(len(tasks))), settings.steps * settings.tasks_per_step)
+        prompts = Dataset.from_dict({"prompt": list(map(str, numbers))})
+        return _Trainer(args=config, train_dataset=prompts, reward_funcs=_score, rollout_func=roll_out, **parts(job))
+
+    return fit(job, build, observer)
