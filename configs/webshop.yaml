@@ -22,6 +22,8 @@ train:
   micro_batch_size: 4
   activation_checkpointing: true
   checkpoint_steps: 100
+practice:
+  methods: [grpo]  # imitation and then reinforcement, as in the IL+RL baseline
 variants:
   action-cloning: {strategy: act, source: guide}
 compare:
@@ -30,5 +32,7 @@ compare:
     - teacher-few-shot
     - teacher-few-shot+act
     - student-few-shot
+    - student-sft
+    - student-grpo
     - student-tuned
     - student-action-cloning
