@@ -218,6 +218,13 @@ def test_a_fully_tuned_student_practises_and_edits_to_its_episodes_last(run):
     assert [opened(run, name)[1].student.training.objective for name in ("dpo", "grpo")] == ["dpo", "grpo"]
 
 
+def test_practice_runs_in_bf16_on_a_four_bit_model(run):
+    practice = {"methods": ["rounds", "dpo", "grpo"], "rounds": 1}
+    settings = {"train.method": "qlora", "student.dtype": "bfloat16", "practice": practice, "grpo.steps": 1}
+    reactune.train(run, settings=settings, quiet=True)
+    assert len({opened(run, name)[1].student.fingerprint for name in ("sft", "round-1", "dpo", "grpo")}) == 4
+
+
 def test_a_teacher_that_fails_loses_no_attempt(run, server):
     server.script(refusal(500, "down"))
     with pytest.raises(ReactuneError, match=r"round 1 corrections: \d+ episodes? ended in an error"):

@@ -18,7 +18,7 @@ from reactune.data.records import Episode, Example, Step, Task
 from reactune.data.tasks import Tasks
 from reactune.envs import open_env
 from reactune.stages.collect import mistakes
-from reactune.stages.collect.effort import EffortPlan
+from reactune.stages.collect.adaptive import EffortPlan
 from reactune.stages.collect.filtering import apply_filters
 from reactune.stages.train.pairs import pairs
 
@@ -35,7 +35,7 @@ def episode(calls, success=False, **fields):
 
 
 def spend(tasks, total, succeeds, played=()):
-    plan, made = EffortPlan(tasks, total, 6, 1, played), []
+    plan, made = EffortPlan(tasks, 6, total, played), []
     while job := plan.take():
         made.append(Episode.of(job.task, source="student", round=1, sample=job.sample, success=succeeds(job)))
         plan.report(job, made[-1])

@@ -25,8 +25,10 @@ class Job:
 class Plan(Protocol):
     """Decides what to run next, and when it is enough."""
 
-    done: int
     total: int
+
+    @property
+    def done(self) -> int: ...
 
     def take(self) -> Job | None:
         """None when nothing should start just now."""

@@ -5,13 +5,13 @@ A message comes alone, with no persona and no earlier turns. Either would let a 
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from reactune.config import ChatConfig
 from reactune.data.benchmark_files import benchmark_files
-from reactune.data.files import numbered_lines
+from reactune.data.files import file_digest, numbered_lines
 from reactune.data.records import FINISH, Episode, Example, Step, Task
 from reactune.data.tasks import Tasks, hold_out, sample
 from reactune.data.text import detokenised, token_f1
@@ -41,6 +41,15 @@ def read_exchanges(path: Path) -> Iterator[Task]:
             yield Task(id=f"{name}-{found[1]}", question=message, answers=[reply], kind=SMALL_TALK, group=name)
 
 
+def _exchanges(path: Path) -> list[Task]:
+    return _read_once(path, file_digest(path))
+
+
+@lru_cache(maxsize=2)
+def _read_once(path: Path, content: str) -> list[Task]:
+    return list(read_exchanges(path))
+
+
 def _as_people_write(text: str) -> str:
     return _SENTENCE_START.sub(lambda found: found[0].upper(), detokenised(text))
 
@@ -51,9 +60,9 @@ def load_small_talk(config: ChatConfig, seed: int) -> Tasks:
     names = {
         split: (f"{split}_self_original_no_cands.txt", f"{split}_self_original.txt") for split in ("train", "valid")
     }
-    held_out = train = list(read_exchanges(files.need(*names["valid"])))
+    held_out = train = _exchanges(files.need(*names["valid"]))
     if path := files.find(*names["train"]):
-        train = list(read_exchanges(path))
+        train = _exchanges(path)
     else:
         held_out = hold_out(held_out, _HELD_OUT_DIALOGUES, seed)
     if not held_out:

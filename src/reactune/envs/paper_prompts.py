@@ -3,18 +3,21 @@
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from reactune.data.large_json import read_object
 from reactune.data.records import FINISH, Example, Step
 from reactune.errors import InputError
+
+Key = TypeVar("Key")
 
 _LABEL = re.compile(r"^(Question|Claim|Thought|Action|Observation|Answer)(?: \d+)?:", re.M)
 _CALL = re.compile(r"(\w+)\[(.*)\]", re.S)
 
 
 def read_prompts(
-    path: Path, names: Mapping[str, str], parse: Callable[[str], list[Example]]
-) -> dict[str, list[Example]]:
+    path: Path, names: Mapping[Key, str], parse: Callable[[str], list[Example]]
+) -> dict[Key, list[Example]]:
     """The exemplars of each prompt in `names`, under its key there."""
     texts, found = dict(read_object(path, str)), {}
     for key, name in names.items():

@@ -1,4 +1,4 @@
-# Every kind of desk task, from one step to five, on a CPU.
+# Every kind of desk task, from one step to five, on a CPU. The student learns from the teacher, then from itself.
 env:
   name: desk
   train_tasks: 1300
@@ -16,6 +16,11 @@ collect:
 train:
   learning_rate: 1e-3
   epochs: 2
+practice:
+  methods: [rounds]
+  validation_tasks: 78
+  attempts: 520
 compare:
+  arms: [teacher-few-shot, student-few-shot, student-sft, student-tuned]
   subsets:
     teacher-few-shot: 65

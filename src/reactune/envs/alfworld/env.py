@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, closing
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -98,13 +98,11 @@ class AlfworldEnv(Env):
         if not (path := self._config.prompts):
             return {}
         shown: dict[str, list[Example]] = {"react": [], "act": []}
-        for kind in KINDS.values():
-            for number in (1, 0):
-                names = {method: f"{method}_{kind}_{number}" for method in shown}
-                for method, games in read_prompts(path, names, partial(parse_game, kind, self._put)).items():
-                    shown[method] += [
-                        one.model_copy(update={"opening": self._as_shown(one.opening or "")}) for one in games
-                    ]
+        names = {key: "_".join(key) for key in product(shown, KINDS.values(), "10")}
+        for (method, kind, _), [game] in read_prompts(path, names, partial(parse_game, self._put)).items():
+            shown[method].append(
+                game.model_copy(update={"opening": self._as_shown(game.opening or ""), "only_for": kind})
+            )
         return shown
 
     @property

@@ -8,7 +8,7 @@ from reactune.envs.alfworld.guide import DO
 _PUT = re.compile(r"put (.+) in/on (.+)")
 
 
-def parse_game(kind: str, put: str, text: str) -> list[Example]:
+def parse_game(put: str, text: str) -> list[Example]:
     """A thought, which there takes a turn, joins the action after it. `put` is the grammar of the games to play."""
     start, *turns = re.split(r"^> ?", text, flags=re.M)
     room, found, goal = start.partition("Your task is to:")
@@ -23,4 +23,4 @@ def parse_game(kind: str, put: str, text: str) -> list[Example]:
             thoughts = []
     if not (found and steps):
         raise ValueError("expected a room, 'Your task is to:', and commands that each follow a >")
-    return [Example(question=goal.strip(), opening=room.strip(), steps=steps, only_for=kind)]
+    return [Example(question=goal.strip(), opening=room.strip(), steps=steps)]

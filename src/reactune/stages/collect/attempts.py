@@ -20,7 +20,7 @@ from reactune.errors import InputError, ReactuneError
 from reactune.events import Observer
 from reactune.models.base import Model
 from reactune.stages.collect import mistakes
-from reactune.stages.collect.effort import EffortPlan
+from reactune.stages.collect.adaptive import EffortPlan
 
 Play = Callable[[Model | None, Job], Awaitable[Episode]]
 
@@ -68,9 +68,11 @@ class Round:
             )
 
         def plan(ledger: Ledger) -> Plan:
-            played = (one for one in ledger.episodes.values() if one.source == "student" and one.round)
-            earlier = [one for one in played if one.round <= self.number]
-            return EffortPlan(list(self._tasks.values()), settings.attempts, settings.samples, self.number, earlier)
+            played = [one for one in ledger.episodes.values() if one.source == "student"]
+            now = [one for one in played if one.round == self.number]
+            before = [one for one in played if 0 < one.round < self.number]
+            total = min(settings.attempts, settings.samples * len(self._tasks))
+            return EffortPlan(list(self._tasks.values()), settings.samples, total, now, before)
 
         return self._run("attempts", player, fingerprint, plan, play)
 

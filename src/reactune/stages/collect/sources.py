@@ -18,8 +18,8 @@ from reactune.envs.base import Env
 from reactune.errors import InputError
 from reactune.events import Observer
 from reactune.models import open_model
+from reactune.stages.collect.adaptive import TargetPlan
 from reactune.stages.collect.showcase import Showcase
-from reactune.stages.collect.targets import TargetPlan
 
 
 class Collection:

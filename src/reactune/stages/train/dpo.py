@@ -1,5 +1,7 @@
 """Direct preference optimisation through TRL, on rows that are tokens already."""
 
+from contextlib import redirect_stderr
+from io import StringIO
 from typing import Any
 
 from datasets import Dataset
@@ -28,7 +30,9 @@ def prefer(job: TrainingJob, settings: DpoConfig, rows: list[dict[str, list[int]
             loss_weights=[1.0, settings.sft_weight],
             precompute_ref_log_probs=True,
         )
-        trainer = _Trainer(args=config, train_dataset=Dataset.from_list(rows), **parts(job))
+        observer.note("Scoring each pair by the student as it stands.")
+        with redirect_stderr(StringIO()):  # TRL draws a bar for that, even in a quiet run
+            trainer = _Trainer(args=config, train_dataset=Dataset.from_list(rows), **parts(job))
         # TRL's frozen copy of the adapter has done its work. It would be saved too, and resumed in the other's place.
         if _REFERENCE in getattr(trainer.model, "peft_config", ()):
             trainer.model.delete_adapter(_REFERENCE)

@@ -183,7 +183,8 @@ def _network(job: TrainingJob, device: str, dtype: torch.dtype) -> Any:
         bnb_4bit_quant_storage=dtype,  # FSDP shards only floating-point tensors
     )
     place = ranks.local_rank() if device == "cuda" else device
-    return load_network(name, revision, dtype, quantization_config=four_bits, device_map={"": place})
+    # One pass in eval mode, as for DPO's reference, and bitsandbytes on a CPU repacks the weights for inference.
+    return load_network(name, revision, dtype, quantization_config=four_bits, device_map={"": place}).train()
 
 
 def _tensorboard(job: TrainingJob) -> list[Any]:
