@@ -65,7 +65,11 @@ def webshop(env, config):
 
 
 if __name__ == "__main__":
-    whole = {alfworld: {"env.processes": 2}, fever: {"env.train_tasks": None, "env.eval_tasks": 500}, webshop: {}}
+    whole = {
+        alfworld: {"env.processes": 2, "env.eval_set": "valid_seen", "env.eval_tasks": None},
+        fever: {"env.train_tasks": None, "env.eval_tasks": 500},
+        webshop: {},
+    }
     for measure, settings in whole.items():
         if measure.__name__ in sys.argv or len(sys.argv) == 1:
             config = load_config(find_config(f"{measure.__name__}-cpu"), settings)

@@ -2,11 +2,11 @@
 env:
   name: alfworld
   compact_room: true
-  train_tasks: 420
+  train_tasks: 480
   eval_tasks: 140
 agent:
   max_steps: 49
-  max_reply_tokens: 112
+  max_reply_tokens: 128
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:

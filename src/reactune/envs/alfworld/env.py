@@ -16,7 +16,7 @@ from reactune.data.tasks import Tasks
 from reactune.data.text import digest
 from reactune.envs.alfworld import guide
 from reactune.envs.alfworld.engines import Engine, Pool, check_installed
-from reactune.envs.alfworld.games import KINDS, Games, Whereabouts, room_of
+from reactune.envs.alfworld.games import KINDS, Games, room_of
 from reactune.envs.alfworld.paper import parse_game
 from reactune.envs.alfworld.room import compacted
 from reactune.envs.base import Env, Guide, NotRun, Score, Session
@@ -45,11 +45,7 @@ class AlfworldEnv(Env):
             "Do the task, one command at a time: go to P, open P, examine P, take X from P, "
             f"{self._put.format('X', 'P')}, clean X with P, heat X with P, cool X with P, use X."
         )
-        self.guide = lambda task, opening, steps: guide.next_step(self._whereabouts, task, opening, steps)
-
-    @cached_property
-    def _whereabouts(self) -> Whereabouts:
-        return self.games.whereabouts()
+        self.guide = guide.next_step
 
     @cached_property
     def tasks(self) -> Tasks:

@@ -1,8 +1,7 @@
-"""ALFWorld's game files, as tasks, and what the training games say about where things lie."""
+"""ALFWorld's game files, as tasks."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -26,13 +25,9 @@ KINDS = {
 }
 OLDER_PUT, NEWER_PUT = "put {} in/on {}", "move {} to {}"
 
-Whereabouts = Mapping[str, Counter[str]]
-"""For each type of thing, how often it lay in each type of place."""
-
 
 class _Game(BaseModel):
     grammar: str
-    pddl_problem: str
     solvable: bool = True
 
 
@@ -57,9 +52,6 @@ class Games:
     def file(self, task: Task) -> Path:
         return self.root / task.world / "game.tw-pddl"
 
-    def whereabouts(self) -> Whereabouts:
-        return _count_places(read_record(path, _Game).pddl_problem for path in self._paths("train"))
-
     def _paths(self, split: str) -> list[Path]:
         paths = (self.root / split).glob("*/*/game.tw-pddl")
         # The benchmark leaves out the games with sliced things.
@@ -76,12 +68,3 @@ def room_of(task: Task) -> str:
 
 def _kind(game: Path) -> str:
     return KINDS[game.parts[-3].partition("-")[0]]
-
-
-def _count_places(problems: Iterable[str]) -> Whereabouts:
-    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for problem in problems:
-        types = dict(re.findall(r"\((?:object|receptacle)Type (\w+) (\w+)Type\)", problem))
-        for thing, place in re.findall(r"\(inReceptacle (\w+) (\w+)\)", problem):
-            counts[types.get(thing, "").lower()][types.get(place, "").lower()] += 1
-    return counts
