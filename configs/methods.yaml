@@ -4,7 +4,7 @@ env:
   name: wiki
   on_miss: open_best
   train_tasks: 3
-  eval_tasks: 48
+  eval_tasks: 32
 agent:
   max_steps: 5
   max_reply_tokens: 96
@@ -15,6 +15,7 @@ collect:
   teacher_tasks: 0
 compare:
   concurrency: 48
+  # The report works out both back-offs from the react and cot-sc arms.
   arms:
     - teacher-few-shot+standard
     - teacher-few-shot+cot
@@ -22,5 +23,3 @@ compare:
     - teacher-few-shot+act
     - teacher-few-shot+react
     - teacher-few-shot+react-im
-    - teacher-few-shot+cot-sc-then-react
-    - teacher-few-shot+react-then-cot-sc
