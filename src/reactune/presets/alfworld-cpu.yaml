@@ -4,6 +4,7 @@ env:
   compact_room: true
   train_tasks: 480
   eval_tasks: 140
+  processes: 24
 agent:
   max_steps: 49
   max_reply_tokens: 128
@@ -23,7 +24,7 @@ train:
   learning_rate: 1e-3
   epochs: 1
 compare:
-  concurrency: 8
+  concurrency: 24
   arms: [student-few-shot, student-tuned]
   subsets:
     student-few-shot: 20
