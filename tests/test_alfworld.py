@@ -88,7 +88,7 @@ def test_the_newer_grammar_with_the_papers_exemplars(env, real_data, tmp_path, s
     task = next(task for task in env.tasks.collect if task.kind == "put")
     game = json.loads(env.games.file(task).read_text())
     game["grammar"] = game["grammar"].replace("put {o} in/on {r}", "move {o} to {r}")
-    for split in "train", "valid_seen":
+    for split in "train", "valid_unseen":
         path = tmp_path / "json_2.1.1" / split / task.id.removeprefix("train/") / "game.tw-pddl"
         path.parent.mkdir(parents=True)
         path.write_text(json.dumps(game))

@@ -1,9 +1,11 @@
-# ALFWorld on two cores, scored on the seen rooms. The student learns from the guide.
+# ALFWorld on two cores, scored on the unseen rooms. The student learns from the guide.
+# To try other settings, add --set env.eval_set=valid_seen, and leave the unseen games for the end.
 env:
   name: alfworld
   compact_room: true
   train_tasks: 480
-  eval_tasks: 140
+  eval_set: valid_unseen
+  eval_tasks: 134
   processes: 24
 agent:
   max_steps: 49
