@@ -47,3 +47,7 @@ def test_the_page_stands_alone_and_shows_text_as_text(page, report):
         box = page.locator(f"{section} .bar").first.bounding_box()
         assert box["x"] + box["width"] <= 400
     assert fetched == [report]
+
+    cells = page.locator("#kinds :is(th, td)")
+    cells.evaluate_all("cells => cells.forEach(cell => cell.append('teacher-few-shot+a_long_name_with_no_gap_in_it'))")
+    assert set(cells.evaluate_all("cells => cells.map(cell => cell.scrollWidth > cell.clientWidth)")) == {False}

@@ -101,6 +101,7 @@ def test_the_back_offs_follow_the_papers_rules_and_share_one_set_of_samples(comp
         f"{TEACHER}+cot-sc-then-react": [0, 0, 0.5, 0.5, 0.5],
         f"{TEACHER}+react-then-cot-sc": [0, 0, 0.5, 0, 0.5],
     }
+    assert f"{TEACHER}+react-then-cot-sc: 50.0%" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_a_back_off_draws_its_own_samples_without_the_tools_history(compare, server):
