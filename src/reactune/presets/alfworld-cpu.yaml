@@ -1,5 +1,5 @@
 # ALFWorld on two cores, scored on the unseen rooms. The student learns from the guide.
-# To try other settings, add --set env.eval_set=valid_seen, and leave the unseen games for the end.
+# Try other settings on the seen rooms: --set env.eval_set=valid_seen --set env.eval_tasks=140
 env:
   name: alfworld
   compact_room: true
