@@ -8,6 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reactune.agent.agent import Agent
 from reactune.agent.loop import run_episode
 from reactune.agent.policies import GuidePolicy
 from reactune.config import AgentConfig, DeskConfig
@@ -51,6 +52,23 @@ def test_the_right_answer_fails_if_an_effect_is_missing_or_doubled(kind):
     assert solves(task, [*before, effect, finish])
     assert not solves(task, [*before, finish])
     assert not solves(task, [*before, effect, effect, finish])
+
+
+def test_exemplars_by_kind_show_each_task_four_of_its_own():
+    def tools_shown(by_kind, kind):
+        agent = Agent.build(DeskEnv(DeskConfig(exemplars_by_kind=by_kind), seed=0), AgentConfig(), "few-shot")
+        return [{step.tool for step in one.steps} for one in agent.prompt.for_kind(kind).exemplars]
+
+    assert tools_shown(True, "hotel") == [{"hotels", "book_hotel", "finish"}] * 4
+    assert tools_shown(True, "no_tool") == [{"finish"}] * 4
+    assert len(tools_shown(False, "hotel")) == 26
+
+
+def test_the_same_exemplars_shown_by_kind_call_for_new_episodes():
+    envs = [DeskEnv(DeskConfig(kinds=["fact", "seat"], exemplars_by_kind=by_kind), 0) for by_kind in (False, True)]
+    together, apart = (Agent.build(env, AgentConfig(), "few-shot") for env in envs)
+    assert together.prompt.shared == apart.prompt.shared
+    assert together.identity != apart.identity
 
 
 def test_an_effect_that_nobody_asked_for_fails_the_task():

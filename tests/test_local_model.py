@@ -94,6 +94,23 @@ def test_the_prefix_and_earlier_turns_are_computed_once_and_calls_share_passes(t
     assert len(passes) < sum(reply.completion_tokens for reply in replies) / 4
 
 
+def test_many_prefixes_that_take_turns_are_each_computed_once(tokenizer):
+    model = LocalModel("model", tiny_network(tokenizer), ChatTemplate(tokenizer))
+
+    async def tokens_for_one_of_each():
+        before = model.engine.tokens_computed
+        for kind in range(20):
+            opening = Message(role="system", content=f"Kind {kind}. " * 50)
+            await model.generate([opening, Message(role="user", content="Why?")], Sampling(1), Conversation(1))
+        return model.engine.tokens_computed - before
+
+    async def twice():
+        return await tokens_for_one_of_each(), await tokens_for_one_of_each()
+
+    first, second = asyncio.run(twice())
+    assert second < first / 10
+
+
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_guesses_save_passes_and_change_no_token_however_wrong(tokenizer, monkeypatch, temperature):
     def run(guess):

@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ChatServer, completion, in_steps, refusal, stored_text
+from support import ChatServer, completion, in_steps, refusal, stored_text, write_lines
 
 import reactune
 from reactune.agent.exemplars import draw
@@ -146,6 +146,20 @@ def test_drawn_exemplars_cover_each_way_of_solving_with_clean_short_episodes():
         episode("bad", "c", fault="timeout"),
     ]
     assert [example.question for example in draw(episodes, 9)] == ["short", "rare", "long"]
+
+
+def test_an_exemplar_for_one_kind_is_shown_before_that_kind_alone(collect, server, tmp_path):
+    steps = [{"tool": "finish", "input": "1"}]
+    written = [{"question": f"for {kind}", "steps": steps, "only_for": kind} for kind in (None, "tea", "rum")]
+    tasks = [{"question": kind, "kind": kind, "answer": "1"} for kind in ("tea", "rum")]
+    server.script(completion("Action: finish[1]"))
+    collect(
+        tasks=tasks, settings={"env.exemplars": write_lines(tmp_path / "shown.jsonl", written), "env.eval_share": 0}
+    )
+    chats = [[turn["content"] for turn in one["messages"] if turn["role"] == "user"] for one in server.requests]
+    assert sorted(chats) == [
+        ["Question: for None", f"Question: for {kind}", f"Question: {kind}"] for kind in ("rum", "tea")
+    ]
 
 
 def test_without_exemplars_the_baseline_gets_training_episodes_only(collect, server, tmp_path):

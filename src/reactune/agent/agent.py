@@ -82,6 +82,7 @@ class Agent:
         """What shapes this agent's episodes, apart from the model and the task."""
         turns = [turn for method in self.strategy.methods for turn in self.prompts[method.name].shared]
         shared = [part for turn in turns for part in (turn.content, *turn.tools, *turn.calls)]
+        shared += [one.only_for for one in self.prompt.exemplars if one.only_for]
         spoiled = {"compare.tool_failures": self.spoiler.identity} if self.spoiler else {}
         return settings_identity(self.env, self.config) | {"the prompt": digest(shared)} | spoiled
 

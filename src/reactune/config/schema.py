@@ -115,6 +115,7 @@ class ScoreConfig(Section):
 class DeskConfig(Section):
     name: Literal["desk"] = "desk"
     kinds: list[str] | None = Field(None, min_length=1)
+    exemplars_by_kind: bool = False
     train_tasks: PositiveInt = 600
     eval_tasks: PositiveInt = 120
 

@@ -46,7 +46,11 @@ class UserEnv(Env):
     def exemplars(self) -> Sequence[Example]:
         redact = self.redact or str
         return [
-            Example(question=redact(one.question), steps=[redact_step(step, redact) for step in one.steps])
+            Example(
+                question=redact(one.question),
+                steps=[redact_step(step, redact) for step in one.steps],
+                only_for=one.only_for,
+            )
             for one in self._written_exemplars
         ]
 

@@ -13,6 +13,8 @@ from reactune.models import lookup, prepacking
 from reactune.models.attention import Cache, Span, packed_attention
 from reactune.models.base import Conversation
 
+# Each kind of task may have its own exemplars. Kinds take turns, so room for one too few would miss every time.
+MOST_PREFIXES = 32
 PREFILL_TOKENS_PER_STEP = 512
 # With more than these, a CPU has no time to spare for guesses.
 _MOST_GUESSERS_ON_CPU = 8
@@ -86,7 +88,7 @@ class PackedEngine:
         network.set_attn_implementation("reactune_packed")
         prepacking.prepack(network)
         self._network, self._device = network, network.device
-        self._prefix = lru_cache(maxsize=8)(self._compute_prefix)
+        self._prefix = lru_cache(maxsize=MOST_PREFIXES)(self._compute_prefix)
         self.tokens_computed = 0
 
     @torch.inference_mode()

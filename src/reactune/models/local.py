@@ -14,7 +14,7 @@ from reactune.data.text import common_length
 from reactune.errors import ReactuneError
 from reactune.models import hardware
 from reactune.models.base import ContextFull, Conversation, Reply, Sampling
-from reactune.models.engine import Request, engine_for
+from reactune.models.engine import MOST_PREFIXES, Request, engine_for
 from reactune.models.template import ChatTemplate
 
 
@@ -27,7 +27,7 @@ class LocalModel:
         self._context_tokens = min(filter(None, limits), default=2**20)
         ends = network.generation_config.eos_token_id
         self._ends = {template.end_of_turn, *(ends if isinstance(ends, list) else [ends])}
-        self._opening = lru_cache(maxsize=8)(self._find_opening)
+        self._opening = lru_cache(maxsize=MOST_PREFIXES)(self._find_opening)
         self._waiting: dict[Request, asyncio.Future[None]] = {}
         self._driver: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1)

@@ -1,6 +1,7 @@
 # Every kind of desk task, from one step to five, on a CPU. The student learns from the teacher, then from itself.
 env:
   name: desk
+  exemplars_by_kind: true  # shown all kinds at once, this teacher mixes up the long ones
   train_tasks: 1300
   eval_tasks: 130
 agent:
@@ -11,9 +12,10 @@ teacher:
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
-  target_successes: 260
+  target_successes: 156
   samples: 2
 train:
+  micro_batch_size: 4
   learning_rate: 1e-3
   epochs: 2
 practice:

@@ -21,7 +21,8 @@ from reactune.envs.desk.world import Region, World
 from reactune.errors import InputError, did_you_mean
 
 _DRAWS_PER_TASK = 200
-_EXEMPLARS = 26
+_EXEMPLARS_PER_KIND = 4
+_MOST_EXEMPLARS_IN_A_PROMPT = 26
 
 
 class DeskEnv(Env):
@@ -41,7 +42,8 @@ class DeskEnv(Env):
 
     @cached_property
     def exemplars(self) -> list[Example]:
-        shown = self._draw("exemplar", min(_EXEMPLARS, 4 * len(self._kinds)))
+        count = _EXEMPLARS_PER_KIND * len(self._kinds)
+        shown = self._draw("exemplar", count)[: None if self._config.exemplars_by_kind else _MOST_EXEMPLARS_IN_A_PROMPT]
         return [self._work_through(task) for task in reversed(shown)]
 
     @cached_property
@@ -93,7 +95,9 @@ class DeskEnv(Env):
         def call(name: str, text: str) -> str:
             return str(getattr(desk, name)(**tools[name].bind(text)))
 
-        return demonstrate(task, _follow_solution, call, lambda: False)
+        example = demonstrate(task, _follow_solution, call, lambda: False)
+        example.only_for = task.kind if self._config.exemplars_by_kind else None
+        return example
 
 
 def _follow_solution(task: Task, opening: str | None, steps: Sequence[Step]) -> Step:
