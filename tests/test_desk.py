@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reactune.agent.agent import Agent
+from reactune.agent.agent import Agent, run_guide
 from reactune.agent.loop import run_episode
 from reactune.agent.policies import GuidePolicy
 from reactune.config import AgentConfig, DeskConfig
@@ -69,6 +69,18 @@ def test_the_same_exemplars_shown_by_kind_call_for_new_episodes():
     together, apart = (Agent.build(env, AgentConfig(), "few-shot") for env in envs)
     assert together.prompt.shared == apart.prompt.shared
     assert together.identity != apart.identity
+
+
+@pytest.mark.parametrize("kind", ["hotel", "trip"])
+def test_a_towns_cheapest_hotel_cannot_be_learnt_by_heart(kind):
+    env, booked = DeskEnv(DeskConfig(kinds=[kind], train_tasks=400, eval_tasks=1), seed=0), set()
+    for task in env.tasks.collect:
+        episode = asyncio.run(run_guide(env, task, AgentConfig()))
+        *_, listing, booking, _ = episode.steps
+        offers = re.findall(r"(\w+ \w+) costs (\d+)", listing.observation)
+        booked.add(name := booking.input.split(",")[0])
+        assert episode.success and name == min(offers, key=lambda offer: int(offer[1]))[0]
+    assert len(booked) > 1.5 * len({name.split()[0] for name in booked})
 
 
 def test_an_effect_that_nobody_asked_for_fails_the_task():

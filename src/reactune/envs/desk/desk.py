@@ -1,5 +1,6 @@
 """The desk's tools, and the bookings and mail that they leave behind."""
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 
 from pydantic import BaseModel, PositiveInt
@@ -36,8 +37,8 @@ def reference(booked: str, person: str) -> str:
 
 
 class Desk:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, world: World, prices: Mapping[str, int]) -> None:
+        self._world, self._prices = world, prices
         self.effects = Effects()
         travel = (self.trains, self.book_seat, self.hotels, self.book_hotel)
         methods = (self.encyclopedia, self.calculate, *travel, self.send_email)
@@ -84,7 +85,7 @@ class Desk:
         found = self._world.town_by_name.get(_bare(town).casefold())
         if not found:
             return self._no_such_town(town)
-        return " ".join(f"{hotel.name} costs {hotel.price} a night." for hotel in found.hotels)
+        return " ".join(f"{one.name} costs {self._prices.get(one.name, one.price)} a night." for one in found.hotels)
 
     def book_hotel(self, hotel: str, guest: str, nights: PositiveInt) -> str:
         """Book one room."""

@@ -55,7 +55,10 @@ class DeskEnv(Env):
         return {"name": "desk", "seed": self._seed}
 
     def start(self, task: Task) -> Session:
-        return _Session(Desk(self._world), task)
+        return _Session(self._desk(task), task)
+
+    def _desk(self, task: Task) -> Desk:
+        return Desk(self._world, task.metadata.get("prices", {}))
 
     def _draw(self, region: Region, count: int) -> list[Task]:
         """Distinct tasks, the kinds taking turns. Asking for more keeps the earlier ones."""
@@ -83,13 +86,14 @@ class DeskEnv(Env):
             extractive=bool(problem.answers) and len(problem.solution) > 1,
             metadata={
                 "rivals": problem.rivals,
+                "prices": problem.prices,
                 "effects": problem.effects.model_dump(),
                 "solution": [step.model_dump(exclude_defaults=True) for step in problem.solution],
             },
         )
 
     def _work_through(self, task: Task) -> Example:
-        desk = Desk(self._world)
+        desk = self._desk(task)
         tools = {tool.name: tool for tool in desk.tools}
 
         def call(name: str, text: str) -> str:

@@ -7,7 +7,7 @@ from random import Random
 from reactune.data.records import FINISH, Step
 from reactune.envs.desk.calculator import evaluate
 from reactune.envs.desk.desk import Effects, reference
-from reactune.envs.desk.world import Region, Route, Town, World
+from reactune.envs.desk.world import Region, Route, Town, World, room_prices
 
 _NOTES = ("the train to {} is late", "the tickets to {} are ready", "we meet in {} at noon", "the tour of {} is off")
 
@@ -33,6 +33,12 @@ class Draw:
         routes = self.world.routes[self.region]
         return self.random.choice([route for route in routes if route.trains[0].full == first_is_full])
 
+    def prices(self, town: Town) -> dict[str, int]:
+        """Once tasks outnumber towns they draw their own, or a student would learn each town's cheapest by heart."""
+        if self.turn < len(self.world.towns[self.region]):
+            return {hotel.name: hotel.price for hotel in town.hotels}
+        return {hotel.name: price for hotel, price in zip(town.hotels, room_prices(self.random), strict=True)}
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -44,6 +50,8 @@ class Problem:
     rivals: list[str] = field(default_factory=list)
     """Values that a right answer does not hold, so that quoting a whole observation earns nothing."""
     effects: Effects = field(default_factory=Effects)
+    prices: dict[str, int] = field(default_factory=dict)
+    """By hotel, in place of the world's."""
 
 
 def _step(thought: str, tool: str, *inputs: object) -> Step:
@@ -140,8 +148,8 @@ def fare(draw: Draw) -> Problem:
     return Problem("fare", {**_ends(route), "count": count}, solution, [str(count * price)])
 
 
-def _cheapest_room(town: Town, person: str, nights: int) -> tuple[str, list[Step]]:
-    name = min(town.hotels, key=lambda hotel: hotel.price).name
+def _cheapest_room(town: Town, prices: dict[str, int], person: str, nights: int) -> tuple[str, list[Step]]:
+    name = min(prices, key=prices.__getitem__)
     return name, [
         _step(f"I will list the hotels of {town.name}.", "hotels", town.name),
         _step(f"The cheapest is {name}.", "book_hotel", name, person, nights),
@@ -150,9 +158,10 @@ def _cheapest_room(town: Town, person: str, nights: int) -> tuple[str, list[Step
 
 def hotel(draw: Draw) -> Problem:
     town, person, nights = draw.town(), draw.person(), draw.random.randrange(2, 7)
-    name, steps = _cheapest_room(town, person, nights)
+    name, steps = _cheapest_room(town, prices := draw.prices(town), person, nights)
     code, slots = reference(name, person), {"town": town.name, "person": person, "nights": nights}
-    return Problem("hotel", slots, [*steps, _report(code)], [code], effects=Effects(rooms=[(name, person, nights)]))
+    effects = Effects(rooms=[(name, person, nights)])
+    return Problem("hotel", slots, [*steps, _report(code)], [code], effects=effects, prices=prices)
 
 
 def _earliest_seat(route: Route, person: str) -> tuple[str, list[Step]]:
@@ -191,10 +200,10 @@ def confirmation(draw: Draw) -> Problem:
 def trip(draw: Draw) -> Problem:
     route, person, nights = draw.route(), draw.person(), draw.random.randrange(2, 7)
     train, travel = _earliest_seat(route, person)
-    name, stay = _cheapest_room(route.destination, person, nights)
+    name, stay = _cheapest_room(route.destination, prices := draw.prices(route.destination), person, nights)
     code, slots = reference(name, person), {**_ends(route), "person": person, "nights": nights}
     effects = Effects(seats=[(train, person)], rooms=[(name, person, nights)])
-    return Problem("trip", slots, [*travel, *stay, _report(code)], [code], effects=effects)
+    return Problem("trip", slots, [*travel, *stay, _report(code)], [code], effects=effects, prices=prices)
 
 
 _ALL = (

@@ -79,7 +79,7 @@ class World:
 
     def _town(self, name: str) -> Town:
         draw = self._random
-        prices = draw.sample(range(40, 100), 3)
+        prices = room_prices(draw)
         return Town(
             name,
             river=draw.choice(_RIVERS),
@@ -105,6 +105,10 @@ class World:
             Train(self._codes.pop(), _clock(start), _clock(start + minutes), fare, is_full)
             for start, fare, is_full in zip(starts, fares, full, strict=True)
         ]
+
+
+def room_prices(draw: Random) -> list[int]:
+    return draw.sample(range(40, 100), 3)
 
 
 def _clock(minutes: int) -> str:
