@@ -120,3 +120,14 @@ def test_an_unobserved_answer_is_a_guess_only_where_there_were_tools(tmp_path, s
     tasks = [{"question": "Where is Oslo?", "answer": "Norway", "extractive": True}]
     collect(tasks=tasks, settings={"agent.strategy": strategy, "env.eval_tasks": held_out})
     assert reactune.filter(tmp_path / "run", quiet=True).kept == kept
+
+
+def test_practice_keeps_its_lean_towards_a_hard_kind():
+    def kept(round_number):
+        kinds = ["easy", "plain", *["hard"] * 8]
+        made = [episode(f"t{number}", kind=kind, round=round_number) for number, kind in enumerate(kinds)]
+        tasks = [Task(id=one.task_id, question=one.question, kind=one.kind) for one in made]
+        untried = [Task(id=f"{kind}{n}", question=f"{kind}{n}", kind=kind) for kind in kinds[:2] for n in range(7)]
+        return len(apply_filters(made, Tasks(tasks + untried, []), FilterConfig())[0])
+
+    assert (kept(0), kept(1)) == (6, 10)

@@ -2,8 +2,8 @@
 env:
   name: desk
   exemplars_by_kind: true  # shown all kinds at once, this teacher mixes up the long ones
-  train_tasks: 1300
-  eval_tasks: 130
+  train_tasks: 6500
+  eval_tasks: 195
 agent:
   max_steps: 7
   max_reply_tokens: 80
@@ -20,9 +20,11 @@ train:
   epochs: 2
 practice:
   methods: [rounds]
-  validation_tasks: 78
-  attempts: 520
+  validation_tasks: 130
+  attempts: 600
+  samples: 3
+  corrected_tasks: 40
+grpo:
+  steps: 20
 compare:
   arms: [teacher-few-shot, student-few-shot, student-sft, student-tuned]
-  subsets:
-    teacher-few-shot: 65

@@ -1,7 +1,6 @@
 """Plans that choose each next sample by how the earlier ones came out: first a kind of task, then a task."""
 
 import heapq
-import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -99,7 +98,7 @@ class EffortPlan(_AdaptivePlan):
         return self._of_all.total()
 
     def _rank_kind(self, outcomes: Outcomes, running: int) -> float:
-        return (outcomes.total() + running + 1) / math.sqrt(_doubt(outcomes))
+        return (outcomes.total() + running + 1) / _doubt(outcomes)
 
     def _rank_task(self, outcomes: Outcomes) -> tuple[float, int]:
         return -_doubt(outcomes), -outcomes.total()

@@ -95,6 +95,7 @@ def per_task(episodes: Sequence[Episode], context: Context) -> Drops:
 
 def balance(episodes: Sequence[Episode], context: Context) -> Drops:
     """Trims a kind that outdoes the median kind by the set ratio, both in episodes and in episodes per task."""
+    episodes = [one for one in episodes if not one.round]  # practice leans towards the hard kinds on purpose
     tasks = Counter(task.kind for task in context.tasks.by_id.values())
     attempted = Counter({one.task_id: one.kind for one in context.collected}.values())
     standing = Counter(episode.kind for episode in episodes)
