@@ -63,6 +63,12 @@ def test_a_kind_in_doubt_gets_more_attempts_and_none_is_starved():
     assert 10 < counts["easy"] < counts["even"] / 2
 
 
+def test_a_kind_not_yet_solved_gets_far_more_attempts_than_one_never_failed():
+    tasks = [Task(id=f"{kind}{number}", question="q", kind=kind) for number in range(99) for kind in ("easy", "hard")]
+    counts = Counter(one.kind for one in spend(tasks, 100, lambda job: job.task.kind == "easy"))
+    assert counts["hard"] > 2 * counts["easy"]
+
+
 def test_a_resumed_round_spends_only_what_is_left():
     tasks = [Task(id=str(number), question="q") for number in range(3)]
     first = spend(tasks, 7, lambda job: job.sample == 0)

@@ -1,6 +1,7 @@
 """Plans that choose each next sample by how the earlier ones came out: first a kind of task, then a task."""
 
 import heapq
+import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -98,7 +99,9 @@ class EffortPlan(_AdaptivePlan):
         return self._of_all.total()
 
     def _rank_kind(self, outcomes: Outcomes, running: int) -> float:
-        return (outcomes.total() + running + 1) / _doubt(outcomes)
+        # By variance alone, a kind that is seldom solved would get as little as one that is seldom failed.
+        solved = (outcomes[True] + 1) / (outcomes.total() + 2)
+        return (outcomes.total() + running + 1) / (math.sqrt(solved) * (1 - solved))
 
     def _rank_task(self, outcomes: Outcomes) -> tuple[float, int]:
         return -_doubt(outcomes), -outcomes.total()
