@@ -3,7 +3,7 @@ env:
   name: desk
   exemplars_by_kind: true  # shown all kinds at once, this teacher mixes up the long ones
   train_tasks: 6500
-  eval_tasks: 195
+  eval_tasks: 130
 agent:
   max_steps: 7
   max_reply_tokens: 80
@@ -14,17 +14,21 @@ student:
 collect:
   target_successes: 156
   samples: 2
+  concurrency: 32
 train:
   micro_batch_size: 4
   learning_rate: 1e-3
-  epochs: 2
+  epochs: 3
 practice:
   methods: [rounds]
-  validation_tasks: 130
-  attempts: 600
-  samples: 3
-  corrected_tasks: 40
+  validation_tasks: 78
+  attempts: 400
+  samples: 2
+  temperature: 0.7
+  learning_rate: 1e-3
+  corrected_tasks: 24
 grpo:
-  steps: 20
+  steps: 12
 compare:
   arms: [teacher-few-shot, student-few-shot, student-sft, student-tuned]
+  concurrency: 32

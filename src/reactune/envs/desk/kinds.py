@@ -150,9 +150,11 @@ def fare(draw: Draw) -> Problem:
 
 def _cheapest_room(town: Town, prices: dict[str, int], person: str, nights: int) -> tuple[str, list[Step]]:
     name = min(prices, key=prices.__getitem__)
+    # The price comes first: a small model can pick the least of three numbers, but hardly the name that goes with it.
+    offers = {hotel: f"{price} at the {hotel.split()[-1]}" for hotel, price in prices.items()}
     return name, [
         _step(f"I will list the hotels of {town.name}.", "hotels", town.name),
-        _step(f"The cheapest is {name}.", "book_hotel", name, person, nights),
+        _step(f"It is {', '.join(offers.values())}. The lowest is {offers[name]}.", "book_hotel", name, person, nights),
     ]
 
 
