@@ -22,6 +22,7 @@ train:
 practice:
   methods: [rounds]
   validation_tasks: 78
+  rounds: 4
   attempts: 400
   samples: 2
   temperature: 0.7
