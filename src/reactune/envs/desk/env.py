@@ -43,8 +43,9 @@ class DeskEnv(Env):
     @cached_property
     def exemplars(self) -> list[Example]:
         count = _EXEMPLARS_PER_KIND * len(self._kinds)
-        shown = self._draw("exemplar", count)[: None if self._config.exemplars_by_kind else _MOST_EXEMPLARS_IN_A_PROMPT]
-        return [self._work_through(task) for task in reversed(shown)]
+        if not self._config.exemplars_by_kind:
+            count = min(count, _MOST_EXEMPLARS_IN_A_PROMPT)
+        return [self._work_through(task) for task in reversed(self._draw("exemplar", count))]
 
     @cached_property
     def tasks(self) -> Tasks:
