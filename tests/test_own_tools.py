@@ -154,7 +154,7 @@ def test_redact_runs_before_anything_is_stored(collect, server, tmp_path):
         "import re\ndef redact(text): return re.sub(r'\\w+@example.com', '[mail]', text)"
     )
     (tmp_path / "shown.jsonl").write_text(
-        '{"question": "kim@example.com", "steps": [{"tool": "finish", "input": "1"}]}'
+        '{"question": "kim@example.com", "opening": "To kim@example.com", "steps": [{"tool": "finish", "input": "1"}]}'
     )
     tasks = [
         {"question": f"I am a{number}@example.com, {number}", "answer": f"a{number}@example.com"} for number in range(9)
@@ -168,6 +168,7 @@ def test_redact_runs_before_anything_is_stored(collect, server, tmp_path):
     report = reactune.compare(tmp_path / "run", arms=["teacher-few-shot"], quiet=True)
     assert {episode.answer for episode in episodes} == {"[mail]"}
     assert not re.search(r"\w@example", stored_text(tmp_path / "run"))
+    assert "To [mail]" in server.requests[0]["messages"][1]["content"]
     assert funnel.kept == 9 - report.held_out
     assert report.arms["teacher-few-shot"].rate == 1
 

@@ -153,13 +153,14 @@ def test_an_exemplar_for_one_kind_is_shown_before_that_kind_alone(collect, serve
     written = [{"question": f"for {kind}", "steps": steps, "only_for": kind} for kind in (None, "tea", "rum")]
     tasks = [{"question": kind, "kind": kind, "answer": "1"} for kind in ("tea", "rum")]
     server.script(completion("Action: finish[1]"))
-    collect(
-        tasks=tasks, settings={"env.exemplars": write_lines(tmp_path / "shown.jsonl", written), "env.eval_share": 0}
-    )
+    settings = {"env.exemplars": write_lines(tmp_path / "shown.jsonl", written), "env.eval_share": 0}
+    collect(tasks=tasks, settings=settings)
     chats = [[turn["content"] for turn in one["messages"] if turn["role"] == "user"] for one in server.requests]
     assert sorted(chats) == [
         ["Question: for None", f"Question: for {kind}", f"Question: {kind}"] for kind in ("rum", "tea")
     ]
+    with pytest.raises(reactune.ReactuneError, match="has 1 episode collected under other settings"):
+        collect(tasks=[task | {"kind": "rum"} for task in tasks], settings=settings)
 
 
 def test_without_exemplars_the_baseline_gets_training_episodes_only(collect, server, tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from reactune.data.records import Episode, Step
+from reactune.data.records import Episode, Example, Step
 from reactune.data.text import map_texts
 
 Redact = Callable[[str], str]
@@ -11,6 +11,12 @@ Redact = Callable[[str], str]
 def redact_step(step: Step, redact: Redact) -> Step:
     texts = step.model_dump(include={"thought", "input", "observation", "reply"})
     return step.model_copy(update=map_texts(redact, texts))
+
+
+def redact_example(example: Example, redact: Redact) -> Example:
+    texts = example.model_dump(include={"question", "opening"})
+    steps = [redact_step(step, redact) for step in example.steps]
+    return example.model_copy(update=map_texts(redact, texts) | {"steps": steps})
 
 
 def redact_episode(episode: Episode, redact: Redact | None) -> Episode:

@@ -10,7 +10,7 @@ from reactune.config import Config, ToolsConfig
 from reactune.data.files import read_records, read_text, write_records
 from reactune.data.folder import RunFolder
 from reactune.data.records import Episode, Example, Task
-from reactune.data.redaction import Redact, redact_step
+from reactune.data.redaction import Redact, redact_example
 from reactune.data.task_files import CALL, hub_tasks, read_tasks
 from reactune.data.tasks import Tasks, hold_out
 from reactune.data.text import digest, well_formed
@@ -44,15 +44,7 @@ class UserEnv(Env):
 
     @cached_property
     def exemplars(self) -> Sequence[Example]:
-        redact = self.redact or str
-        return [
-            Example(
-                question=redact(one.question),
-                steps=[redact_step(step, redact) for step in one.steps],
-                only_for=one.only_for,
-            )
-            for one in self._written_exemplars
-        ]
+        return [redact_example(one, self.redact or str) for one in self._written_exemplars]
 
     @cached_property
     def _written_exemplars(self) -> list[Example]:
@@ -123,7 +115,8 @@ class UserEnv(Env):
         return {"tools": settings.tools and code_digest(settings.tools)} | {k: v for k, v in optional.items() if v}
 
     def task_identity(self, task: Task) -> list[Any]:
-        return task.shown
+        picks_exemplars = any(one.only_for for one in self._written_exemplars)
+        return [*task.shown, task.kind] if picks_exemplars else task.shown
 
     def scoring_identity(self, task: Task) -> str:
         expected = task.model_dump(include={"answers", "required", "forbidden"})
