@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -101,3 +102,12 @@ def test_what_is_fetched_loads_offline(tmp_path):
     assert not any(tmp_path.rglob("*.onnx"))
     load = f"from reactune.models.weights import *; load_for_inference(ModelConfig(model={SMALL_MODEL!r}), None)"
     subprocess.run([sys.executable, "-c", load], env=variables | {"HF_HUB_OFFLINE": "1"}, check=True)
+
+
+def test_a_hub_that_is_out_of_reach_is_explained(tmp_path):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        hub = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{unheard.getsockname()[1]}"}
+        fetched = command("fetch", "quickstart", env=os.environ | hub, cwd=tmp_path)
+    assert f"Cannot download the model {SMALL_MODEL}" in fetched.stderr
+    assert "Traceback" not in fetched.stderr

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+import httpx2
+
 from reactune.config import Config
 from reactune.errors import InputError
 
 _NEEDED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 # Other formats of the same weights, and training logs.
-_NOT_NEEDED = ["*/*", "consolidated*"]
+_NOT_NEEDED = ["*/*", "consolidated*", "*_results.json", "trainer_state.json"]
 
 
 def local_models(config: Config) -> list[tuple[str, str | None]]:
@@ -21,12 +23,19 @@ def local_models(config: Config) -> list[tuple[str, str | None]]:
 
 
 def download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, model_info
+    from huggingface_hub.utils import filter_repo_objects
 
     if Path(name).is_dir():
         return Path(name)
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=_NEEDED, ignore_patterns=_NOT_NEEDED))
-    except (OSError, ValueError) as error:
+        # Not `snapshot_download`: it lists files by a route that some mirrors of the hub lack.
+        files = (one.rfilename for one in model_info(name, revision=revision).siblings or ())
+        needed = filter_repo_objects(files, allow_patterns=_NEEDED, ignore_patterns=_NOT_NEEDED)
+        paths = [hf_hub_download(name, file, revision=revision) for file in needed]
+    except (OSError, ValueError, httpx2.HTTPError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"Cannot download the model {name}: {cause}") from error
+    if not paths:
+        raise InputError(f"Cannot download the model {name}: it has no config and no safetensors weights.")
+    return Path(paths[0]).parent
