@@ -29,7 +29,7 @@ practice:
   learning_rate: 1e-3
   corrected_tasks: 24
 grpo:
-  steps: 12
+  steps: 25  # as many episodes as a round has attempts
 compare:
   arms: [teacher-few-shot, student-few-shot, student-sft, student-tuned]
   concurrency: 32
