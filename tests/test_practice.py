@@ -130,7 +130,21 @@ def test_the_report_has_each_method_with_its_cost_and_the_choice(practised):
     assert {one["seconds"] for one in tuned} == {one["seconds"] for one in twin}  # played once
     assert "Success on validation, by round" in (practised / "report.html").read_text()
     assert report.training["student-grpo"].sources_in_words.endswith("then by GRPO from 32 student episodes")
+    rounds = [sum(report.training[f"student-round-{n}"].episodes_by_source.values()) for n in (1, 2)]
+    first, later = report.training["student-round-2"].sources_in_words.split(", then by 2 rounds of SFT from ")
+    assert first == report.training["student-sft"].sources_in_words
+    assert sum(int(word) for word in later.split() if word.isdigit()) == sum(rounds)
     assert not any("other episodes or settings" in warning for warning in report.warnings)
+
+
+def test_the_chosen_students_row_is_filled_from_the_tuned_arm(practised, tmp_path):
+    folder = shutil.copytree(practised, tmp_path / "run")
+    for path in (folder / "eval").glob("*.jsonl"):
+        if "+" not in path.name:
+            path.unlink()
+    report = reactune.compare(folder, arms=["student-tuned"], quiet=True)
+    filled = {name: one.held_out.successes for name, one in report.practice.candidates.items() if one.held_out}
+    assert filled == {report.practice.chosen: report.arms["student-tuned"].successes}
 
 
 def test_a_correction_keeps_the_students_steps_out_of_the_loss(practised):

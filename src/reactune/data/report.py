@@ -1,5 +1,7 @@
 """The result of a comparison, as `report.json` stores it. Rates and differences are fractions of one."""
 
+from collections import Counter
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import BaseModel
@@ -88,16 +90,26 @@ class TrainingResult(BaseModel):
     rewards: list[tuple[int, float]] = []
     """Under GRPO, the mean score at each step."""
     earlier: str = ""
-    """What the student that this one went on from had learnt, in words."""
+    """What the student had learnt before it practised, in words."""
+    earlier_rounds: list[dict[str, int]] = []
+    """The episodes of each round before this one, by source."""
+
+    def follow(self, before: "TrainingResult") -> None:
+        self.earlier = before.earlier or before.sources_in_words
+        self.earlier_rounds = [*before.earlier_rounds, before.episodes_by_source] if before.earlier else []
 
     @property
     def sources_in_words(self) -> str:
-        counts = {"teacher": 0, "guide": 0} | self.episodes_by_source
         if self.earlier:
-            added = " and ".join(f"{count:,} {source}" for source, count in self.episodes_by_source.items())
-            return f"{self.earlier}, then by {self.objective.upper()} from {added} episodes"
+            rounds = [*self.earlier_rounds, self.episodes_by_source]
+            how = f"{len(rounds)} rounds of " * (len(rounds) > 1) + self.objective.upper()
+            return f"{self.earlier}, then by {how} from {_in_words(sum(map(Counter, rounds), Counter()))}"
         chat = f", {self.small_talk:,} of them small talk from Persona-Chat" if self.small_talk else ""
-        return " and ".join(f"{count:,} {source}" for source, count in counts.items()) + f" episodes{chat}"
+        return _in_words({"teacher": 0, "guide": 0} | self.episodes_by_source) + chat
+
+
+def _in_words(episodes_by_source: Mapping[str, int]) -> str:
+    return " and ".join(f"{count:,} {source}" for source, count in episodes_by_source.items()) + " episodes"
 
 
 class Candidate(BaseModel):
@@ -107,8 +119,9 @@ class Candidate(BaseModel):
     attempts: int = 0
     teacher_tokens: int = 0
     seconds: float = 0.0
+    held_out: Rate | None = None
+    """Only in a report that has its arm, as is the next."""
     against_sft: Comparison | None = None
-    """On the held-out tasks, in a report that has both arms."""
 
 
 class PracticeResult(BaseModel):

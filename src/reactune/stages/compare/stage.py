@@ -138,7 +138,8 @@ def write_report(config: Config, env: Env, folder: RunFolder, done: Evaluations,
     report.chat = {
         name: studies.on_chat(episodes) for name, one in done.on_chat.items() if (episodes := one.episodes())
     }
-    report.practice, report.by_size = studies.practice(config, folder, results), studies.by_size(config, arms, report)
+    report.practice = studies.practice(config, folder, arms, results)
+    report.by_size = studies.by_size(config, arms, report)
     for (name, how), evaluation in done.with_failures.items():
         if name in results and (episodes := evaluation.episodes()):
             report.tool_failures.setdefault(name, {})[how] = studies.with_failures(

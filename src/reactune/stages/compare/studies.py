@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from reactune.agent.arms import Arm, tuned_arm
+from reactune.agent.arms import TUNED, Arm, tuned_arm
 from reactune.config import SFT, Config, size_name
 from reactune.data.files import read_record
 from reactune.data.folder import RunFolder
@@ -20,13 +20,21 @@ def on_chat(episodes: Sequence[Episode]) -> ChatResult:
     )
 
 
-def practice(config: Config, folder: RunFolder, results: Results) -> PracticeResult | None:
+def practice(config: Config, folder: RunFolder, arms: Mapping[str, Arm], results: Results) -> PracticeResult | None:
     if not (config.practice.methods and folder.practice.exists()):
         return None
-    record, first = read_record(folder.practice, PracticeResult), results.get(tuned_arm(SFT))
+
+    def played_by(variant: str) -> Sequence[Episode] | None:
+        """In its own arm, or as `student-tuned` if that is its copy."""
+        own = tuned_arm(variant)
+        is_tuned = {own, TUNED} <= arms.keys() and arms[own].student == arms[TUNED].student
+        return results.get(own) or (results.get(TUNED) if is_tuned else None)
+
+    record, first = read_record(folder.practice, PracticeResult), played_by(SFT)
     for name, candidate in record.candidates.items():
-        if first and name != SFT and (episodes := results.get(tuned_arm(name))):
-            candidate.against_sft = paired(episodes, first, config.compare.margin)
+        if episodes := played_by(name):
+            candidate.held_out = rate_of([solved(one) for one in episodes])
+            candidate.against_sft = paired(episodes, first, config.compare.margin) if first and name != SFT else None
     return record
 
 

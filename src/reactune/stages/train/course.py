@@ -70,7 +70,8 @@ class Course:
                 TrainingJob(work / "rows.arrow", self.model, settings, seed, work, result, name, logs, self.start)
             )
             training.seconds = round(time.monotonic() - began, 1)
-            training.earlier = self.parent.training.sources_in_words if self.parent else ""
+            if self.parent:
+                training.follow(self.parent.training)
             _describe(result, self._record(fingerprint, training, wordings))
 
         return put_in_place(self.folder, self.variant, fingerprint, make, self.observer)
