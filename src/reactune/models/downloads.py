@@ -1,5 +1,6 @@
 """Which models a config runs on this machine, and fetching them into the hub's cache."""
 
+from fnmatch import fnmatch
 from pathlib import Path
 
 import httpx2
@@ -22,17 +23,19 @@ def local_models(config: Config) -> list[tuple[str, str | None]]:
     return list(dict.fromkeys((name, revision) for name, revision in models if name))
 
 
+def _is_needed(file: str) -> bool:
+    return any(fnmatch(file, one) for one in _NEEDED) and not any(fnmatch(file, one) for one in _NOT_NEEDED)
+
+
 def download(name: str, revision: str | None) -> Path:
     from huggingface_hub import hf_hub_download, model_info
-    from huggingface_hub.utils import filter_repo_objects
 
     if Path(name).is_dir():
         return Path(name)
     try:
         # Not `snapshot_download`: it lists files by a route that some mirrors of the hub lack.
         files = (one.rfilename for one in model_info(name, revision=revision).siblings or ())
-        needed = filter_repo_objects(files, allow_patterns=_NEEDED, ignore_patterns=_NOT_NEEDED)
-        paths = [hf_hub_download(name, file, revision=revision) for file in needed]
+        paths = [hf_hub_download(name, file, revision=revision) for file in files if _is_needed(file)]
     except (OSError, ValueError, httpx2.HTTPError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"Cannot download the model {name}: {cause}") from error
