@@ -29,6 +29,8 @@ def load(folder, text, settings=None):
         ("seed: 1\ntrain:\n  epochs: -1", "line 3: train.epochs: Input should be greater than 0"),
         ("seed: 1\nseed: 2", "line 2: seed is given twice"),
         ("teacher: gpt", "line 1: teacher: expected a section"),
+        ("practice:\n  methods: rounds,dpo", "line 2: practice.methods: expected a list, such as [one, two]"),
+        ("compare:\n  tool_failures: {slow: 1}", "line 2: compare.tool_failures.slow: Input should be 'empty' or"),
         ("train:\n\tepochs: 1", "line 2: found character"),
         ("a: &x 1\nb: *x", "line 2: aliases are not supported"),
         ("format_version: 2", "line 1: format_version: written by a newer reactune"),

@@ -6,10 +6,11 @@ A tiny student learns from a log to toss a coin and then say yes or no, equally 
 import asyncio
 import shutil
 from contextlib import aclosing
+from unittest.mock import Mock
 
 import pytest
 import torch
-from support import ChatServer, completion, read_lines, refusal, tool_call, write_lines
+from support import ChatServer, command, completion, read_lines, refusal, tool_call, write_lines
 
 import reactune
 from reactune.agent.arms import build_arm
@@ -154,6 +155,17 @@ def test_a_correction_keeps_the_students_steps_out_of_the_loss(practised):
     assert all(one["steps"][-1]["trained"] and one["round"] == 1 for one in corrected)
 
 
+def test_show_tells_a_correction_from_an_attempt(practised):
+    task = next(
+        one["task_id"]
+        for one in read_lines(practised / "kept.jsonl")
+        if one["source"] == "teacher" and one["steps"][1:]
+    )
+    shown = command("show", practised, task).stdout
+    assert "student, round 1, sample 0" in shown and "teacher's correction, round 1" in shown
+    assert "By the student, and not trained on:" in shown
+
+
 def test_a_second_start_redoes_nothing_and_the_adapters_are_plain(practised):
     def contents():
         paths = [practised / "episodes.jsonl", *practised.glob("variants/*/*"), *practised.glob("adapter/*")]
@@ -278,3 +290,14 @@ def test_the_size_curve_and_failing_tools(run):
     assert report.tool_failures["student-tuned"]["empty"].spoiled_calls == sum(len(one["steps"]) - 1 for one in spoiled)
     assert {one["steps"][0]["observation"] for one in read_lines(run / "eval" / "student-tuned.jsonl")} == {"up"}
     assert all(title in (run / "report.html").read_text() for title in ("When tools fail", "size of the training set"))
+
+
+def test_a_size_beyond_the_kept_episodes_is_pointed_out(run, capsys):
+    reactune.train(run, settings={"train.sizes": [500]})
+    assert "so size-500 learns from all of them" in "".join(capsys.readouterr())
+
+
+def test_the_bar_shows_the_reward_of_the_step_just_made():
+    observer = Mock(Observer)
+    Progress(observer).on_log(None, Mock(global_step=2), None, {"reward": 0.5, "loss": 0})
+    observer.advance.assert_called_once_with(2, "reward 0.50")

@@ -7,7 +7,7 @@ from reactune.agent.arms import tuned_arm
 from reactune.agent.lessons import check_sources, split_tasks
 from reactune.config import Config, ToolsConfig, size_name
 from reactune.config.loading import dump_config
-from reactune.data.files import write_text
+from reactune.data.files import read_records, write_text
 from reactune.data.folder import RunFolder
 from reactune.data.funnel import Funnel
 from reactune.data.records import Episode
@@ -201,14 +201,16 @@ class Pipeline:
                 f"Read them with `reactune show {self.folder.path}`."
             )
         place = self._imitate(variant)
-        sizes = [] if variant else [size_name(size) for size in self.config.train.sizes]
+        sizes = [] if variant else self.config.train.sizes
         if ranks.world_size() > 1 and (practice or sizes):
             self.observer.note(
                 "Practice and train.sizes run in one process. Run `reactune train` without the launcher."
             )
             return place
-        for name in sizes:
-            self._imitate(name)
+        for size in sizes:
+            if size > (kept := sum(not one.round for one in read_records(self.folder.kept, Episode))):
+                self.observer.note(f"Only {kept:,} episodes are kept, so {size_name(size)} learns from all of them.")
+            self._imitate(size_name(size))
         return practice.run() if practice else place
 
     def _imitate(self, variant: str | None) -> Path:

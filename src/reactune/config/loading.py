@@ -118,7 +118,7 @@ def _is_model_folder(section: BaseModel, name: str, base: Path) -> bool:
 
 def _explain(error: ValidationError) -> tuple[Place, str]:
     problem = error.errors()[0]
-    path = tuple(map(str, problem["loc"]))
+    path = tuple(str(part) for part in problem["loc"] if part != "[key]")
     # pydantic puts the kind of environment after "env".
     place = path[:1] + path[2:] if path[:1] == ("env",) else path
     if problem["type"] == "extra_forbidden":
@@ -128,7 +128,9 @@ def _explain(error: ValidationError) -> tuple[Place, str]:
         names = context["expected_tags"].replace("'", "").split(", ")
         return (*place, "name"), f"no such environment. {did_you_mean(str(context['tag']), names)}"
     if problem["type"] in ("model_type", "model_attributes_type", "dict_type"):
-        return place, "expected a section of settings, not a value"
+        return place, "expected a section, such as {name: value}"
+    if problem["type"] == "list_type":
+        return place, "expected a list, such as [one, two]"
     if place == ("format_version",) and problem["type"] == "less_than_equal":
         return place, "written by a newer reactune; upgrade to read it"
     return place, problem["msg"].removeprefix("Value error, ")

@@ -103,7 +103,8 @@ class TrainingResult(BaseModel):
         if self.earlier:
             rounds = [*self.earlier_rounds, self.episodes_by_source]
             how = f"{len(rounds)} rounds of " * (len(rounds) > 1) + self.objective.upper()
-            return f"{self.earlier}, then by {how} from {_in_words(sum(map(Counter, rounds), Counter()))}"
+            replays = ", counting those replayed" * (self.objective == "sft")
+            return f"{self.earlier}, then by {how} from {_in_words(sum(map(Counter, rounds), Counter()))}{replays}"
         chat = f", {self.small_talk:,} of them small talk from Persona-Chat" if self.small_talk else ""
         return _in_words({"teacher": 0, "guide": 0} | self.episodes_by_source) + chat
 

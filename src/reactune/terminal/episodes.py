@@ -32,6 +32,12 @@ def print_overview(folder: RunFolder, episodes: Sequence[Episode]) -> None:
     console.print(plain(f"Read one task's episodes with: reactune show {folder.path} TASK_ID"), soft_wrap=True)
 
 
+def _name(episode: Episode) -> str:
+    played = f"{episode.source}'s correction" if episode.is_correction else episode.source
+    in_round = f", round {episode.round}" if episode.round else ""
+    return episode.arm or f"{played}{in_round}, sample {episode.sample}"
+
+
 def print_trajectories(folder: RunFolder, episodes: Sequence[Episode]) -> None:
     console, first = open_console(soft_wrap=True), episodes[0]
     dropped = {one.key: one.reason for one in read_records(folder.dropped, Dropped, appended=True)}
@@ -41,9 +47,11 @@ def print_trajectories(folder: RunFolder, episodes: Sequence[Episode]) -> None:
     if first.expected:
         console.print(labelled("Expected", " or ".join(first.expected)))
     for episode in episodes:
-        name = episode.arm or f"{episode.source}, sample {episode.sample}"
-        console.print(Rule(Text.assemble(plain(f"{name}: ", "bold"), outcome(episode)), align="left", style="dim"))
+        title = Text.assemble(plain(f"{_name(episode)}: ", "bold"), outcome(episode))
+        console.print(Rule(title, align="left", style="dim"))
         for step in episode.steps:
+            if not step.trained:
+                console.print(plain(f"By the {step.author or episode.source}, and not trained on:", "yellow"))
             console.print(*step_lines(step), sep="\n")
         if episode.verdict:
             console.print(labelled("Verdict", episode.verdict))

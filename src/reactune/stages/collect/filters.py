@@ -43,7 +43,7 @@ def success(episodes: Sequence[Episode], context: Context) -> Drops:
 def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
         if context.tasks.overlaps(episode.wording, context.task(episode).group):
-            yield episode, "held out for evaluation"
+            yield episode, "held out for evaluation" + " or validation" * bool(context.tasks.validation)
 
 
 def invalid(episodes: Sequence[Episode], context: Context) -> Drops:

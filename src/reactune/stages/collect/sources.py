@@ -69,7 +69,8 @@ class Collection:
         if not (self._tasks or has_imports):
             raise InputError("No tasks. Give --tasks FILE, or set env.tasks.")
         if not (config.teacher.model or has_imports) and config.collect.teacher_tasks != 0:
-            raise InputError("No teacher. Give --model NAME, or set teacher.model.")
+            alone = " To learn from the guide alone, set collect.teacher_tasks to 0." * config.collect.guide
+            raise InputError(f"No teacher. Give --model NAME, or set teacher.model.{alone}")
         if config.score.unanswered == "agreement" and (config.collect.samples < 2 or config.collect.target_successes):
             raise InputError(
                 "Scoring by agreement needs collect.samples of 2 or more, and no collect.target_successes."

@@ -39,7 +39,6 @@ def render_page(report: Report, results: Results, config: Config) -> str:
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.filters["percent"] = lambda rate: f"{rate * 100:.1f}"

@@ -25,6 +25,7 @@ class Progress(TrainerCallback):  # type: ignore[misc]
             self._status = f"reward {float(logs['reward']):.2f}"
         elif "loss" in logs:
             self._status = f"loss {float(logs['loss']):.3f}"
+        self._observer.advance(state.global_step, self._status)  # a step is logged after its end
 
 
 class SaveOnSigterm(TrainerCallback):  # type: ignore[misc]
