@@ -145,6 +145,16 @@ def test_an_error_on_the_way_to_a_met_target_is_no_failure(collect, server):
     assert len(collect({"collect.target_successes": 3})) == 3
 
 
+def test_a_guide_given_more_tasks_goes_on_from_those_it_had(tmp_path):
+    def guided(count):
+        settings = {"env.name": "desk", "collect": {"teacher_tasks": 0, "guide": True, "guide_tasks": count}}
+        return [one.task_id for one in reactune.collect(out=tmp_path, settings=settings, quiet=True)]
+
+    few, more = guided(3), guided(5)
+    assert (len(few), len(more)) == (3, 5)
+    assert more[:3] == few
+
+
 def test_a_task_that_is_always_refused_does_not_block_the_report(guided_run, server):
     server.script(refusal(400, "Filtered."))
     settings = {

@@ -252,6 +252,7 @@ class CollectConfig(Section):
     target_successes: PositiveInt | None = None
     teacher_tasks: NonNegativeInt | None = None
     guide: bool = False
+    guide_tasks: PositiveInt | None = None
 
 
 class FilterConfig(Section):

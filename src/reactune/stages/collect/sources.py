@@ -208,9 +208,8 @@ class Collection:
 
     async def _from_guide(self) -> None:
         covered = {one.task_id for one in self.episodes if one.success or one.source == "guide"}
-        jobs = [
-            Job(task) for task in self._tasks.values() if task.id not in covered and self._folder.shard.has(task.id)
-        ]
+        tasks = list(self._tasks.values())[: self._config.collect.guide_tasks]
+        jobs = [Job(task) for task in tasks if task.id not in covered and self._folder.shard.has(task.id)]
 
         async def work(job: Job) -> Episode:
             episode = await run_guide(self._env, job.task, self._config.agent)
