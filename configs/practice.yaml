@@ -22,13 +22,12 @@ practice:
   methods: [rounds, corrections, dpo, grpo]
   validation_tasks: 104
   rounds: 2
-  attempts: 400
   samples: 2
-  temperature: 0.7
   learning_rate: 1e-3
   corrected_tasks: 100
 grpo:
   steps: 25  # as many episodes as a round has attempts
+  learning_rate: 2e-5
 compare:
   arms: [student-sft, student-round-1, student-round-2, student-corrections, student-dpo, student-grpo]
   concurrency: 32

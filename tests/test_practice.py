@@ -11,6 +11,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 from support import ChatServer, command, completion, read_lines, refusal, tool_call, write_lines
+from trl import DPOTrainer
 
 import reactune
 from reactune.agent.arms import build_arm
@@ -23,6 +24,7 @@ from reactune.events import Observer
 from reactune.models.transcript import Transcript
 from reactune.models.weights import load_for_inference
 from reactune.stages.train.callbacks import Progress
+from reactune.terminal.observer import Terminal
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using .rollout_func")
 
@@ -59,7 +61,9 @@ def imported(tmp_path_factory, tiny_model):
     settings = {
         "student.model": str(base),
         "train": {"method": "lora", "epochs": 0.1, "learning_rate": 1e-4},
-        "practice": {"validation_tasks": 6, "attempts": 24, "samples": 4, "learning_rate": 3e-3, "replay": 0.2},
+        "practice": {"validation_tasks": 6, "attempts": 24, "samples": 4, "rounds": 2, "temperature": 1},
+        "practice.learning_rate": 3e-3,
+        "practice.replay": 0.2,
         "dpo": {"learning_rate": 3e-3, "epochs": 2},
         "grpo": {"steps": 4, "tasks_per_step": 2, "learning_rate": 3e-3},
     }
@@ -301,3 +305,23 @@ def test_the_bar_shows_the_reward_of_the_step_just_made():
     observer = Mock(Observer)
     Progress(observer).on_log(None, Mock(global_step=2), None, {"reward": 0.5, "loss": 0})
     observer.advance.assert_called_once_with(2, "reward 0.50")
+
+
+def test_dpo_keeps_to_the_rows_of_a_micro_batch(run, monkeypatch):
+    rows, compute_loss = [], DPOTrainer.compute_loss
+
+    def counting(trainer, model, inputs, **more):
+        rows.append(len(inputs["input_ids"]))
+        return compute_loss(trainer, model, inputs, **more)
+
+    monkeypatch.setattr(DPOTrainer, "compute_loss", counting)
+    reactune.train(run, settings={"practice.methods": ["dpo"], "train.micro_batch_size": 4}, quiet=True)
+    assert max(rows) == 4
+
+
+def test_a_log_line_with_no_status_yet_has_no_stray_colon(monkeypatch, capsys):
+    monkeypatch.setattr("reactune.terminal.observer._SECONDS_BETWEEN_LOG_LINES", 0)
+    terminal = Terminal()
+    with terminal.progress("steps", 0, 25):
+        terminal.advance(1, "")
+    assert "steps 1/25" in "".join(capsys.readouterr()).splitlines()

@@ -307,10 +307,10 @@ class VariantConfig(Section):
 class PracticeConfig(Section):
     methods: list[Literal["corrections", "rounds", "dpo", "grpo"]] = []
     validation_tasks: PositiveInt = 100
-    attempts: PositiveInt = 1000
+    attempts: PositiveInt = 400
     samples: int = Field(6, ge=2)
-    temperature: PositiveFloat = 1.0
-    rounds: int = Field(2, ge=1, le=100)
+    temperature: PositiveFloat = 0.7
+    rounds: int = Field(4, ge=1, le=100)
     correct_rounds: bool = False
     corrector: Literal["teacher", "guide"] | None = None
     corrected_tasks: PositiveInt = 200

@@ -22,14 +22,8 @@ train:
 practice:
   methods: [rounds]
   validation_tasks: 78
-  rounds: 4
-  attempts: 400
   samples: 2
-  temperature: 0.7
   learning_rate: 1e-3
-  corrected_tasks: 24
-grpo:
-  steps: 25  # as many episodes as a round has attempts
 compare:
   arms: [teacher-few-shot, student-few-shot, student-sft, student-tuned]
   concurrency: 32

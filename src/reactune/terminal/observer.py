@@ -88,8 +88,9 @@ class Terminal(Observer):
         is_log = not (self._console.is_terminal or self._console.is_jupyter)
         if is_log and time.monotonic() - self._logged_at >= _SECONDS_BETWEEN_LOG_LINES:
             self._logged_at = time.monotonic()
-            left = f", about {math.ceil(task.time_remaining / 60)} min left" if task.time_remaining else ""
-            self.note(f"{task.description} {done}/{task.total:.0f}: {status}{left}")
+            left = f"about {math.ceil(task.time_remaining / 60)} min left" if task.time_remaining else ""
+            details = ", ".join(filter(None, (status, left)))
+            self.note(f"{task.description} {done}/{task.total:.0f}: {details}".removesuffix(": "))
 
     def ask(self, prompt: str) -> str | None:
         with suppress(EOFError), _interruptible():

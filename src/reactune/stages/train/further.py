@@ -70,7 +70,8 @@ def on_preferences(course: Course, attempts: Sequence[Episode]) -> Path:
             losses=prefer(job, own, rows, course.observer)["loss"],
         )
 
-    settings = _settings(course, own.learning_rate, 0.1, epochs=own.epochs)
+    at_once = max(1, config.train.micro_batch_size // 2)  # a pair takes the memory of two rows
+    settings = _settings(course, own.learning_rate, 0.02, epochs=own.epochs, micro_batch_size=at_once)
     episodes = [one for pair in found for one in (pair.success, pair.failure)]
     name = fingerprint(course, episodes, settings, "dpo", own.beta, own.sft_weight)
     return course.run(name, settings, (one.wording for one in episodes), train)
