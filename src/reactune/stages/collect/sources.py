@@ -193,23 +193,25 @@ class Collection:
     def _teacher_episodes(self) -> list[Episode]:
         return [episode for episode in self.episodes if episode.source == "teacher"]
 
+    def _first_tasks(self, count: int | None) -> list[Task]:
+        """This shard's part of the first `count` of all the tasks."""
+        return [task for task in list(self._tasks.values())[:count] if self._folder.shard.has(task.id)]
+
     def _teacher_plan(self, earlier: list[Episode]) -> Plan:
         settings = self._config.collect
-        tasks = list(self._tasks.values())[: settings.teacher_tasks if self._config.teacher.model else 0]
-        shard = self._folder.shard
-        tasks = [task for task in tasks if shard.has(task.id)]
+        tasks = self._first_tasks(settings.teacher_tasks if self._config.teacher.model else 0)
         if settings.target_successes:
             split = split_tasks(self._config, self._env)
             usable = [task for task in tasks if not split.overlaps(task.wording, task.group)]
-            return TargetPlan(usable, settings.samples, shard.part_of(settings.target_successes), earlier)
+            target = self._folder.shard.part_of(settings.target_successes)
+            return TargetPlan(usable, settings.samples, target, earlier)
         jobs = [Job(task, sample) for sample in range(settings.samples) for task in tasks]
         left = [job for job in jobs if (job.task.id, "teacher", 0, job.sample) not in self.ledger.episodes]
         return FixedPlan(left, done=len(jobs) - len(left))
 
     async def _from_guide(self) -> None:
         covered = {one.task_id for one in self.episodes if one.success or one.source == "guide"}
-        tasks = list(self._tasks.values())[: self._config.collect.guide_tasks]
-        jobs = [Job(task) for task in tasks if task.id not in covered and self._folder.shard.has(task.id)]
+        jobs = [Job(task) for task in self._first_tasks(self._config.collect.guide_tasks) if task.id not in covered]
 
         async def work(job: Job) -> Episode:
             episode = await run_guide(self._env, job.task, self._config.agent)
