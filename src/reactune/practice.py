@@ -10,6 +10,7 @@ from reactune.agent.grading import with_agreed_answers
 from reactune.agent.lessons import further_lessons, lessons, split_tasks
 from reactune.agent.student import Student
 from reactune.config import SFT, Config, round_name
+from reactune.config.fingerprints import shaping
 from reactune.data.files import read_record, write_record
 from reactune.data.folder import RunFolder
 from reactune.data.ledger import read_episodes
@@ -155,5 +156,5 @@ class Practice:
 
     def _fingerprint(self) -> str:
         config, first = self._config, Student.find(self._folder.student(SFT))
-        sections = (config.practice, config.dpo, config.grpo)
-        return digest(first and first.fingerprint, [section.model_dump() for section in sections])
+        sections = [shaping(name, getattr(config, name)) for name in ("practice", "dpo", "grpo")]
+        return digest(first and first.fingerprint, sections)

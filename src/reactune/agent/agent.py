@@ -13,6 +13,7 @@ from reactune.agent.spoiling import Spoiler
 from reactune.agent.strategies import STRATEGIES, Strategy
 from reactune.agent.voting import Vote
 from reactune.config import AgentConfig
+from reactune.config.fingerprints import shaping
 from reactune.data.records import Episode, Example, Source, Step, Task
 from reactune.data.text import digest
 from reactune.envs.base import Env, Session
@@ -163,10 +164,10 @@ def settings_identity(env: Env, config: AgentConfig) -> dict[str, Any]:
     """The part of an agent's identity that is known without running any tool's code."""
     config = _with_its_limits(config)
     votes = STRATEGIES[config.strategy].with_vote
-    idle = ["tool_timeout"] if votes else ["tool_timeout", "votes", "vote_temperature"]
+    idle = [] if votes else ["votes", "vote_temperature"]
     return {
         **{f"env.{key}": value for key, value in env.identity.items()},
-        **{f"agent.{key}": value for key, value in config if key not in idle},
+        **{f"agent.{key}": value for key, value in shaping("agent", config).items() if key not in idle},
     }
 
 

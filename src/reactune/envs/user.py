@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reactune.config import Config, ToolsConfig
+from reactune.config.fingerprints import shaping
 from reactune.data.files import read_records, read_text, write_records
 from reactune.data.folder import RunFolder
 from reactune.data.records import Episode, Example, Task
@@ -126,7 +127,7 @@ class UserEnv(Env):
     @cached_property
     def _scorer_identity(self) -> list[Any]:
         function = self.scoring.function
-        return [self.scoring.model_dump(exclude={"function"}), function and code_digest(function)]
+        return [shaping("score", self.scoring), function and code_digest(function)]
 
     def needs_judge(self, task: Task) -> bool:
         method = self.scoring.method

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from reactune.agent.strategies import STRATEGIES
 from reactune.config import Config, FilterConfig
+from reactune.config.fingerprints import shaping
 from reactune.data.files import file_digest, read_record, read_records, write_record, write_records
 from reactune.data.folder import RunFolder, StageRecord
 from reactune.data.funnel import Dropped, Funnel, FunnelStep
@@ -66,7 +67,7 @@ def filter_folder(config: Config, tasks: Tasks, folder: RunFolder, *, force: boo
     strategy = STRATEGIES.get(config.agent.strategy)
     if strategy and not all(method.uses_tools for method in strategy.methods):  # it is meant to answer from memory
         settings = settings.model_copy(update={"unsupported": False})
-    inputs = {"episodes": " ".join(map(file_digest, files)), "tasks": digest(shape), **dict(settings)}
+    inputs = {"episodes": " ".join(map(file_digest, files)), "tasks": digest(shape), **shaping("filter", settings)}
     before = folder.stage("filter").settings if folder.kept.exists() and folder.funnel.exists() and not force else {}
     if inputs.items() <= before.items():
         return read_record(folder.funnel, Funnel)

@@ -10,6 +10,7 @@ from reactune.agent.agent import Agent
 from reactune.agent.lessons import lessons
 from reactune.agent.student import Student
 from reactune.config import Config, ModelConfig, TrainConfig
+from reactune.config.fingerprints import shaping
 from reactune.data.records import Episode
 from reactune.data.report import TrainingResult
 from reactune.data.text import counted, digest
@@ -22,9 +23,6 @@ from reactune.stages.train.course import Course
 if TYPE_CHECKING:
     from reactune.stages.train.fitting import TrainingJob
 
-# These change how training runs, but not what it learns.
-_NOT_FINGERPRINTED = {"micro_batch_size", "activation_checkpointing", "checkpoint_steps", "report_to"}
-_SEEN_IN_THE_PROMPTS_OR_EPISODES = {"mix", "sizes"}
 _LEARNT = {"question", "history", "opening", "steps"}
 
 
@@ -49,7 +47,7 @@ def fingerprint(course: Course, episodes: Iterable[Episode], settings: TrainConf
             model.model,
             model.revision,
         ],
-        [settings.model_dump(exclude=_NOT_FINGERPRINTED | _SEEN_IN_THE_PROMPTS_OR_EPISODES), course.config.seed],
+        [shaping("train", settings), course.config.seed],
         *([course.parent.fingerprint] if course.parent else []),
         *more,
     )

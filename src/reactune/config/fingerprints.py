@@ -1,0 +1,28 @@
+"""Which settings shape a stage's output, and so enter its fingerprint.
+
+Stored fingerprints were made from these lists, so a change to `FIRST` makes every user pay their teacher again.
+A new setting goes in `LATER`, with the value that gives what runs did before it existed.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+FIRST = {
+    "agent": "strategy format max_steps max_reply_tokens max_observation_chars context_tokens votes vote_temperature",
+    "score": "method threshold tolerance relative_tolerance rubric unanswered",
+    "filter": "success invalid repeated unsupported overlap duplicates per_task balance",
+    "train": "method prompt epochs learning_rate batch_size lora_rank lora_alpha max_tokens",
+    "practice": "methods validation_tasks attempts samples temperature rounds correct_rounds corrector corrected_tasks "
+    "replay epochs learning_rate",
+    "dpo": "beta sft_weight pairs_per_task epochs learning_rate",
+    "grpo": "steps tasks_per_step group learning_rate",
+}
+LATER: dict[str, dict[str, Any]] = {}
+
+
+def shaping(name: str, section: BaseModel) -> dict[str, Any]:
+    """The part of a config's section that a fingerprint hashes."""
+    values = section.model_dump()
+    changed = [key for key, first in LATER.get(name, {}).items() if values[key] != first]
+    return {key: values[key] for key in (*FIRST[name].split(), *changed)}
