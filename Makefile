@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-all lint bench
 
 install: .venv/.installed
 
@@ -14,7 +14,10 @@ demo: install
 	$(BIN)/reactune run quickstart
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
+
+test-all: test
+	$(BIN)/pytest -m slow
 
 bench: install
 	$(BIN)/python -m benchmarks.speed
