@@ -10,7 +10,7 @@ from aiohttp import web
 
 import reactune
 from benchmarks.hotpot import PRESET
-from reactune.data.folder import RunFolder
+from reactune.store.folder import RunFolder
 
 IN_FLIGHT = 256
 SECONDS_PER_REPLY = 1.0

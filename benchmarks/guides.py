@@ -7,13 +7,14 @@ from collections import Counter, defaultdict
 from contextlib import closing
 from statistics import fmean
 
-from reactune.agent.loop import run_episode
-from reactune.agent.policies import GuidePolicy
+from reactune.benchmarks.fever.guide import page_named_in
 from reactune.config.loading import find_config, load_config
-from reactune.data.records import Step
-from reactune.envs import open_env
-from reactune.envs.fever.guide import page_named_in
-from reactune.stages.compare.statistics import rate_interval
+from reactune.core.records import Step
+from reactune.core.statistics import rate_interval
+from reactune.envs.loading import open_env
+from reactune.policies.guide import GuidePolicy
+from reactune.rollout.loop import run_episode
+from reactune.rollout.plans import Job
 
 
 def share(outcomes):
@@ -25,7 +26,7 @@ def played(env, config, guide):
     async def all_of_them():
         return await asyncio.gather(
             *(
-                run_episode(task, env.start(task), GuidePolicy(guide, task), config.agent, source="guide")
+                run_episode(Job(task), env.start(task), GuidePolicy(guide, task), config.agent, source="guide")
                 for task in env.tasks.held_out
             )
         )

@@ -5,11 +5,10 @@ import time
 from contextlib import aclosing
 from functools import cache
 
-from reactune.agent.agent import Agent
-from reactune.agent.loop import run_episode
-from reactune.agent.policies import GuidePolicy
+from reactune.benchmarks.hotpotqa.env import HotpotqaEnv
 from reactune.config.loading import find_config, load_config
-from reactune.envs.wiki.env import WikiEnv
+from reactune.rollout.agent import Agent, run_guide
+from reactune.rollout.plans import Job
 
 PRESET = "hotpotqa-cpu"
 CONFIG = load_config(find_config(PRESET), {})
@@ -17,7 +16,7 @@ CONFIG = load_config(find_config(PRESET), {})
 
 @cache
 def wiki():
-    return WikiEnv(CONFIG.env, CONFIG.seed)
+    return HotpotqaEnv(CONFIG.env, CONFIG.seed)
 
 
 def few_shot_agent():
@@ -29,10 +28,7 @@ def guided_episodes(count):
 
     async def guide():
         env = wiki()
-        return [
-            await run_episode(task, env.start(task), GuidePolicy(env.guide, task), CONFIG.agent, source="guide")
-            for task in env.tasks.collect[:count]
-        ]
+        return [await run_guide(env, Job(task), CONFIG.agent) for task in env.tasks.collect[:count]]
 
     return [episode for episode in asyncio.run(guide()) if episode.success]
 
@@ -43,7 +39,7 @@ def timed_episodes(model, count, concurrency):
 
     async def one(task):
         async with turns:
-            return await agent.run(model, task, source="student")
+            return await agent.run(model, Job(task), source="student")
 
     async def all_of_them():
         async with aclosing(model):

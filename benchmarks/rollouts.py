@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks.hotpot import CONFIG, timed_episodes
-from reactune.config import ApiConfig
+from reactune.config.schema import ApiConfig
+from reactune.core.messages import Reply
 from reactune.models import open_model
-from reactune.models.base import Reply
 from reactune.models.gguf_file import usual_context, write_gguf
 from reactune.models.llama_cpp import SLOTS, llama_server
 from reactune.models.remote import RemoteModel
@@ -24,7 +24,7 @@ class UsualLoop:
     def __init__(self, config):
         self.network, self.template = load_for_inference(config, None)
 
-    async def generate(self, messages, sampling, conversation):
+    async def generate(self, messages, sampling, handle):
         prompt = self.template.prompt_ids(messages)
 
         def is_complete(ids, scores):

@@ -12,9 +12,9 @@ from unittest.mock import patch
 
 import reactune
 from benchmarks.processes import measure
-from reactune.data.files import read_records, write_records
-from reactune.data.records import Episode
-from reactune.models.base import Reply
+from reactune.core.files import read_records, write_records
+from reactune.core.messages import Reply
+from reactune.core.records import Episode
 
 ARMS = ["teacher-few-shot", "student-few-shot"]
 TOOLS = """
@@ -33,8 +33,8 @@ class Replay:
     def __init__(self, home):
         self._steps = {one.question: one.steps for one in read_records(home / "guided.jsonl", Episode)}
 
-    async def generate(self, messages, sampling, conversation):
-        question, *turns = messages[conversation.shared_messages :]
+    async def generate(self, messages, sampling, handle):
+        question, *turns = messages[handle.shared_messages :]
         step = self._steps[question.content.partition("# ")[2]][len(turns) // 2]
         return Reply(f"Thought: {step.thought}\nAction: {step.tool}[{step.input}]")
 
@@ -72,11 +72,11 @@ def _filter(home):
 
 
 def _rows(home):
-    from reactune.opening import reading
-    from reactune.stages.train.course import student_setup
+    from reactune.run import Run
     from reactune.stages.train.stage import make_rows
+    from reactune.stages.train.training import student_setup
 
-    with reading(home / "run", None, quiet=True) as run:
+    with Run.reopen(home / "run", None, quiet=True) as run:
         kept, setup = read_records(run.folder.kept, Episode), student_setup(run.config, run.env, None)
         return {"rows": make_rows(kept, *setup, run.config.train.max_tokens, home / "rows.arrow").rows}
 
@@ -93,10 +93,7 @@ STAGES = {"collect": _collect, "filter": _filter, "rows": _rows, "compare": _com
 
 def timed(home, stage):
     model = Replay(home)
-    with (
-        patch("reactune.stages.collect.sources.open_model", return_value=model),
-        patch("reactune.agent.arms.open_model", return_value=model),
-    ):
+    with patch("reactune.rollout.arms.open_model", return_value=model):
         began = time.perf_counter()
         return STAGES[stage](home) | {"seconds": time.perf_counter() - began}
 

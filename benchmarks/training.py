@@ -12,13 +12,13 @@ from transformers import PrinterCallback, set_seed
 from trl import SFTConfig, SFTTrainer
 
 from benchmarks.hotpot import CONFIG, guided_episodes, wiki
-from reactune.events import Observer
+from reactune.core.events import Observer
 from reactune.models import hardware
 from reactune.models.weights import load_network, load_template
-from reactune.stages.train.course import student_setup
-from reactune.stages.train.fitting import TrainingJob
 from reactune.stages.train.rows import episode_rows, write_rows
 from reactune.stages.train.sft import fine_tune
+from reactune.stages.train.trainer import TrainingJob
+from reactune.stages.train.training import student_setup
 
 
 def _timed(train, count):
@@ -35,7 +35,7 @@ def _timed(train, count):
 
 
 def ours(count):
-    return _timed(lambda job: [loss for _, loss in fine_tune(job, Observer())], count)
+    return _timed(lambda job: [loss for _, loss in fine_tune(job, Observer())["loss"]], count)
 
 
 def stock(count, micro_batch):

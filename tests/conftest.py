@@ -4,12 +4,20 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from servers import program
 from support import SMALL_MODEL, TINY_RUN, ChatServer, command, tiny_network, tool_call, write_lines
 
 import reactune
 
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"page", "real_data", "practised"} & set(item.fixturenames):
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -162,8 +170,7 @@ def scripted(server):
 def page():
     from playwright.sync_api import sync_playwright
 
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
+    chromium = program("chromium")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     sandbox = not (hasattr(os, "geteuid") and os.geteuid() == 0)
     with sync_playwright() as playwright:

@@ -1,6 +1,7 @@
 """Starting real servers for a test."""
 
 import asyncio
+import os
 import shutil
 import socket
 import subprocess
@@ -13,23 +14,23 @@ import pytest
 from support import wait_until
 
 from reactune.config.loading import load_config
-from reactune.data.folder import RunFolder
-from reactune.events import Observer
-from reactune.pipeline import Pipeline
+from reactune.core.events import Observer
+from reactune.run import Run
 from reactune.stages.serve.server import open_server
+from reactune.store.folder import RunFolder
 
 
 @contextmanager
 def serving(folder, settings=None, host="127.0.0.1"):
     """reactune's server, in a thread and on loopback. `host` is the address that it believes it has."""
     run, started = (
-        Pipeline(load_config(folder / "config.yaml", settings or {}), RunFolder(folder), Observer()),
+        Run(load_config(folder / "config.yaml", settings or {}), RunFolder(folder), Observer()),
         Future(),
     )
 
     async def serve():
         try:
-            async with open_server(run.config, run.env, run.folder, run.observer, host) as server:
+            async with open_server(run, host) as server:
                 started.set_result(server)
                 await server.serve([listener])
         except Exception as error:
@@ -48,7 +49,8 @@ def serving(folder, settings=None, host="127.0.0.1"):
 
 
 def program(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not on PATH")
+    """In CI, a missing program is a failure."""
+    return shutil.which(name) or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH")
 
 
 def free_port():

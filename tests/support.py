@@ -81,17 +81,18 @@ def play(env, task, steps=None, max_steps=50):
     """One episode by the guide, or of these (tool, input) pairs."""
     import asyncio
 
-    from reactune.agent.loop import run_episode
-    from reactune.agent.policies import GuidePolicy
-    from reactune.config import AgentConfig
-    from reactune.data.records import Step
+    from reactune.config.schema import AgentConfig
+    from reactune.core.records import Step
+    from reactune.policies.guide import GuidePolicy
+    from reactune.rollout.loop import run_episode
+    from reactune.rollout.plans import Job
 
     def scripted(task, opening, done):
         tool, text = [*steps, ("finish", "")][len(done)]
         return Step(tool=tool, input=text)
 
     policy, limits = GuidePolicy(env.guide if steps is None else scripted, task), AgentConfig(max_steps=max_steps)
-    return asyncio.run(run_episode(task, env.start(task), policy, limits, source="guide"))
+    return asyncio.run(run_episode(Job(task), env.start(task), policy, limits, source="guide"))
 
 
 def stored_text(folder):

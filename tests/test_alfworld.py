@@ -14,12 +14,14 @@ from hypothesis import strategies as st
 from support import play
 
 import reactune
-from reactune.agent.agent import run_guide
-from reactune.config import AgentConfig, AlfworldConfig
-from reactune.envs.alfworld.env import AlfworldEnv
-from reactune.envs.alfworld.room import compacted, places_in
-from reactune.errors import InputError
+from reactune.benchmarks.alfworld.env import AlfworldConfig, AlfworldEnv
+from reactune.benchmarks.alfworld.room import compacted, places_in
+from reactune.config.schema import AgentConfig
+from reactune.core.errors import InputError
+from reactune.rollout.agent import run_guide
+from reactune.rollout.plans import Job
 
+pytestmark = pytest.mark.slow
 needs_engine = pytest.mark.skipif(not find_spec("alfworld"), reason="needs pip install 'reactune[alfworld]'")
 
 
@@ -30,7 +32,7 @@ def env(real_data):
 
 
 def test_a_missing_engine_names_its_install_command(monkeypatch):
-    monkeypatch.setattr("reactune.envs.alfworld.engines.find_spec", lambda name: None)
+    monkeypatch.setattr("reactune.benchmarks.alfworld.engines.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install 'reactune\[alfworld\]'"):
         AlfworldEnv(AlfworldConfig(), 0)
 
@@ -73,7 +75,7 @@ def test_one_goal_in_two_games_is_two_tasks(env):
     goals = {task.question for task in env.tasks.held_out}
     assert len(env.tasks.held_out) == 140
     assert any(task.question in goals for task in env.tasks.collect)
-    assert not any(env.tasks.overlaps(task.wording) for task in env.tasks.collect)
+    assert not any(env.tasks.overlaps(task.question_key) for task in env.tasks.collect)
 
 
 @needs_engine
@@ -123,7 +125,7 @@ def test_the_guide_puts_back_a_wrong_thing_and_goes_on(env):
     first = play(env, task, [("do", "go to countertop 1")]).steps[0]
     wrong = next(one for one in re.findall(r"\ba (\w+ \d+)", first.observation) if one.split()[0] not in task.question)
     start = play(env, task, [("do", first.input), ("do", f"take {wrong} from countertop 1")]).steps[:-1]
-    episode = asyncio.run(run_guide(env, task, AgentConfig(max_steps=49), start))
+    episode = asyncio.run(run_guide(env, Job(task, start=start), AgentConfig(max_steps=49)))
     assert (episode.steps[2].input, episode.success) == (f"put {wrong} in/on countertop 1", True)
 
 

@@ -10,10 +10,10 @@ from support import completion, read_lines, refusal, write_lines
 
 import reactune
 from reactune.config.schema import TeacherConfig
-from reactune.data.records import Message
-from reactune.errors import InputError, ReactuneError
+from reactune.core.errors import InputError, ReactuneError
+from reactune.core.messages import Message
 from reactune.models import open_model, remote
-from reactune.models.base import ContextFull, Conversation, ModelFault, Sampling
+from reactune.models.base import CacheHandle, ContextFull, ModelFault, Sampling
 
 GOOD = completion("Action: finish[1]")
 
@@ -27,7 +27,7 @@ def call(url, times=1, text="Hello", **settings):
     async def calls():
         async with aclosing(open_model(TeacherConfig(model="big", base_url=url, **settings))) as model:
             messages, sampling = [Message(role="user", content=text)], Sampling(64, stop=("\nObservation",))
-            return [await model.generate(messages, sampling, Conversation()) for _ in range(times)][-1]
+            return [await model.generate(messages, sampling, CacheHandle()) for _ in range(times)][-1]
 
     return asyncio.run(calls())
 

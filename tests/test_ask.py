@@ -37,6 +37,7 @@ def test_by_hand_a_config_runs_before_any_tool_or_student_exists(tmp_path, serve
     assert "finish[Rain.]" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_moved_folder_answers_once_the_users_files_are_gone(trained_shop, tmp_path, server):
     home = shutil.copytree(trained_shop, tmp_path / "home")
     files = {"env.tools": home / "tools.py", "score.function": home / "score.py"}

@@ -13,14 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import write_lines
 
-from reactune.config import FeverConfig, WikiConfig
-from reactune.data.benchmark_files import benchmark_files
-from reactune.data.large_json import read_list, read_object
-from reactune.envs.fever.env import FeverEnv
-from reactune.envs.paper_prompts import parse_questions
-from reactune.envs.wiki.dump import index_dump
-from reactune.envs.wiki.env import WikiEnv
-from reactune.errors import InputError, ReactuneError
+from reactune.benchmarks.fever.env import FeverEnv
+from reactune.benchmarks.files import benchmark_files
+from reactune.benchmarks.hotpotqa.dump import index_dump
+from reactune.benchmarks.hotpotqa.encyclopedia import EncyclopediaConfig
+from reactune.benchmarks.hotpotqa.env import HotpotqaEnv, WikiConfig
+from reactune.benchmarks.paper_prompts import parse_questions
+from reactune.core.errors import InputError, ReactuneError
+from reactune.wire.large_json import read_list, read_object
 
 
 @pytest.fixture
@@ -96,21 +96,21 @@ def test_fevers_pages_read_as_prose_and_keep_their_numbers(tmp_path):
 
 def test_the_papers_500_questions_and_its_prompts(real_data):
     with pytest.raises(InputError, match="lack the paragraphs of 431"):
-        _ = WikiEnv(WikiConfig(eval_set="paper"), 0).tasks
+        _ = HotpotqaEnv(WikiConfig(eval_set="paper"), 0).tasks
     dump = real_data / "fever" / "wiki_pages.jsonl.gz"
-    env = WikiEnv(WikiConfig(eval_set="paper", dump=dump, prompts=real_data / "prompts" / "prompts_naive.json"), 0)
+    env = HotpotqaEnv(WikiConfig(eval_set="paper", dump=dump, prompts=real_data / "prompts" / "prompts_naive.json"), 0)
     listed = json.loads(gzip.decompress((real_data / "hotpotqa" / "dev_questions.json.gz").read_bytes()))
     held_out = env.tasks.held_out
     assert len({task.id for task in held_out}) == 500
     assert [task.question for task in held_out[:3]] == [listed[n]["question"].strip() for n in (3687, 6238, 5388)]
 
-    fever = FeverEnv(FeverConfig(prompts=real_data / "prompts" / "fever.json"), 0)
+    fever = FeverEnv(EncyclopediaConfig(prompts=real_data / "prompts" / "fever.json"), 0)
     for shown, count in (env.exemplars_by_method, 6), (fever.exemplars_by_method, 3):
         assert {len(examples) for examples in shown.values()} == {count}
         assert all(one.steps[-1].tool == "finish" for examples in shown.values() for one in examples)
         assert [bool(shown[name][0].steps[0].thought) for name in ("react", "act", "cot", "standard")] == [1, 0, 1, 0]
     with pytest.raises(InputError, match="no prompt 'webthink_simple3'"):
-        _ = FeverEnv(FeverConfig(prompts=real_data / "prompts" / "prompts_naive.json"), 0).exemplars_by_method
+        _ = FeverEnv(EncyclopediaConfig(prompts=real_data / "prompts" / "prompts_naive.json"), 0).exemplars_by_method
 
 
 @given(

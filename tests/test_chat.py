@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from support import completion, write_lines
 
 import reactune
-from reactune.config import ChatConfig
-from reactune.envs.chat import load_small_talk, read_exchanges
-from reactune.errors import InputError
+from reactune.benchmarks.personachat import load_small_talk, read_exchanges
+from reactune.config.schema import ChatConfig
+from reactune.core.errors import InputError
 
 
 @pytest.fixture
@@ -43,6 +43,7 @@ def test_each_exchange_is_read_or_its_line_is_named(tmp_path_factory, lines):
         assert len(list(read_exchanges(path))) == lines.count("2 b\tc")
 
 
+@pytest.mark.slow
 def test_students_with_and_without_the_mix_meet_the_same_messages(guided_run, official):
     settings = {"chat": {"folder": official, "share": 0.25, "eval_tasks": 5}, "variants.plain.chat_share": 0}
     for name in None, "plain":

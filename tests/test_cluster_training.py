@@ -11,7 +11,9 @@ from safetensors.torch import load_file
 from support import SMALL_MODEL, command, wait_until
 
 import reactune
-from reactune.stages.train import fitting, sft
+from reactune.stages.train import sft, trainer
+
+pytestmark = pytest.mark.slow
 
 STEADY = {"train": {"batch_size": 4, "learning_rate": 0.01, "epochs": 12}}
 
@@ -33,7 +35,7 @@ def test_two_processes_stopped_by_sigterm_end_with_the_student_of_one(guided_run
         wait_until(lambda: job.poll() is not None or any(guided_run.glob("checkpoints/*/checkpoint-*")))
         job.send_signal(signal.SIGTERM)
         stopped = job.communicate()[0]
-    step = fitting.newest_checkpoint(next(guided_run.glob("checkpoints/adapter-*")))[0]
+    step = trainer.newest_checkpoint(next(guided_run.glob("checkpoints/adapter-*")))[0]
     assert f"saved at step {step} of 36" in stopped
 
     with torchrun(guided_run) as job:
@@ -68,7 +70,7 @@ def test_tensorboard_gets_the_loss_and_an_absent_tracker_is_named(guided_run, mo
     [log] = guided_run.glob("tensorboard/adapter-*")
     logged = {event.step: event.value for event in EventAccumulator(str(log)).Reload().Scalars("train/loss")}
     assert logged == pytest.approx(losses(student))
-    monkeypatch.setattr(fitting, "get_available_reporting_integrations", list)
+    monkeypatch.setattr(trainer, "get_available_reporting_integrations", list)
     with pytest.raises(reactune.InputError, match="pip install tensorboard"):
         reactune.train(guided_run, name="other", quiet=True)
 

@@ -10,9 +10,9 @@ from support import command, completion, write_lines
 
 import reactune
 from reactune.config.loading import load_config
-from reactune.data.folder import RunFolder
-from reactune.envs import open_env
-from reactune.envs.workspace import Workspace
+from reactune.envs.loading import open_env
+from reactune.store.folder import RunFolder
+from reactune.tools.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
 
@@ -37,6 +37,7 @@ def test_collecting_from_an_api_does_not_import_torch(server, tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+@pytest.mark.slow
 def test_output_that_is_not_utf8_shows_rare_letters_as_escapes(server, tmp_path, encoding):
     tasks = write_lines(tmp_path / "tasks.jsonl", [{"question": "Where is 東京?"}])
     collect = ("collect", "--tasks", tasks, "--model", "big", "--base-url", server.url, "--out")
@@ -92,6 +93,7 @@ def test_init_writes_an_agent_whose_exemplars_are_true_and_overwrites_nothing(tm
         reactune.init(tmp_path)
 
 
+@pytest.mark.slow
 def test_two_agents_from_init_run_into_folders_of_their_own(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     server.script(completion("Action: finish[no idea]"))

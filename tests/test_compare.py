@@ -33,6 +33,7 @@ def test_arms_run_at_different_times_meet_in_one_report(guided_run):
     assert list(report.arms) == ["student-zero-shot", "student-tuned"]
 
 
+@pytest.mark.slow
 def test_the_results_of_a_replaced_student_leave_the_report(guided_run):
     reactune.train(guided_run, quiet=True)
     reactune.compare(guided_run, arms=["student-tuned"], quiet=True)

@@ -1,14 +1,17 @@
 import re
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reactune.config import Config, schema
+from reactune.config import schema
 from reactune.config.loading import PRESETS, dump_config, find_config, load_config, parse_settings
-from reactune.data.text import digest
-from reactune.errors import InputError
+from reactune.config.plugins import GROUP
+from reactune.config.schema import Config
+from reactune.core.errors import InputError
+from reactune.core.text import digest
 
 ROOT = Path(__file__).parents[1]
 
@@ -94,4 +97,5 @@ def test_any_text_is_a_config_or_an_input_error(tmp_path_factory, text):
 def test_the_manual_names_every_setting():
     manual = (ROOT / "docs" / "configuration.md").read_text("utf-8")
     sections = [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, schema.Section)]
+    sections += [one.load().Settings for one in entry_points(group=GROUP)]
     assert [name for section in sections for name in section.model_fields if f"`{name}`" not in manual] == []

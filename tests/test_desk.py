@@ -8,15 +8,16 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reactune.agent.agent import Agent, run_guide
-from reactune.agent.loop import run_episode
-from reactune.agent.policies import GuidePolicy
-from reactune.config import AgentConfig, DeskConfig
-from reactune.data.records import Step
-from reactune.envs.desk.calculator import evaluate
-from reactune.envs.desk.env import DeskEnv
-from reactune.envs.desk.kinds import KINDS
-from reactune.envs.desk.world import World
+from reactune.benchmarks.desk.calculator import evaluate
+from reactune.benchmarks.desk.env import DeskConfig, DeskEnv
+from reactune.benchmarks.desk.kinds import KINDS
+from reactune.benchmarks.desk.world import World
+from reactune.config.schema import AgentConfig
+from reactune.core.records import Step
+from reactune.policies.guide import GuidePolicy
+from reactune.rollout.agent import Agent, run_guide
+from reactune.rollout.loop import run_episode
+from reactune.rollout.plans import Job
 
 ENV = DeskEnv(DeskConfig(train_tasks=260, eval_tasks=130), seed=0)
 
@@ -27,7 +28,7 @@ def solution(kind):
 
 
 def play(task, guide):
-    return asyncio.run(run_episode(task, ENV.start(task), GuidePolicy(guide, task), AgentConfig(), source="guide"))
+    return asyncio.run(run_episode(Job(task), ENV.start(task), GuidePolicy(guide, task), AgentConfig(), source="guide"))
 
 
 def solves(task, steps):
@@ -75,7 +76,7 @@ def test_the_same_exemplars_shown_by_kind_call_for_new_episodes():
 def test_a_towns_cheapest_hotel_cannot_be_learnt_by_heart(kind):
     env, booked = DeskEnv(DeskConfig(kinds=[kind], train_tasks=400, eval_tasks=1), seed=0), set()
     for task in env.tasks.collect:
-        episode = asyncio.run(run_guide(env, task, AgentConfig()))
+        episode = asyncio.run(run_guide(env, Job(task), AgentConfig()))
         *_, listing, booking, _ = episode.steps
         offers = re.findall(r"(\w+ \w+) costs (\d+)", listing.observation)
         booked.add(name := booking.input.split(",")[0])
@@ -98,7 +99,7 @@ def test_evaluation_has_its_own_places_people_and_wordings():
     world = World(0)
     seen = " ".join(one.model_dump_json() for one in (*ENV.tasks.collect, *ENV.exemplars))
     assert not set(re.findall(r"\w+", seen)) & {*(town.name for town in world.towns["eval"]), *world.people["eval"]}
-    wordings = yaml.safe_load(files("reactune.envs.desk").joinpath("wordings.yaml").read_text("utf-8")).values()
+    wordings = yaml.safe_load(files("reactune.benchmarks.desk").joinpath("wordings.yaml").read_text("utf-8")).values()
     assert not {text for one in wordings for text in one["train"]} & {text for one in wordings for text in one["eval"]}
 
 

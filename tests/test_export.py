@@ -15,13 +15,13 @@ from support import SMALL_MODEL, read_lines, stored_text, tiny_network
 from transformers import AutoTokenizer, pipeline
 
 import reactune
-from reactune.agent.formats import FORMATS
-from reactune.agent.prompt import Prompt
-from reactune.config import ModelConfig
-from reactune.errors import InputError
+from reactune.config.schema import ModelConfig
+from reactune.core.errors import InputError
 from reactune.models.gguf_file import write_gguf
 from reactune.models.template import ChatTemplate
 from reactune.models.weights import load_for_inference
+from reactune.prompts.formats import FORMATS
+from reactune.prompts.prompt import Prompt
 from reactune.stages.export.ollama import modelfile
 
 RECIPES = Path(__file__).parents[1] / "serve"
@@ -41,6 +41,7 @@ def served(url, **settings):
     return {"student_server": {"base_url": f"{url}/v1"} | settings}
 
 
+@pytest.mark.slow
 def test_merged_weights_act_as_the_student_in_plain_transformers(run):
     folder = reactune.export(run, "merged")
     record = json.loads((folder / "reactune.json").read_text())
@@ -52,6 +53,7 @@ def test_merged_weights_act_as_the_student_in_plain_transformers(run):
     assert not any(episode["question"] in text for episode in read_lines(run / "kept.jsonl")[:3])
 
 
+@pytest.mark.slow
 def test_the_gguf_passes_the_check_and_does_the_job_on_llama_cpp(run):
     program("llama-server")
     url = f"http://127.0.0.1:{(port := free_port())}"
@@ -62,6 +64,7 @@ def test_the_gguf_passes_the_check_and_does_the_job_on_llama_cpp(run):
     assert report.comparisons["student-served"].n == 4
 
 
+@pytest.mark.slow
 def test_the_check_catches_another_template(run):
     other = AutoTokenizer.from_pretrained(SMALL_MODEL).chat_template.replace(
         "message['content']", "' ' + message['content']"
@@ -71,6 +74,7 @@ def test_the_check_catches_another_template(run):
         reactune.check(run, settings=served(url), quiet=True)
 
 
+@pytest.mark.slow
 def test_the_check_catches_a_server_without_the_adapter(run, tmp_path):
     program("llama-server")
     write_gguf(
@@ -82,6 +86,7 @@ def test_the_check_catches_a_server_without_the_adapter(run, tmp_path):
         reactune.ask(run, SUM, settings=served(url), quiet=True)
 
 
+@pytest.mark.slow
 def test_the_modelfile_passes_the_check_on_ollama(run, tmp_path):
     host = f"127.0.0.1:{free_port()}"
     variables = with_reactune(OLLAMA_HOST=host)

@@ -3,11 +3,11 @@ from collections import Counter
 import pytest
 from support import play, write_lines
 
-from reactune.config import FeverConfig
-from reactune.data.records import Task
-from reactune.data.text import mentions
-from reactune.envs.fever.env import FeverEnv
-from reactune.errors import InputError
+from reactune.benchmarks.fever.env import FeverEnv
+from reactune.benchmarks.hotpotqa.encyclopedia import EncyclopediaConfig
+from reactune.core.errors import InputError
+from reactune.core.records import Task
+from reactune.core.text import mentions
 
 
 def claim(number, text, label, *sentences):
@@ -33,7 +33,7 @@ def official(tmp_path):
 
 
 def test_the_guide_reads_the_whole_evidence_before_its_verdict(official):
-    env = FeverEnv(FeverConfig(folder=official, on_miss="open_best"), 0)
+    env = FeverEnv(EncyclopediaConfig(folder=official, on_miss="open_best"), 0)
     tasks = {task.kind: task for task in env.tasks.collect}
     assert len(env.tasks.collect) == len(tasks) == 3
     task = tasks["refutes"]
@@ -49,14 +49,14 @@ def test_the_guide_reads_the_whole_evidence_before_its_verdict(official):
 
 def test_a_wrong_label_or_a_short_dev_set_is_named(official):
     with pytest.raises(InputError, match="whole dev set"):
-        _ = FeverEnv(FeverConfig(folder=official, eval_set="paper"), 0).tasks
+        _ = FeverEnv(EncyclopediaConfig(folder=official, eval_set="paper"), 0).tasks
     write_lines(official / "train.jsonl", [claim(1, "a", "MAYBE")])
     with pytest.raises(InputError, match=r"train\.jsonl, line 1: label"):
-        _ = FeverEnv(FeverConfig(folder=official), 0).tasks
+        _ = FeverEnv(EncyclopediaConfig(folder=official), 0).tasks
 
 
 def test_on_real_claims_the_first_search_ignores_the_label(real_data):
-    env = FeverEnv(FeverConfig(on_miss="open_best", eval_set="paper", train_tasks=150), 0)
+    env = FeverEnv(EncyclopediaConfig(on_miss="open_best", eval_set="paper", train_tasks=150), 0)
     assert max(Counter(task.kind for task in env.tasks.held_out).values()) / 500 == 0.358
     solved = Counter()
     for task in env.tasks.collect:
@@ -65,4 +65,4 @@ def test_on_real_claims_the_first_search_ignores_the_label(real_data):
         assert mentions(task.question, episode.steps[0].input)
         solved[task.kind] += episode.success
     assert min(solved.values()) >= 35
-    assert not any(env.tasks.overlaps(Task(id="", question=one.question).wording) for one in env.exemplars)
+    assert not any(env.tasks.overlaps(Task(id="", question=one.question).question_key) for one in env.exemplars)

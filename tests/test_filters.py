@@ -4,10 +4,10 @@ import pytest
 from support import in_steps, write_lines
 
 import reactune
-from reactune.config import FilterConfig
-from reactune.data.records import Episode, Step, Task
-from reactune.data.tasks import Tasks
-from reactune.stages.collect.filtering import apply_filters
+from reactune.config.schema import FilterConfig
+from reactune.core.records import Episode, Step, Task
+from reactune.core.tasks import Tasks
+from reactune.stages.filter.stage import apply_filters
 
 
 def search(text="Oslo", observation="Oslo is in Norway.", **fields):

@@ -8,16 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import completion, tool_call
 
-from reactune.agent.agent import Agent
-from reactune.agent.formats import FORMATS
-from reactune.agent.prompt import Prompt
-from reactune.config import AgentConfig, DeskConfig
-from reactune.data.records import Episode, Step
-from reactune.envs.desk.env import DeskEnv
-from reactune.envs.tools import function_tool
-from reactune.models.base import Reply
+from reactune.benchmarks.desk.env import DeskConfig, DeskEnv
+from reactune.config.schema import AgentConfig
+from reactune.core.messages import Reply
+from reactune.core.records import Episode, Step
 from reactune.models.template import ChatTemplate
+from reactune.prompts.formats import FORMATS
+from reactune.prompts.prompt import Prompt
+from reactune.rollout.agent import Agent
 from reactune.stages.train.rows import IGNORED, episode_rows
+from reactune.tools.tool import function_tool
 
 
 def mail(to: str, message: str): ...

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from support import command, read_lines, stored_text, tool_call, write_lines
 
 import reactune
-from reactune.errors import InputError
-from reactune.stages.collect.logs import read_log
-from reactune.stages.collect.logs.logged import Unread
+from reactune.core.errors import InputError
+from reactune.wire.logged import Unread
+from reactune.wire.logs import read_log
 
 ASKED, CALLED = (
     {"role": "user", "content": "Where?"},

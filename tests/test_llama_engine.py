@@ -12,10 +12,12 @@ from servers import program
 from support import wait_until
 
 import reactune
-from reactune.config import ModelConfig
-from reactune.data.records import Message
+from reactune.config.schema import ModelConfig
+from reactune.core.messages import Message
 from reactune.models import open_model
-from reactune.models.base import ContextFull, Conversation, Sampling
+from reactune.models.base import CacheHandle, ContextFull, Sampling
+
+pytestmark = pytest.mark.slow
 
 
 def servers(parent=None):
@@ -44,7 +46,7 @@ def test_the_server_needs_its_key_and_never_cuts_a_prompt(tiny_model):
             open_model(ModelConfig(model=str(tiny_model), engine="llama.cpp"), context_tokens=256)
         ) as model:
             assert httpx2.post(f"{model._urls[0]}/chat/completions", json={"messages": []}).status_code == 401
-            await model.generate([Message(role="user", content="one " * 400)], Sampling(4), Conversation())
+            await model.generate([Message(role="user", content="one " * 400)], Sampling(4), CacheHandle())
 
     with pytest.raises(ContextFull):
         asyncio.run(ask())

@@ -6,11 +6,11 @@ import pytest
 import torch
 from support import SMALL_MODEL, tiny_network
 
-from reactune.config import ModelConfig
-from reactune.data.records import Message
-from reactune.errors import InputError
+from reactune.config.schema import ModelConfig
+from reactune.core.errors import InputError
+from reactune.core.messages import Message
 from reactune.models import attention, hardware, lookup, open_model, prepacking
-from reactune.models.base import ContextFull, Conversation, Sampling
+from reactune.models.base import CacheHandle, ContextFull, Sampling
 from reactune.models.engine import PACKED_ARCHITECTURES, PackedEngine, SerialEngine
 from reactune.models.local import LocalModel
 from reactune.models.template import ChatTemplate
@@ -26,13 +26,13 @@ QUESTIONS = ["Where is Oslo?", "Name three rivers of Europe.", "Count these: " +
 
 
 def converse(model, questions=QUESTIONS, **sampling):
-    """Two turns of each conversation, all at once. Returns each call's messages and reply."""
+    """Two turns of each handle, all at once. Returns each call's messages and reply."""
 
     async def one(question):
-        conversation, calls = Conversation(len(SHARED)), []
+        handle, calls = CacheHandle(len(SHARED)), []
         messages = [*SHARED, Message(role="user", content=question)]
         for _ in range(2):
-            reply = await model.generate(messages, Sampling(10, **sampling), conversation)
+            reply = await model.generate(messages, Sampling(10, **sampling), handle)
             calls.append((messages, reply))
             messages = [*messages, Message(role="assistant", content=reply.text), Message(role="user", content="Why?")]
         return calls
@@ -55,6 +55,7 @@ def assert_same_as_generate(build, tokenizer, engine):
     assert len({reply.text for _, reply in calls}) >= len(QUESTIONS)
 
 
+@pytest.mark.slow
 def test_smollm2_writes_the_same_greedy_text_as_generate(tokenizer):
     assert_same_as_generate(lambda: load_network(SMALL_MODEL, None, torch.float32), tokenizer, PackedEngine)
 
@@ -101,7 +102,7 @@ def test_many_prefixes_that_take_turns_are_each_computed_once(tokenizer):
         before = model.engine.tokens_computed
         for kind in range(20):
             opening = Message(role="system", content=f"Kind {kind}. " * 50)
-            await model.generate([opening, Message(role="user", content="Why?")], Sampling(1), Conversation(1))
+            await model.generate([opening, Message(role="user", content="Why?")], Sampling(1), CacheHandle(1))
         return model.engine.tokens_computed - before
 
     async def twice():

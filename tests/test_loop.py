@@ -5,15 +5,17 @@ import threading
 
 import pytest
 
-from reactune.agent.formats import FORMATS
-from reactune.agent.loop import run_episode
-from reactune.agent.policies import ModelPolicy
-from reactune.agent.prompt import Prompt
-from reactune.config import AgentConfig
-from reactune.data.records import Step, Task
+from reactune.config.schema import AgentConfig
+from reactune.core.messages import Reply
+from reactune.core.records import Step, Task
 from reactune.envs.base import Score, Session
-from reactune.envs.tools import function_tool
-from reactune.models.base import ContextFull, ModelFault, Reply
+from reactune.models.base import ContextFull, ModelFault
+from reactune.policies.prompted import ModelPolicy
+from reactune.prompts.formats import FORMATS
+from reactune.prompts.prompt import Prompt
+from reactune.rollout.loop import run_episode
+from reactune.rollout.plans import Job
+from reactune.tools.tool import function_tool
 
 FINISH = "Action: finish[ok]"
 
@@ -60,7 +62,7 @@ class World(Session):
 def play(model, world=None, start=(), **limits):
     policy = ModelPolicy(model, Prompt("system", FORMATS["react"]), 64)
     task, limits = Task(id="1", question="q"), AgentConfig(**limits)
-    return asyncio.run(run_episode(task, world or World(), policy, limits, source="teacher", start=start))
+    return asyncio.run(run_episode(Job(task, start=start), world or World(), policy, limits, source="teacher"))
 
 
 def test_an_invented_observation_is_never_run_stored_or_shown():

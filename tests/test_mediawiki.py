@@ -9,10 +9,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+from reactune.benchmarks.hotpotqa.mediawiki import MediaWiki
+from reactune.benchmarks.hotpotqa.reader import Reader
 from reactune.config.loading import load_config
-from reactune.envs.wiki.mediawiki import MediaWiki
-from reactune.envs.wiki.reader import Reader
-from reactune.errors import InputError, ReactuneError
+from reactune.core.errors import InputError, ReactuneError
 
 PAGES = {
     "Lima": {"extract": "Lima is in Peru. Dr. J. Smith lived there.\n\n\n== History ==\nIt was founded in 1535."},

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import play
 
-from reactune.config import MultiwozConfig
-from reactune.envs.multiwoz.env import MultiwozEnv
-from reactune.envs.multiwoz.states import SLOTS, read_request, write_request
+from reactune.benchmarks.multiwoz.env import MultiwozConfig, MultiwozEnv
+from reactune.benchmarks.multiwoz.states import SLOTS, read_request, write_request
 
 HOTEL = {
     "semi": {"area": "centre", "type": "hotel|guesthouse", "name": "not mentioned"},

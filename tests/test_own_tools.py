@@ -7,7 +7,7 @@ import pytest
 from support import in_steps, refusal, stored_text
 
 import reactune
-from reactune.errors import InputError, ReactuneError
+from reactune.core.errors import InputError, ReactuneError
 
 END = "Action: finish[1]"
 MANY = [{"question": f"q{number}", "answer": "1"} for number in range(12)]
@@ -71,6 +71,7 @@ def mcp_settings(**server):
     return {"env.mcp.shop": usual | server}
 
 
+@pytest.mark.slow
 def test_the_tools_of_a_real_mcp_server(collect, server):
     calls = ["quote[tea, 3]", "quote[tea, -1]", 'quote[{"count": 1}]', "wipe[]", "stall[]", "quote[pot]"]
     server.respond = in_steps(*(f"Action: {call}" for call in calls), END)
@@ -87,6 +88,7 @@ def test_the_tools_of_a_real_mcp_server(collect, server):
         ({"tools": ["qoute"]}, "'quote'"),
     ],
 )
+@pytest.mark.slow
 def test_an_mcp_server_that_cannot_be_used_is_named_before_any_request(collect, server, change, message):
     with pytest.raises(InputError, match=message):
         collect(settings=mcp_settings(**change))

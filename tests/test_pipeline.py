@@ -4,6 +4,7 @@ import asyncio
 import shlex
 from pathlib import Path
 
+import pytest
 import torch
 import yaml
 from support import SMALL_MODEL, TINY_RUN, command, completion, read_lines
@@ -29,6 +30,7 @@ def test_the_folder_holds_what_the_manual_says(finished):
     assert provenance["versions"]["trl"]
 
 
+@pytest.mark.slow
 def test_it_shows_a_live_trajectory_and_ends_with_a_command_that_works(finished):
     home, _, result = finished
     assert result.stdout.index("Question: ") < result.stdout.index("Filter")
@@ -55,6 +57,7 @@ def test_show_lists_a_run_and_prints_one_task(finished):
     assert command("show", finished[1], "eval-arithmetic-0").stdout.count("student-") == 3
 
 
+@pytest.mark.slow
 def test_ask_works_inside_a_running_event_loop(finished):
     async def notebook_cell():
         return reactune.ask(finished[1], "What is 512 plus 34?", quiet=True)
@@ -62,6 +65,7 @@ def test_ask_works_inside_a_running_event_loop(finished):
     assert asyncio.run(notebook_cell()).answer == "546"
 
 
+@pytest.mark.slow
 def test_a_model_behind_http_gives_the_episodes_that_it_gives_locally(tmp_path, server, tokenizer):
     network = load_network(SMALL_MODEL, None, torch.float32)
 

@@ -14,16 +14,17 @@ from support import ChatServer, command, completion, read_lines, refusal, tool_c
 from trl import DPOTrainer
 
 import reactune
-from reactune.agent.arms import build_arm
 from reactune.config.loading import load_config
-from reactune.data.folder import RunFolder
-from reactune.data.records import FINISH, Episode, Step, Task
-from reactune.envs import open_env
-from reactune.errors import InputError, ReactuneError
-from reactune.events import Observer
+from reactune.core.errors import InputError, ReactuneError
+from reactune.core.events import Observer
+from reactune.core.records import FINISH, Episode, Step, Task
 from reactune.models.transcript import Transcript
 from reactune.models.weights import load_for_inference
+from reactune.rollout.arms import build_arm
+from reactune.rollout.context import RunContext
+from reactune.rollout.plans import Job
 from reactune.stages.train.callbacks import Progress
+from reactune.store.folder import RunFolder
 from reactune.terminal.observer import Terminal
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using .rollout_func")
@@ -92,7 +93,7 @@ def practised(imported, tmp_path_factory):
 def opened(folder, variant):
     folder = RunFolder(folder)
     config = load_config(folder.config, {})
-    return config, build_arm(f"student-{variant}", config, open_env(config, folder), folder, list)
+    return config, build_arm(f"student-{variant}", RunContext(config, folder, Observer()))
 
 
 def chance_of_yes(folder, variant):
@@ -107,6 +108,7 @@ def chance_of_yes(folder, variant):
 
 
 @pytest.mark.parametrize("variant", STUDENTS[1:])
+@pytest.mark.slow
 def test_each_method_makes_the_rewarded_answer_likelier(practised, variant):
     assert chance_of_yes(practised, variant) > chance_of_yes(practised, "sft") + 0.02
 
@@ -114,7 +116,7 @@ def test_each_method_makes_the_rewarded_answer_likelier(practised, variant):
 def test_no_student_learns_from_a_validation_or_evaluation_task(practised):
     reactune.compare(practised, arms=["student-sft"], quiet=True)
     validation, held_out = (
-        {Episode(**one).wording for one in read_lines(practised / "eval" / f"{name}.jsonl")}
+        {Episode(**one).question_key for one in read_lines(practised / "eval" / f"{name}.jsonl")}
         for name in ("student-sft+validation", "student-sft")
     )
     assert len(validation) == 6 and held_out and not validation & held_out
@@ -180,6 +182,7 @@ def test_a_second_start_redoes_nothing_and_the_adapters_are_plain(practised):
     assert contents() == before
 
 
+@pytest.mark.slow
 def test_other_settings_set_the_attempts_aside_and_the_first_bring_them_back(practised, tmp_path):
     folder = shutil.copytree(practised, tmp_path / "run")
 
@@ -195,6 +198,7 @@ def test_other_settings_set_the_attempts_aside_and_the_first_bring_them_back(pra
 
 
 @pytest.mark.parametrize("method", ["dpo", "grpo"])
+@pytest.mark.slow
 def test_an_interrupted_method_ends_with_the_same_weights(practised, tmp_path, monkeypatch, method):
     from safetensors.torch import load_file
 
@@ -220,10 +224,10 @@ def test_a_transcript_holds_the_sampled_tokens_and_masks_the_rest(practised):
     config, arm = opened(practised, "sft")
 
     async def play(temperature):
-        async with aclosing(await arm.open(config, RunFolder(practised), Observer())) as model:
+        async with aclosing(await arm.open(RunContext(config, RunFolder(practised), Observer()))) as model:
             transcript = Transcript(model)
             task = Task(id="1", question="Toss 5")
-            return transcript, await arm.agent.run(transcript, task, source="student", temperature=temperature)
+            return transcript, await arm.agent.run(transcript, Job(task, temperature=temperature), source="student")
 
     tidy, episode = asyncio.run(play(0))
     shown = tidy.model.template.prompt_ids(arm.agent.prompt.messages(episode, episode.steps[:1]))
@@ -235,6 +239,7 @@ def test_a_transcript_holds_the_sampled_tokens_and_masks_the_rest(practised):
     assert masked.count(wild.model.template.end_of_turn) == 6
 
 
+@pytest.mark.slow
 def test_a_fully_tuned_student_practises_and_edits_to_its_episodes_last(run):
     settings = {
         "train.method": "full",
@@ -248,6 +253,7 @@ def test_a_fully_tuned_student_practises_and_edits_to_its_episodes_last(run):
     assert [opened(run, name)[1].student.training.objective for name in ("dpo", "grpo")] == ["dpo", "grpo"]
 
 
+@pytest.mark.slow
 def test_practice_runs_in_bf16_on_a_four_bit_model(run):
     practice = {"methods": ["rounds", "dpo", "grpo"], "rounds": 1}
     settings = {"train.method": "qlora", "student.dtype": "bfloat16", "practice": practice, "grpo.steps": 1}
@@ -255,6 +261,7 @@ def test_practice_runs_in_bf16_on_a_four_bit_model(run):
     assert len({opened(run, name)[1].student.fingerprint for name in ("sft", "round-1", "dpo", "grpo")}) == 4
 
 
+@pytest.mark.slow
 def test_a_teacher_that_fails_loses_no_attempt(run, server):
     server.script(refusal(500, "down"))
     with pytest.raises(ReactuneError, match=r"round 1 corrections: \d+ episodes? ended in an error"):
@@ -270,7 +277,7 @@ def test_a_teacher_that_fails_loses_no_attempt(run, server):
     ("settings", "message"),
     [
         ({"practice.methods": ["corrections"]}, "need teacher.model"),
-        ({"practice": {"methods": ["corrections"], "corrector": "guide"}}, "only the built-in environments"),
+        ({"practice": {"methods": ["corrections"], "corrector": "guide"}}, "this environment has none"),
         ({"practice": {"methods": ["dpo"], "validation_tasks": 40}}, "may take half at most"),
         ({"practice.methods": ["dpo"], "agent.strategy": "cot-sc"}, "cot-sc votes"),
         ({"practice.methods": ["dpo"], "variants": {"sft": {}}}, "names a built-in arm"),
@@ -282,6 +289,7 @@ def test_what_cannot_work_is_refused_before_any_training(run, settings, message)
     assert not (run / "variants").exists()
 
 
+@pytest.mark.slow
 def test_the_size_curve_and_failing_tools(run):
     settings = {"train.sizes": [8, 4], "compare.tool_failures": {"empty": 1, "wrong": 0.5}}
     reactune.train(run, settings=settings, quiet=True)
@@ -296,6 +304,7 @@ def test_the_size_curve_and_failing_tools(run):
     assert all(title in (run / "report.html").read_text() for title in ("When tools fail", "size of the training set"))
 
 
+@pytest.mark.slow
 def test_a_size_beyond_the_kept_episodes_is_pointed_out(run, capsys):
     reactune.train(run, settings={"train.sizes": [500]})
     assert "so size-500 learns from all of them" in "".join(capsys.readouterr())
@@ -307,6 +316,7 @@ def test_the_bar_shows_the_reward_of_the_step_just_made():
     observer.advance.assert_called_once_with(2, "reward 0.50")
 
 
+@pytest.mark.slow
 def test_dpo_keeps_to_the_rows_of_a_micro_batch(run, monkeypatch):
     rows, compute_loss = [], DPOTrainer.compute_loss
 

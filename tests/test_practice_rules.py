@@ -9,18 +9,18 @@ from random import Random
 import pytest
 from support import play
 
-from reactune.agent.agent import run_guide
-from reactune.agent.spoiling import Spoiler
-from reactune.config import AgentConfig, FilterConfig
 from reactune.config.loading import find_config, load_config
-from reactune.data.folder import RunFolder
-from reactune.data.records import Episode, Example, Step, Task
-from reactune.data.tasks import Tasks
-from reactune.envs import open_env
-from reactune.stages.collect import mistakes
-from reactune.stages.collect.adaptive import EffortPlan
-from reactune.stages.collect.filtering import apply_filters
+from reactune.config.schema import AgentConfig, FilterConfig
+from reactune.core.records import Episode, Example, Step, Task
+from reactune.core.tasks import Tasks
+from reactune.envs.loading import open_env
+from reactune.rollout.agent import run_guide
+from reactune.rollout.plans import EffortPlan, Job
+from reactune.rollout.tool_failures import FaultInjector
+from reactune.stages.filter.stage import apply_filters
+from reactune.stages.train import mistakes
 from reactune.stages.train.pairs import pairs
+from reactune.store.folder import RunFolder
 
 
 def episode(calls, success=False, **fields):
@@ -126,13 +126,13 @@ def test_validation_takes_whole_families():
 def test_the_same_calls_fail_in_every_arm_with_another_calls_result():
     worked = [Example(question="q", steps=episode("abcx").steps)]
 
-    def observations(spoiler):
-        spoil, steps = spoiler.for_task(Task(id="1", question="q")), episode("a" * 1001).steps[:-1]
+    def observations(injector):
+        inject_fault, steps = injector.for_task(Task(id="1", question="q")), episode("a" * 1001).steps[:-1]
         for step in steps:
-            spoil(step)
+            inject_fault(step)
         return [step.observation for step in steps]
 
-    empty, wrong = observations(Spoiler(0.3, 0, {})), observations(Spoiler.wrong(0.3, 0, worked))
+    empty, wrong = observations(FaultInjector(0.3, 0, {})), observations(FaultInjector.wrong(0.3, 0, worked))
     assert 250 < empty.count("") < 350 and set(wrong) == set("abc")
     assert [one == "a" for one in empty] == [one == "a" for one in wrong]
 
@@ -157,4 +157,4 @@ def test_a_guide_wins_after_stray_steps_what_it_wins_alone(real_data, tmp_path, 
         for number, (task, alone) in enumerate(won):
             begun = [(step.tool, step.input) for step in alone.steps[: min(number % 3, len(alone.steps) - 1)]]
             start = play(env, task, begun + stray).steps[:-1]
-            assert asyncio.run(run_guide(env, task, AgentConfig(max_steps=60), start)).success, task.id
+            assert asyncio.run(run_guide(env, Job(task, start=start), AgentConfig(max_steps=60))).success, task.id

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reactune.agent.formats.react import ReactFormat
-from reactune.data.records import Step
+from reactune.core.records import Step
+from reactune.prompts.formats.react import ReactFormat
 
 FORM = ReactFormat()
 

@@ -10,8 +10,8 @@ from servers import serving
 from support import read_lines
 
 import reactune
-from reactune.config import Config
 from reactune.config.fingerprints import FIRST, LATER
+from reactune.config.schema import Config
 
 RELEASED = Path(__file__).parent / "fixtures" / "format-1"
 

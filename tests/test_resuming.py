@@ -28,6 +28,7 @@ def asked(request):
 
 
 @pytest.mark.parametrize("interruption", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_the_same_command_goes_on_after_an_interruption(tmp_path, server, interruption):
     episodes, healthy = tmp_path / "run" / "episodes.jsonl", server.respond
     early = [task["question"] for task in TASKS[:5]]

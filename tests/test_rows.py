@@ -11,13 +11,15 @@ from hypothesis import strategies as st
 from support import tiny_network
 from tokenizers import Regex, pre_tokenizers
 
-from reactune.agent.agent import Agent
-from reactune.config import AgentConfig, DeskConfig
-from reactune.data.records import Episode, Message, Step
-from reactune.envs.desk.env import DeskEnv
-from reactune.models.escaping import Escaper
+from reactune.benchmarks.desk.env import DeskConfig, DeskEnv
+from reactune.config.schema import AgentConfig
+from reactune.core.messages import Message
+from reactune.core.records import Episode, Step
 from reactune.models.local import LocalModel
 from reactune.models.template import ChatTemplate
+from reactune.prompts.escaping import Escaper
+from reactune.rollout.agent import Agent
+from reactune.rollout.plans import Job
 from reactune.stages.train.rows import IGNORED, episode_rows
 
 ENV = DeskEnv(DeskConfig(kinds=["full_train"], train_tasks=1), seed=0)
@@ -72,7 +74,7 @@ def test_training_tokens_equal_inference_tokens(style):
     template, end, row_count = style
     model = LocalModel("model", tiny_network(template.tokenizer), template)
     model.engine = Dictation(template)
-    episode = asyncio.run(AGENT.run(model, TASK, source="student"))
+    episode = asyncio.run(AGENT.run(model, Job(TASK), source="student"))
     rows = episode_rows(episode, AGENT, template)
     assert episode.success
     assert list(trained_turns(rows)) == model.engine.turns

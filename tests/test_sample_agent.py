@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from reactune.agent.actions import act
-from reactune.config import AgentConfig
 from reactune.config.loading import load_config
-from reactune.data.folder import RunFolder
-from reactune.envs import open_env
+from reactune.config.schema import AgentConfig
+from reactune.envs.loading import open_env
+from reactune.rollout.actions import act
+from reactune.store.folder import RunFolder
 
 SAMPLE = Path(__file__).parents[1] / "data" / "support"
 

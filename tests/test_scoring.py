@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from support import ChatServer, completion, in_steps, refusal, stored_text, write_lines
 
 import reactune
-from reactune.agent.exemplars import draw
-from reactune.agent.judge import read_verdict
-from reactune.config import ScoreConfig
-from reactune.data.records import Episode, Step
+from reactune.config.schema import ScoreConfig
+from reactune.core.errors import InputError, ReactuneError
+from reactune.core.records import Episode, Step
 from reactune.envs.scoring import score_answer
-from reactune.errors import InputError, ReactuneError
+from reactune.prompts.exemplars import draw
+from reactune.rollout.judge import read_verdict
 
 TEACHER = "teacher-few-shot"
 OPEN = [{"question": f"q{number}"} for number in range(12)]
@@ -107,6 +107,7 @@ def test_a_judge_that_fails_loses_no_episode(collect, server, judge, fault):
     assert len(server.requests) == 1
 
 
+@pytest.mark.slow
 def test_the_report_warns_of_a_judge_that_both_chose_and_graded(collect, judge, tiny_model, tmp_path):
     student = {"student.model": str(tiny_model), "agent": {"max_steps": 1, "max_reply_tokens": 2}}
     collect(tasks=OPEN, settings=judge.settings | student | {"env.eval_share": 0.5})

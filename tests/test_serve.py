@@ -19,8 +19,9 @@ from servers import serving
 from support import COMMAND, completion, in_steps, refusal, tool_call, wait_until
 
 import reactune
-from reactune.errors import InputError
-from reactune.stages.serve.protocol import ChatRequest
+from reactune.core.errors import InputError
+from reactune.stages.serve.protocol import offered_tools
+from reactune.wire.openai_chat import ChatRequest
 
 ECHO = in_steps("Thought: t\nAction: echo[{question}]", "Action: finish[{seen}]")
 BODY = {"model": "any", "messages": [{"role": "user", "content": "q"}]}
@@ -169,7 +170,7 @@ SCHEMA = st.recursive(
 def test_any_schema_is_a_tool_or_is_refused(one, definition):
     function = {"name": "a", "parameters": {"properties": {"x": one}, "$defs": {"a": definition}}}
     try:
-        [tool] = ChatRequest(**BODY, tools=[{"type": "function", "function": function}]).offered_tools()
+        [tool] = offered_tools(ChatRequest(**BODY, tools=[{"type": "function", "function": function}]))
         assert list(tool.bind("1")) == ["x"]
     except ValueError as error:
         assert re.match("x: |a tool's parameters", str(error))
@@ -232,6 +233,7 @@ def test_a_full_queue_gives_429_and_a_client_that_leaves_stops_its_episode(shop,
     assert len(server.requests) == 5
 
 
+@pytest.mark.slow
 def test_a_real_student_gives_64_clients_their_own_answers_and_ends_cleanly(finished):
     arguments = [*COMMAND, "serve", finished[1], "--port", "0"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import COMMAND, ChatServer, command, completion, read_lines, refusal, wait_until
 
 import reactune
-from reactune.data.shard import Shard, slurm_shard
+from reactune.store.shard import Shard, slurm_shard
 
 TASKS = [{"id": str(number), "question": f"Question {number}?", "answer": "1"} for number in range(24)]
 
@@ -82,6 +82,7 @@ def test_shards_together_stay_within_the_budget(collect, server, tmp_path):
     assert "token_budget: 900" in (tmp_path / "run" / "config.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_shards_run_side_by_side_and_one_that_is_killed_goes_on(collect, server, tmp_path):
     run = tmp_path / "run"
     collect(tasks=TASKS)

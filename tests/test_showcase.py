@@ -1,9 +1,9 @@
 import pytest
 
-from reactune.agent.runner import Job
-from reactune.data.records import Episode, Step, Task
-from reactune.events import Observer
-from reactune.stages.collect.showcase import Showcase
+from reactune.core.events import Observer
+from reactune.core.records import Episode, Step, Task
+from reactune.rollout.plans import Job
+from reactune.rollout.showcase import Showcase
 
 
 class Screen(Observer):

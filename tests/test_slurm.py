@@ -12,6 +12,8 @@ import pytest
 from servers import free_port, program
 from support import read_lines, wait_until
 
+pytestmark = pytest.mark.slow
+
 SUBMIT = Path(__file__).parents[1] / "train" / "submit.sh"
 # A requeued job waits for its credential to expire, which by default takes two minutes.
 CONFIG = """

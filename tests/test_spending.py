@@ -6,7 +6,7 @@ import pytest
 from support import command, read_lines
 
 import reactune
-from reactune.errors import InputError, ReactuneError
+from reactune.core.errors import InputError, ReactuneError
 from reactune.models import meter
 
 TASKS = [{"question": f"q{number}", "answer": "1"} for number in range(40)]

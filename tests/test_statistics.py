@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reactune.stages.compare.statistics import difference_interval, rate_interval, verdict
+from reactune.core.statistics import difference_interval, rate_interval, verdict
 
 
 def test_the_rate_interval_is_wilsons():

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from support import completion, read_lines, refusal, write_lines
 
 import reactune
-from reactune.agent.formats.answer import AnswerFormat
-from reactune.agent.voting import is_confident, majority
-from reactune.data.records import Step
+from reactune.core.records import Step
+from reactune.policies.voting import is_confident, majority
+from reactune.prompts.formats.answer import AnswerFormat
 
 TOOLS = 'def find(name): return {"lima": "Lima is in Peru."}.get(name, "")'
 EXEMPLAR = {
@@ -161,6 +161,7 @@ def test_a_mistyped_strategy_is_suggested(compare):
         compare(["cotsc"])
 
 
+@pytest.mark.slow
 def test_one_student_learns_a_mix_and_runs_under_each_method(guided_run):
     settings = {"train.mix": ["act", "cot-sc", "standard"], "agent.votes": 2}
     reactune.train(guided_run, settings=settings, quiet=True)

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 from pyarrow import Table, parquet
 
-from reactune.data.task_files import hub_tasks, read_tasks
-from reactune.errors import InputError
+from reactune.core.errors import InputError
+from reactune.wire.task_files import hub_tasks, read_tasks
 
 ROWS = [
     ["id", "question", "answer"],

@@ -1,7 +1,7 @@
 from collections import Counter
 
-from reactune.data.records import Episode, Task
-from reactune.stages.collect.adaptive import TargetPlan
+from reactune.core.records import Episode, Task
+from reactune.rollout.plans import TargetPlan
 
 TASKS = [Task(id=f"{kind}{n}", question=f"{kind} {n}", kind=kind) for kind in ("easy", "hard") for n in range(40)]
 

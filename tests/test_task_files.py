@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import write_lines
 
-from reactune.data import files
-from reactune.data.records import Example, Task
-from reactune.data.task_files import read_tasks
-from reactune.data.tasks import Tasks, hold_out
-from reactune.data.text import question_digest
-from reactune.errors import InputError
+from reactune.core import files
+from reactune.core.errors import InputError
+from reactune.core.records import Example, Task
+from reactune.core.tasks import Tasks, hold_out
+from reactune.core.text import question_digest
+from reactune.wire.task_files import read_tasks
 
 CLEAN = '{"id": "1", "question": "Who?", "answer": "Zoë"}\n{"id": "2", "question": "How many?", "answer": "1.50"}\n'
 

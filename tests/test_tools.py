@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reactune.agent.formats import FORMATS
-from reactune.config import ToolsConfig
+from reactune.config.schema import ToolsConfig
+from reactune.core.errors import InputError
+from reactune.core.user_code import code_digest
 from reactune.envs.scoring import same_answer
-from reactune.envs.toolbox import load_toolbox
-from reactune.envs.tools import BadArguments, function_tool
-from reactune.envs.user_code import code_digest
-from reactune.errors import InputError
+from reactune.prompts.formats import FORMATS
+from reactune.tools.tool import BadArguments, function_tool
+from reactune.tools.toolbox import load_toolbox
 
 
 def book(hotel: str, guest: str, nights: int = 1): ...

@@ -7,10 +7,10 @@ from support import read_lines
 
 import reactune
 from reactune.config.loading import load_config
-from reactune.data.folder import RunFolder
-from reactune.events import Observer
-from reactune.pipeline import Pipeline
+from reactune.core.events import Observer
+from reactune.run import Run
 from reactune.stages.train import sft
+from reactune.store.folder import RunFolder
 
 
 def record(folder):
@@ -32,6 +32,7 @@ def test_the_adapter_is_a_standard_one_with_its_prompt_and_sources(guided_run, t
     assert read_lines(guided_run / "kept.jsonl")[0]["question"] not in (adapter / "reactune.json").read_text()
 
 
+@pytest.mark.slow
 def test_scoring_only_trained_positions_gives_trls_own_loss(guided_run, monkeypatch):
     settings = {"train": {"batch_size": 4, "micro_batch_size": 2, "learning_rate": 0.01}}
     ours = record(reactune.train(guided_run, settings=settings, quiet=True))["training"]["losses"]
@@ -48,10 +49,11 @@ class Interrupter(Observer):
 
 
 @pytest.mark.parametrize(("damage", "step"), [(None, 4), ("optimizer.pt", 2), ("trainer_state.json", 2)])
+@pytest.mark.slow
 def test_training_resumes_from_the_last_whole_checkpoint(guided_run, capsys, damage, step):
     unbroken = reactune.train(guided_run, name="unbroken", settings={"train.checkpoint_steps": 2}, quiet=True)
     with pytest.raises(KeyboardInterrupt):
-        Pipeline(load_config(guided_run / "config.yaml", {}), RunFolder(guided_run), Interrupter()).train(None)
+        Run(load_config(guided_run / "config.yaml", {}), RunFolder(guided_run), Interrupter()).train(None)
     if damage:
         next(guided_run.glob(f"checkpoints/*/checkpoint-4/{damage}")).unlink()
     resumed = reactune.train(guided_run)
@@ -59,6 +61,7 @@ def test_training_resumes_from_the_last_whole_checkpoint(guided_run, capsys, dam
     torch.testing.assert_close(weights(resumed), weights(unbroken))
 
 
+@pytest.mark.slow
 def test_changed_settings_train_again_and_the_old_student_can_come_back(guided_run, monkeypatch):
     first = record(reactune.train(guided_run, quiet=True))
     assert record(reactune.train(guided_run, settings={"train.lora_rank": 4}, quiet=True)) != first
@@ -67,6 +70,7 @@ def test_changed_settings_train_again_and_the_old_student_can_come_back(guided_r
     assert record(reactune.train(guided_run, settings={"train.checkpoint_steps": 7}, quiet=True)) == first
 
 
+@pytest.mark.slow
 def test_a_full_fine_tune_changes_the_weights_and_can_be_compared(guided_run, tiny_model):
     tuned = reactune.train(guided_run, settings={"train.method": "full"}, quiet=True)
     before, after = (load_file(folder / "model.safetensors") for folder in (tiny_model, tuned))
@@ -81,6 +85,7 @@ def test_long_rows_are_counted_and_never_cut(guided_run):
         reactune.train(guided_run, settings={"train.max_tokens": 20}, quiet=True)
 
 
+@pytest.mark.slow
 def test_weights_are_as_readable_as_their_card_and_ask_warns_when_they_are_stale(guided_run, capsys):
     adapter = reactune.train(guided_run, quiet=True)
     assert (adapter / "adapter_model.safetensors").stat().st_mode == (adapter / "README.md").stat().st_mode

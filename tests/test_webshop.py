@@ -4,8 +4,7 @@ import pytest
 from support import play
 
 import reactune
-from reactune.config import WebshopConfig
-from reactune.envs.webshop.env import WebshopEnv
+from reactune.benchmarks.webshop.env import WebshopConfig, WebshopEnv
 
 
 def product(asin, name, pricing, query="shirts", category="Men \u203a Tops", **options):

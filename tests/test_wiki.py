@@ -6,19 +6,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reactune.agent.arms import FEW_SHOT, TEACHER, build_arm
-from reactune.agent.loop import run_episode
-from reactune.agent.policies import GuidePolicy
-from reactune.config import AgentConfig, WikiConfig
+from reactune.benchmarks.hotpotqa.env import HotpotqaEnv, WikiConfig
+from reactune.benchmarks.hotpotqa.questions import load_hotpotqa
+from reactune.benchmarks.hotpotqa.reader import Reader
+from reactune.benchmarks.index import Index, Page
 from reactune.config.loading import PRESETS, load_config
-from reactune.data.folder import RunFolder
-from reactune.data.records import Task
-from reactune.data.text import mentions
-from reactune.envs.index import Index, Page
-from reactune.envs.wiki.env import WikiEnv
-from reactune.envs.wiki.hotpotqa import load_hotpotqa
-from reactune.envs.wiki.reader import Reader
-from reactune.errors import InputError
+from reactune.config.schema import AgentConfig
+from reactune.core.errors import InputError
+from reactune.core.events import Observer
+from reactune.core.records import Task
+from reactune.core.text import mentions
+from reactune.policies.guide import GuidePolicy
+from reactune.rollout.arms import FEW_SHOT, TEACHER, build_arm
+from reactune.rollout.context import RunContext
+from reactune.rollout.loop import run_episode
+from reactune.rollout.plans import Job
+from reactune.store.folder import RunFolder
 
 PAGES = [
     Page("Oslo", [f"Sentence {number} on the {'Fjord' if number in (2, 6) else 'city'}." for number in range(1, 8)]),
@@ -84,7 +87,7 @@ def test_the_index_is_built_once(index):
     ],
 )
 def test_answers_get_hotpotqas_exact_match_and_f1(local_copy, answer, expected, match, f1):
-    score = WikiEnv(WikiConfig(), 0).start(Task(id="", question="", answers=[expected])).score(answer)
+    score = HotpotqaEnv(WikiConfig(), 0).start(Task(id="", question="", answers=[expected])).score(answer)
     assert (score.success, score.f1) == (match, pytest.approx(f1))
 
 
@@ -115,10 +118,10 @@ def test_a_damaged_or_missing_file_is_named(local_copy):
 
 @pytest.mark.parametrize("on_miss", ["suggest", "open_best"])
 def test_on_real_questions_the_guide_searches_only_names_that_it_was_shown(real_data, on_miss):
-    env, solved = WikiEnv(WikiConfig(on_miss=on_miss, train_tasks=200, eval_tasks=None), 0), 0
+    env, solved = HotpotqaEnv(WikiConfig(on_miss=on_miss, train_tasks=200, eval_tasks=None), 0), 0
     for task in env.tasks.collect:
         policy = GuidePolicy(env.guide, task)
-        episode = asyncio.run(run_episode(task, env.start(task), policy, AgentConfig(), source="guide"))
+        episode = asyncio.run(run_episode(Job(task), env.start(task), policy, AgentConfig(), source="guide"))
         shown = [task.question]
         for step in episode.steps[:-1]:
             assert any(mentions(text, step.input) for text in shown)
@@ -127,15 +130,14 @@ def test_on_real_questions_the_guide_searches_only_names_that_it_was_shown(real_
             assert any(mentions(text, episode.answer) for text in shown[1:])
         solved += episode.success
     assert solved > 110
-    assert not any(env.tasks.overlaps(Task(id="", question=one.question).wording) for one in env.exemplars)
+    assert not any(env.tasks.overlaps(Task(id="", question=one.question).question_key) for one in env.exemplars)
 
 
 def test_only_the_few_shot_student_gets_the_one_search_exemplars(real_data, tmp_path):
     config, folder = load_config(PRESETS["hotpotqa-cpu"], {"env.eval_tasks": None}), RunFolder(tmp_path)
-    env = WikiEnv(config.env, 0)
+    env = HotpotqaEnv(config.env, 0)
     teacher, student = (
-        build_arm(name, config, env, folder, lambda: env.exemplars).agent.prompt.exemplars
-        for name in (TEACHER, FEW_SHOT)
+        build_arm(name, RunContext(config, folder, Observer())).agent.prompt.exemplars for name in (TEACHER, FEW_SHOT)
     )
     assert [{len(one.steps) for one in shown} for shown in (teacher, student)] == [{3}, {2}]
-    assert not any(env.tasks.overlaps(Task(id="", question=one.question).wording) for one in student)
+    assert not any(env.tasks.overlaps(Task(id="", question=one.question).question_key) for one in student)

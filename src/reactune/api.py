@@ -8,25 +8,22 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from reactune.agent.arms import TEACHER, live_arm, what_it_lacks
-from reactune.agent.runner import run_to_end
-from reactune.agent.student_server import check_student_server
-from reactune.config.loading import PRESETS, Settings, find_config, load_config, with_settings
-from reactune.data.files import write_text
-from reactune.data.folder import RunFolder
-from reactune.data.funnel import Funnel
-from reactune.data.ledger import read_episodes
-from reactune.data.records import Episode
-from reactune.data.report import Report
-from reactune.data.shard import Shard
-from reactune.data.shard_folders import ShardFolder
-from reactune.errors import InputError, did_you_mean
-from reactune.events import Observer
-from reactune.opening import STARTER_CONFIG, config_of, folder_of, opened, reading, resuming, sharing, working
+from reactune.config.loading import PRESETS, Settings, load_config, with_settings
+from reactune.core.errors import InputError, did_you_mean
+from reactune.core.event_loop import run_to_end
+from reactune.core.events import Observer
+from reactune.core.files import write_text
+from reactune.core.funnel import Funnel
+from reactune.core.records import Episode
+from reactune.core.report import Report
+from reactune.rollout.student_server import check_student_server
+from reactune.run import STARTER_CONFIG, Run
 from reactune.stages.export.stage import export as write_export
-from reactune.stages.serve.terminal_chat import converse
 from reactune.stages.train import ranks
 from reactune.stages.train.stage import help_train
+from reactune.store.folder import RunFolder
+from reactune.store.ledger import read_episodes
+from reactune.store.shard import Shard
 from reactune.terminal.episodes import print_overview, print_trajectories
 from reactune.terminal.observer import Terminal
 
@@ -37,16 +34,14 @@ def run(
     config: str | Path, *, out: str | Path | None = None, settings: Settings | None = None, quiet: bool = False
 ) -> Report:
     """Collect, filter, train and compare, from a preset or a YAML file. Call it again to resume."""
-    path = find_config(config)
-    with working(path, folder_of(path, out), settings, quiet, will_collect=True) as pipeline:
-        return pipeline.run()
+    with Run.open(config, out, settings, quiet) as run, run.locked(will_collect=True):
+        return run.run()
 
 
 def fetch(config: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> None:
     """Download the data and the local models of a config, so that it can run where there is no internet."""
-    path = find_config(config)
-    with opened(path, folder_of(path, None), settings, quiet) as pipeline:
-        pipeline.fetch()
+    with Run.open(config, None, settings, quiet) as run:
+        run.fetch()
 
 
 def collect(
@@ -63,21 +58,19 @@ def collect(
     Episodes that were collected under other settings are an error unless `replace` moves them aside.
     A `shard` such as "3/16" runs its share of the tasks, beside the others.
     """
-    path, share = config_of(config, out), Shard.parse(shard)
-    if share.count > 1:
-        with sharing(path, ShardFolder(RunFolder(out), "collect", share), settings, quiet) as part:
-            return part.collect(replace=replace)
-    with working(path, RunFolder(out), settings, quiet, will_collect=True) as pipeline:
-        return pipeline.collect(replace=replace)
+    with Run.open(config, out, settings, quiet) as run:
+        if (share := Shard.parse(shard)).count > 1:
+            return run.collect_shard(share, replace=replace)
+        with run.locked(will_collect=True):
+            return run.collect(replace=replace)
 
 
 def dry_run(
     config: str | Path | None = None, *, out: str | Path | None = None, settings: Settings | None = None
 ) -> str:
     """The prompt that collection would send first, and an estimate of its cost. Nothing is sent or written."""
-    path = config_of(config, out)
-    with opened(path, folder_of(path, out), settings, quiet=True) as pipeline:
-        return pipeline.dry_run()
+    with Run.open(config, out, settings, quiet=True) as run:
+        return run.dry_run()
 
 
 def import_log(
@@ -89,15 +82,15 @@ def import_log(
     quiet: bool = False,
 ) -> list[Episode]:
     """Add the trajectories of a log to a run, and score those that come with no outcome."""
-    with working(config_of(config, out), RunFolder(out), settings, quiet) as pipeline:
-        return pipeline.import_log(Path(file))
+    with Run.open(config, out, settings, quiet) as run, run.locked():
+        return run.import_log(Path(file))
 
 
 def filter(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> Funnel:
     """Choose the episodes to train on."""
-    with resuming(folder, settings, quiet) as pipeline:
-        pipeline.warn_of_outdated_episodes(run_code=False)
-        return pipeline.filter(force=True)
+    with Run.reopen(folder, settings, quiet) as run, run.locked():
+        run.warn_of_outdated_episodes(run_code=False)
+        return run.filter(force=True)
 
 
 def train(
@@ -118,26 +111,25 @@ def train(
         changes["variants"] = variants | {name: {**variants.get(name, {}), **({"model": model} if model else {})}}
     elif model:
         changes["student.model"] = model
-    with ranks.leading(), resuming(folder, changes, quiet) as pipeline:
-        pipeline.warn_of_outdated_episodes(run_code=True)
-        return pipeline.train(name)
+    with ranks.leading(), Run.reopen(folder, changes, quiet) as run, run.locked():
+        run.warn_of_outdated_episodes(run_code=True)
+        return run.students.train(name)
 
 
 def compare(
     folder: str | Path, *, arms: Sequence[str] = (), settings: Settings | None = None, quiet: bool = False
 ) -> Report:
     """Run these arms, or all, on the held-out tasks, and report on every arm that has been run."""
-    with resuming(folder, settings, quiet) as pipeline:
-        return pipeline.compare(_listed(arms))
+    with Run.reopen(folder, settings, quiet) as run, run.locked():
+        return run.compare(_listed(arms))
 
 
 def compare_shard(
     folder: str | Path, shard: str, *, arms: Sequence[str] = (), settings: Settings | None = None, quiet: bool = False
 ) -> None:
     """Run the arms on a share of the tasks, such as "3/16". `compare` then merges the shards into a report."""
-    run_folder = RunFolder.existing(folder)
-    with sharing(run_folder.config, ShardFolder(run_folder, "compare", Shard.parse(shard)), settings, quiet) as part:
-        part.compare_share(_listed(arms))
+    with Run.reopen(folder, settings, quiet) as run:
+        run.compare_shard(Shard.parse(shard), _listed(arms))
 
 
 def ask(
@@ -181,14 +173,14 @@ def serve(
     """Serve the tuned agent and its web page, until interrupted."""
     from reactune.stages.serve import server
 
-    with reading(folder, settings, quiet) as run:
-        run_to_end(server.serve(run.config, run.env, run.folder, run.observer, host, port))
+    with Run.reopen(folder, settings, quiet) as run:
+        run_to_end(server.serve(run, host, port))
 
 
 def check(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> None:
     """Raise unless the server at `student_server.base_url` makes the training prompt and applies the training."""
-    with reading(folder, {**(settings or {}), "student_server.check": True}, quiet) as run:
-        run_to_end(check_student_server(run.config, run.env, run.folder, run.observer))
+    with Run.reopen(folder, {**(settings or {}), "student_server.check": True}, quiet, run_code=False) as run:
+        run_to_end(check_student_server(run))
 
 
 def export(
@@ -201,9 +193,8 @@ def export(
     settings: Settings | None = None,
 ) -> Path:
     """Write the student as `merged`, `gguf` or `ollama`, or its training data as `messages`. Return the path."""
-    with reading(folder, settings, quiet=True) as run:
-        place = Path(out) if out else None
-        return write_export(run.config, run.env, run.folder, to, out=place, quantize=quantize, variant=name)
+    with Run.reopen(folder, settings, quiet=True, run_code=False) as run:
+        return write_export(run, to, out=Path(out) if out else None, quantize=quantize, variant=name)
 
 
 def show(
@@ -212,14 +203,8 @@ def show(
     """A run's episodes, collected and evaluated, or those of one task."""
     run_folder = RunFolder.existing(folder)
     if settings:
-        load_config(run_folder.config, settings)  # none changes what is shown, but a typo is still an error
-    paths = [
-        run_folder.episodes,
-        run_folder.corrections,
-        *sorted(run_folder.evaluations.glob("*.jsonl")),
-        run_folder.errors,
-    ]
-    episodes = [episode for path in paths for episode in read_episodes(path)]
+        load_config(run_folder.config, settings, run_code=False)  # none changes what is shown, but a typo is an error
+    episodes = [episode for path in run_folder.episode_files for episode in read_episodes(path)]
     chosen = [episode for episode in episodes if task_id in (None, episode.task_id)]
     if not quiet and run_folder.shards.exists():
         Terminal().note("The episodes of unmerged shards are left out. The next stage merges them.")
@@ -256,13 +241,8 @@ def _converse(
     quiet: bool,
 ) -> list[Episode]:
     is_config = Path(source).is_file() or (source in PRESETS and not Path(source).exists())
-    path = find_config(source) if is_config else RunFolder.existing(source).config
-    with opened(path, folder_of(path, None if is_config else source), settings, quiet) as run:
-        run.warn_of_outdated_student()
-        usual = live_arm(run.config)
-        arm = arm or (TEACHER if (is_config or manual) and what_it_lacks(usual, run.config, run.folder) else usual)
-        asked = questions(run.observer)
-        return run_to_end(converse(asked, arm, run.config, run.env, run.folder, run.observer, manual=manual))
+    with Run.open(source, None, settings, quiet) if is_config else Run.reopen(source, settings, quiet) as run:
+        return run.converse(questions(run.observer), arm, manual=manual, from_config=is_config)
 
 
 def _listed(arms: Sequence[str]) -> list[str]:

@@ -9,7 +9,10 @@ import typer
 from typer import Argument, Option
 
 import reactune
-from reactune.errors import ReactuneError
+from reactune.config.loading import parse_settings
+from reactune.core.errors import ReactuneError
+from reactune.store.shard import Shard, slurm_shard
+from reactune.terminal.observer import Terminal
 
 app = typer.Typer(
     help="Teach a small open model to do the job of a large ReAct agent. Start with: reactune run quickstart",
@@ -31,21 +34,15 @@ Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Ov
 
 
 def _settings(pairs: list[str] | None, flags: dict[str, Any] | None = None) -> dict[str, Any]:
-    from reactune.config.loading import parse_settings
-
     return {key: value for key, value in (flags or {}).items() if value is not None} | parse_settings(pairs or [])
 
 
 def _shard(given: str | None) -> str | None:
-    from reactune.data.shard import Shard, slurm_shard
-
     shard = Shard.parse(slurm_shard() if given is None else given)
     return str(shard) if shard.count > 1 else None
 
 
 def _print_dry_run(config: str | None, *, out: Path | None, settings: dict[str, Any]) -> None:
-    from reactune.terminal.observer import Terminal
-
     Terminal().note(reactune.dry_run(config, out=out, settings=settings))
 
 

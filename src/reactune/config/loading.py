@@ -8,10 +8,11 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from reactune.config import yaml_text
-from reactune.config.schema import Config, McpServer, Section, StudentServerConfig
+from reactune.config.plugins import TOOLS, UnknownEnv, anchored
+from reactune.config.schema import Config, McpServer, Section, StudentServerConfig, env_settings
 from reactune.config.yaml_text import Place
-from reactune.data.files import read_text
-from reactune.errors import InputError, did_you_mean
+from reactune.core.errors import InputError, did_you_mean
+from reactune.core.files import read_text
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "presets").glob("*.yaml"))}
 
@@ -39,7 +40,7 @@ def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
     return settings
 
 
-def load_config(path: Path | None, settings: Settings) -> Config:
+def load_config(path: Path | None, settings: Settings, *, run_code: bool = True) -> Config:
     """A file's paths are relative to that file; those in `settings`, to the working folder."""
     tree, lines = yaml_text.parse(read_text(path), str(path)) if path else ({}, {})
     if not isinstance(tree, dict | None):
@@ -48,23 +49,27 @@ def load_config(path: Path | None, settings: Settings) -> Config:
     overridden = [place for key, value in settings.items() for place in _put(tree, tuple(key.split(".")), value)]
     # A section with every line commented out reads as null.
     tree = {key: value for key, value in tree.items() if value is not None or key not in Config.model_fields}
-    if isinstance(tree.get("env"), dict):
-        tree["env"] = {"name": "tools", **tree["env"]}
 
     def is_overridden(place: Place) -> bool:
         return any(place[: len(one)] == one[: len(place)] for one in overridden)
 
+    def base_of(*place: str) -> Path:
+        return Path.cwd() if path is None or is_overridden(place) else path.parent
+
+    env = TOOLS
+    if isinstance(tree.get("env"), dict):
+        env = tree["env"]["name"] = anchored(str(tree["env"].get("name") or TOOLS), base_of("env", "name"))
     try:
-        config = Config.model_validate(tree)
+        config = Config.model_validate(tree, context={"run_code": run_code})
     except ValidationError as error:
-        place, cause = _explain(error)
+        place, cause = _explain(error, env)
         line = next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), 1)
         origin = "" if path is None or is_overridden(place) else f"{path}, line {line}: "
         raise InputError(f"{origin}{'.'.join(place)}: {cause}") from error
 
     for place, section in _sections(config, ()):
         for name, value in section:
-            base = Path.cwd() if path is None or is_overridden((*place, name)) else path.parent
+            base = base_of(*place, name)
             if isinstance(value, Path):
                 setattr(section, name, (base / value.expanduser()).resolve())
             elif isinstance(value, list) and value and isinstance(value[0], Path):
@@ -116,17 +121,13 @@ def _is_model_folder(section: BaseModel, name: str, base: Path) -> bool:
     return bool(is_local) and (base / value).is_dir()
 
 
-def _explain(error: ValidationError) -> tuple[Place, str]:
+def _explain(error: ValidationError, env: str) -> tuple[Place, str]:
     problem = error.errors()[0]
-    path = tuple(str(part) for part in problem["loc"] if part != "[key]")
-    # pydantic puts the kind of environment after "env".
-    place = path[:1] + path[2:] if path[:1] == ("env",) else path
+    place = tuple(str(part) for part in problem["loc"] if part != "[key]")
     if problem["type"] == "extra_forbidden":
-        return place, f"no such setting. {_suggest(path)}"
-    if problem["type"] == "union_tag_invalid":
-        context = problem["ctx"]
-        names = context["expected_tags"].replace("'", "").split(", ")
-        return (*place, "name"), f"no such environment. {did_you_mean(str(context['tag']), names)}"
+        return place, f"no such setting. {_suggest(place, env)}"
+    if isinstance(unknown := problem.get("ctx", {}).get("error"), UnknownEnv):
+        return (*place, "name"), str(unknown)
     if problem["type"] in ("model_type", "model_attributes_type", "dict_type"):
         return place, "expected a section, such as {name: value}"
     if problem["type"] == "list_type":
@@ -136,15 +137,15 @@ def _explain(error: ValidationError) -> tuple[Place, str]:
     return place, problem["msg"].removeprefix("Value error, ")
 
 
-def _suggest(path: Place) -> str:
+def _suggest(path: Place, env: str) -> str:
     """A like-named key of the same section or, failing that, this very key in another."""
     sections: dict[Place, type[BaseModel]] = {(): Config}
     for name, field in Config.model_fields.items():
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, Section):
-                inner = (kind.model_fields["name"].default,) if name == "env" else path[1:2] * (name == "variants")
-                sections[(name, *inner)] = kind
-    if path[2:3] == ("mcp",):
+                sections[(name, *path[1:2] * (name == "variants"))] = kind
+    sections["env",] = env_settings(env, run_code=path[0] == "env")
+    if path[1:2] == ("mcp",):
         return did_you_mean(path[-1], McpServer.model_fields)
     own = sections.pop(path[:-1], Config)
     advice = did_you_mean(path[-1], own.model_fields)

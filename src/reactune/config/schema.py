@@ -13,15 +13,17 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SerializeAsAny,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from reactune.data.records import Source
-from reactune.data.secrets import KEY_VARIABLE
-from reactune.data.task_files import FIELDS
-from reactune.errors import did_you_mean
+from reactune.config.plugins import TOOLS, env_class, is_import_path
+from reactune.core.errors import did_you_mean
+from reactune.core.records import Source
+from reactune.core.secrets import KEY_VARIABLE
+from reactune.core.tasks import FIELDS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 ToolFailure = Literal["empty", "wrong"]
@@ -70,8 +72,20 @@ class McpServer(Section):
     read_only: list[str] = []
 
 
-class ToolsConfig(Section):
-    name: Literal["tools"] = "tools"
+class EnvSettings(Section):
+    """An environment's own settings are a subclass, which it names as its `Settings`."""
+
+    name: str = ""
+
+
+class UnloadedEnvSettings(EnvSettings):
+    """Of an environment named by import path, in a command that runs no code."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class ToolsConfig(EnvSettings):
+    name: str = TOOLS
     tasks: Path | None = None
     sheet: str | None = None
     dataset: str | None = None
@@ -112,72 +126,10 @@ class ScoreConfig(Section):
         return "judge" in (self.method, self.unanswered)
 
 
-class DeskConfig(Section):
-    name: Literal["desk"] = "desk"
-    kinds: list[str] | None = Field(None, min_length=1)
-    exemplars_by_kind: bool = False
-    train_tasks: PositiveInt = 600
-    eval_tasks: PositiveInt = 120
-
-
-class BenchmarkConfig(Section):
-    name: str = ""
-    folder: Path | None = None
-    train_tasks: PositiveInt | None = None
-    eval_tasks: PositiveInt | None = 500
-
-
-class EncyclopediaConfig(BenchmarkConfig):
-    on_miss: Literal["suggest", "open_best"] = "suggest"
-    eval_set: Literal["sample", "paper"] = "sample"
-    prompts: Path | None = None
-
-
-class WikiConfig(EncyclopediaConfig):
-    name: Literal["wiki"] = "wiki"
-    dataset: str = "hotpotqa/hotpot_qa"
-    student_exemplars: Literal["same", "one_search"] = "same"
-    dump: Path | None = None
-    api_url: Url | None = None
-    contact: Annotated[str, Field(pattern=r"^[ -~]+$")] | None = None
-
-    @model_validator(mode="after")
-    def _one_source_of_pages(self) -> Self:
-        if self.dump and self.api_url:
-            raise ValueError("pages come from a dump or from an api_url, not both")
-        if self.api_url and not self.contact:
-            raise ValueError("api_url needs env.contact, an email address or URL of yours, as Wikimedia's rules ask")
-        return self
-
-
-class FeverConfig(EncyclopediaConfig):
-    name: Literal["fever"] = "fever"
-
-
-class AlfworldConfig(BenchmarkConfig):
-    name: Literal["alfworld"] = "alfworld"
-    eval_set: Literal["valid_seen", "valid_unseen"] = "valid_seen"
-    prompts: Path | None = None
-    compact_room: bool = False
-    processes: PositiveInt = 8
-
-
-class WebshopConfig(BenchmarkConfig):
-    name: Literal["webshop"] = "webshop"
-    goals: Literal["synthetic", "human"] = "synthetic"
-
-
-class MultiwozConfig(BenchmarkConfig):
-    name: Literal["multiwoz"] = "multiwoz"
-    version: Literal["2.1", "2.4"] = "2.1"
-
-    @field_validator("version", mode="before")
-    @classmethod
-    def _as_text(cls, version: Any) -> str:
-        return str(version)
-
-
-EnvConfig = ToolsConfig | DeskConfig | WikiConfig | FeverConfig | AlfworldConfig | WebshopConfig | MultiwozConfig
+def env_settings(name: str, *, run_code: bool) -> type[EnvSettings]:
+    if name == TOOLS:
+        return ToolsConfig
+    return env_class(name).Settings if run_code or not is_import_path(name) else UnloadedEnvSettings
 
 
 class AgentConfig(Section):
@@ -370,7 +322,7 @@ class ServeConfig(Section):
 class Config(Section):
     format_version: int = Field(1, ge=1, le=1)
     seed: int = Field(0, ge=0, lt=2**32)
-    env: EnvConfig = Field(ToolsConfig(), discriminator="name")
+    env: SerializeAsAny[EnvSettings] = ToolsConfig()
     agent: AgentConfig = AgentConfig()
     teacher: TeacherConfig = TeacherConfig()
     judge: JudgeConfig = JudgeConfig()
@@ -400,6 +352,16 @@ class Config(Section):
         """The variant that the main student is before any practice."""
         return SFT if self.practice.methods else None
 
+    @field_validator("env", mode="before")
+    @classmethod
+    def _as_its_own_settings(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict):
+            return given
+        name = str(given.get("name") or TOOLS)
+        return env_settings(name, run_code=(info.context or {}).get("run_code", True)).model_validate(
+            given | {"name": name}
+        )
+
     @field_validator("variants")
     @classmethod
     def _leave_arm_names_free(
@@ -415,7 +377,7 @@ class Config(Section):
     @classmethod
     def _have_what_the_scorer_needs(cls, score: ScoreConfig, info: ValidationInfo) -> ScoreConfig:
         if score != ScoreConfig() and not isinstance(info.data.get("env", ToolsConfig()), ToolsConfig):
-            raise ValueError("applies to your own agent; a built-in environment has its own scorer")
+            raise ValueError("applies to your own agent; another environment has its own scorer")
         if (score.method == "function") != (score.function is not None):
             raise ValueError("the method 'function' and score.function, the file that defines it, go together")
         if score.uses_judge and "judge" in info.data and not info.data["judge"].model:

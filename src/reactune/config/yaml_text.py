@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from reactune.errors import InputError
+from reactune.core.errors import InputError
 
 MAX_CHARS = 2**20
 

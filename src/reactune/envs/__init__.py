@@ -1,29 +1,9 @@
-"""The worlds that an agent acts in."""
+"""The worlds that an agent acts in. The names in `__all__` are what an environment of your own needs."""
 
-from reactune.config import AlfworldConfig, Config, DeskConfig, FeverConfig, MultiwozConfig, WebshopConfig, WikiConfig
-from reactune.data.folder import RunFolder
-from reactune.envs.alfworld.env import AlfworldEnv
-from reactune.envs.base import Env
-from reactune.envs.desk.env import DeskEnv
-from reactune.envs.fever.env import FeverEnv
-from reactune.envs.multiwoz.env import MultiwozEnv
-from reactune.envs.user import UserEnv
-from reactune.envs.webshop.env import WebshopEnv
-from reactune.envs.wiki.env import WikiEnv
+from reactune.config.schema import EnvSettings
+from reactune.core.records import Example, Step, Task
+from reactune.core.tasks import Tasks
+from reactune.envs.base import Env, Score, Session
+from reactune.tools.tool import function_tool
 
-
-def open_env(config: Config, folder: RunFolder) -> Env:
-    match config.env:
-        case DeskConfig():
-            return DeskEnv(config.env, config.seed)
-        case WikiConfig():
-            return WikiEnv(config.env, config.seed)
-        case FeverConfig():
-            return FeverEnv(config.env, config.seed)
-        case AlfworldConfig():
-            return AlfworldEnv(config.env, config.seed)
-        case WebshopConfig():
-            return WebshopEnv(config.env, config.seed)
-        case MultiwozConfig():
-            return MultiwozEnv(config.env, config.seed)
-    return UserEnv(config, folder)
+__all__ = ["Env", "EnvSettings", "Example", "Score", "Session", "Step", "Task", "Tasks", "function_tool"]

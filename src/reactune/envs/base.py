@@ -1,18 +1,22 @@
 """What the loop needs of an environment."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
-from reactune.data.evidence import can_be_copied, is_supported, observed, shows
-from reactune.data.records import Episode, Example, Fault, Step, Task
-from reactune.data.redaction import Redact
-from reactune.data.tasks import Tasks
-from reactune.envs.tools import Arguments, Tool
-from reactune.envs.workspace import Workspace
+from reactune.config.schema import EnvSettings
+from reactune.core.evidence import can_be_copied, is_supported, observed, shows
+from reactune.core.records import Episode, Example, Fault, Step, Task
+from reactune.core.redaction import Redact
+from reactune.core.tasks import Tasks
+from reactune.core.user_code import code_digest
+from reactune.tools.tool import Arguments, Tool
+from reactune.tools.workspace import Workspace
 
 Guide = Callable[[Task, str | None, Sequence[Step]], Step]
 """A scripted policy: the next step, from the opening, the training labels and the steps so far, whoever took them."""
@@ -51,7 +55,7 @@ class Session:
     """The same each time that a bulk stage starts this episode."""
     permit: Permit | None = None
     """Set for a live agent, where effects are real. Without it, their stand-ins run."""
-    spoil: Callable[[Step], None] | None = None
+    inject_fault: Callable[[Step], None] | None = None
     """Set to test an agent against failing tools. It sees each step whose call has run."""
 
     @property
@@ -65,6 +69,9 @@ class Session:
 
     def find(self, name: str) -> Tool | None:
         return next((tool for tool in self.tools if tool.name.lower() == name.lower()), None)
+
+    def runs(self, tool: Tool) -> bool:
+        return tool.run is not None
 
     async def approve(self, tool: Tool, arguments: Arguments) -> None:
         """Raise `NotRun` to hold a call back. No time limit applies here, as a person may be asked."""
@@ -94,8 +101,11 @@ class Session:
 
 
 class Env(ABC):
-    instructions: str
-    scorer: str
+    """A subclass needs `tasks` and `start`. The rest has defaults."""
+
+    Settings: ClassVar[type[EnvSettings]] = EnvSettings
+    instructions = ""
+    scorer = "the environment"
     """How success is judged, in words for the report."""
     guide: Guide | None = None
     is_question_answering = True
@@ -103,21 +113,25 @@ class Env(ABC):
     empty_results: tuple[str, ...] = ("[]", "{}", "null")
     """How an observation starts when a call found nothing."""
 
+    def __init__(self, settings: Any, seed: int) -> None:
+        self.settings, self.seed = settings, seed
+
     @property
     @abstractmethod
     def tasks(self) -> Tasks: ...
 
-    @property
-    @abstractmethod
-    def exemplars(self) -> Sequence[Example]: ...
-
-    @property
-    @abstractmethod
-    def identity(self) -> dict[str, Any]:
-        """What, beside the task and the prompt, decides how an episode goes. It enters fingerprints."""
-
     @abstractmethod
     def start(self, task: Task) -> Session: ...
+
+    @property
+    def exemplars(self) -> Sequence[Example]:
+        return []
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What, beside the task and the prompt, decides how an episode goes. It enters fingerprints."""
+        source = Path(str(sys.modules[type(self).__module__].__file__))
+        return self.settings.model_dump(mode="json", exclude={"name"}) | {"code": code_digest(source)}  # type: ignore[no-any-return]
 
     @property
     def student_exemplars(self) -> Sequence[Example]:

@@ -8,15 +8,18 @@ from pathlib import Path
 
 from pydantic import RootModel
 
-from reactune.config import Config, ToolsConfig
-from reactune.data.files import read_record, write_records, write_text
-from reactune.data.folder import RunFolder, StageRecord
-from reactune.envs.base import Env
-from reactune.envs.schema_tools import described_tool
-from reactune.envs.tools import Tool
-from reactune.envs.user_code import imported_neighbours
+from reactune.config.plugins import is_import_path
+from reactune.config.schema import Config, ToolsConfig
+from reactune.core.files import read_record, write_records, write_text
+from reactune.core.records import Task
+from reactune.core.tasks import Tasks
+from reactune.core.user_code import imported_neighbours
+from reactune.envs.base import Env, Session
+from reactune.store.folder import RunFolder, StageRecord
+from reactune.tools.schemas import described_tool
+from reactune.tools.tool import Tool
 
-_RECORD = "agent_files"
+_RECORD, _ENV = "agent_files", "env"
 _FILE_SETTINGS = {
     "env": ("tools", "instructions", "exemplars", "redact"),
     "score": ("function",),
@@ -36,6 +39,8 @@ def _named_files(config: Config) -> dict[tuple[str, str], Path]:
 def save_copies(config: Config, env: Env, folder: RunFolder) -> None:
     """The tasks are not copied: they are not needed to serve, and may be private."""
     write_text(folder.tool_schemas, json.dumps([tool.schema for tool in env.tools], indent=2) + "\n")
+    if is_import_path(config.env.name):
+        folder.record_stage(_ENV, StageRecord(settings={"instructions": env.instructions}))
     named = list(_named_files(config).values())
     if not isinstance(config.env, ToolsConfig) or not all(path.exists() for path in (*named, *config.env.files)):
         return
@@ -78,3 +83,17 @@ def with_copies(config: Config, folder: RunFolder) -> Config:
 def described_tools(folder: RunFolder) -> list[Tool]:
     """The tools as they were last seen, without running their code."""
     return list(map(described_tool, read_record(folder.tool_schemas, _Schemas).root))
+
+
+class DescribedEnv(Env):
+    """What a run recorded of an environment, for the commands that run no code."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.instructions, self.tools = folder.stage(_ENV).settings.get("instructions", ""), described_tools(folder)
+
+    @property
+    def tasks(self) -> Tasks:
+        return Tasks([])
+
+    def start(self, task: Task) -> Session:
+        return Session()

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from reactune.data.files import append_record, mend
-from reactune.data.redaction import Redact
-from reactune.data.secrets import without_keys
-from reactune.data.text import digest, well_formed
+from reactune.core.files import append_record, mend
+from reactune.core.redaction import Redact
+from reactune.core.secrets import storable
+from reactune.core.text import digest
 from reactune.envs.base import NotRun
-from reactune.envs.tools import Arguments, Tool, as_json
+from reactune.tools.tool import Arguments, Tool, as_json
 
 Call = Callable[[], Awaitable[str]]
 
@@ -28,15 +28,11 @@ def _entry(tool: Tool, arguments: Arguments, episode: str = "") -> Entry:
     return Entry(episode=episode, tool=tool.name, arguments=digest(as_json(arguments)))
 
 
-def _storable(result: str, redact: Redact | None) -> str:
-    return (redact or str)(without_keys(well_formed(result)))
-
-
 class Recording:
     """Gives every arm the first result that a call ever had."""
 
     def __init__(self, path: Path, redact: Redact | None, *, may_call: bool) -> None:
-        self._path, self._redact, self._may_call = path, redact, may_call
+        self._path, self._redact, self._may_call = path, redact or str, may_call
         self._results = {(entry.tool, entry.arguments): entry.result or "" for entry in mend(path, Entry)}
 
     async def result(self, tool: Tool, arguments: Arguments, call: Call) -> str:
@@ -45,7 +41,7 @@ class Recording:
         if key not in self._results:
             if not self._may_call:
                 raise NotRun(f"{tool.name} has no result for this input.", "not_recorded")
-            entry.result = _storable(await call(), self._redact)
+            entry.result = self._redact(storable(await call()))
             if key not in self._results:  # another episode may have made the same call meanwhile
                 append_record(self._path, entry)
                 self._results[key] = entry.result
@@ -56,7 +52,7 @@ class EffectLog:
     """Real effects, written down before they happen. An episode that starts over does not cause them again."""
 
     def __init__(self, path: Path, redact: Redact | None) -> None:
-        self._path, self._redact = path, redact
+        self._path, self._redact = path, redact or str
         self._earlier: defaultdict[tuple[str, str], dict[str, str | None]] = defaultdict(dict)
         for entry in mend(path, Entry):
             self._earlier[entry.episode, entry.tool][entry.arguments] = entry.result
@@ -71,5 +67,5 @@ class EffectLog:
             raise NotRun(f"{tool.name} was not run: an earlier try at this task may have done so already.")
         append_record(self._path, entry)
         result = await call()
-        append_record(self._path, entry.model_copy(update={"result": _storable(result, self._redact)}))
+        append_record(self._path, entry.model_copy(update={"result": self._redact(storable(result))}))
         return result

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from reactune.config import ScoreConfig
-from reactune.data.records import Episode, Step, Task
-from reactune.data.task_files import CALL
-from reactune.data.text import mentions, normalise, overlap_f1
+from reactune.config.schema import ScoreConfig
+from reactune.core.records import Episode, Step, Task
+from reactune.core.tasks import CALL
+from reactune.core.text import mentions, normalise, overlap_f1
 from reactune.envs.base import Score
 
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")

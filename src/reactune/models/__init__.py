@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reactune.config import JudgeConfig, ModelConfig, TeacherConfig
+from reactune.config.schema import JudgeConfig, ModelConfig, TeacherConfig
 from reactune.models.base import Model
 
 

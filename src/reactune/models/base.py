@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from reactune.data.records import Message, ToolCall
+from reactune.core.messages import Message, Reply
 
 
 class ContextFull(Exception):
@@ -28,19 +28,8 @@ class Sampling:
     """The start of the reply, which the model goes on from. The reply's text includes it."""
 
 
-@dataclass(frozen=True)
-class Reply:
-    text: str
-    cut_off: bool = False
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    token_ids: tuple[int, ...] = ()
-    calls: tuple[ToolCall, ...] = ()
-    """Those that a server took out of the text."""
-
-
 @dataclass
-class Conversation:
+class CacheHandle:
     """Ties together the calls of one episode. What a model caches here is freed with it."""
 
     shared_messages: int = 0
@@ -51,6 +40,6 @@ class Conversation:
 class Model(Protocol):
     name: str
 
-    async def generate(self, messages: Sequence[Message], sampling: Sampling, conversation: Conversation) -> Reply: ...
+    async def generate(self, messages: Sequence[Message], sampling: Sampling, handle: CacheHandle) -> Reply: ...
 
     async def aclose(self) -> None: ...

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import httpx2
 
-from reactune.config import Config
-from reactune.errors import InputError
+from reactune.config.schema import Config
+from reactune.core.errors import InputError
 
 _NEEDED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 # Other formats of the same weights, and training logs.

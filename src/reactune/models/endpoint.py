@@ -10,7 +10,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 import httpx2
 
-from reactune.data.text import from_json
+from reactune.core.text import from_json
 
 _SECONDS_TO_CONNECT = 5.0
 # Under the 5 seconds after which llama.cpp and vLLM close an idle connection.

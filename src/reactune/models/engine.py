@@ -8,10 +8,10 @@ from typing import Any, Protocol
 import torch
 from transformers import AttentionInterface, DynamicCache
 
-from reactune.data.text import common_length
+from reactune.core.text import common_length
 from reactune.models import lookup, prepacking
 from reactune.models.attention import Cache, Span, packed_attention
-from reactune.models.base import Conversation
+from reactune.models.base import CacheHandle
 
 # Each kind of task may have its own exemplars. Kinds take turns, so room for one too few would miss every time.
 MOST_PREFIXES = 32
@@ -27,7 +27,7 @@ PACKED_ARCHITECTURES = frozenset({"llama", "mistral", "qwen2", "qwen3"})
 class Request:
     prompt: list[int]
     shared_tokens: int
-    conversation: Conversation
+    handle: CacheHandle
     temperature: float
     generator: torch.Generator
     is_done: Callable[[list[int]], bool]
@@ -99,7 +99,7 @@ class PackedEngine:
         for request in requests:
             if request.output:
                 tokens = request.output[-1:] + (request.guess() if guessing else [])
-                work[request] = _Work(request.conversation.cache, tokens, len(tokens))
+                work[request] = _Work(request.handle.cache, tokens, len(tokens))
             elif budget:
                 cache = self._cache_for(request)
                 unread = request.prompt[cache.offset + len(cache.tokens) :]
@@ -116,9 +116,9 @@ class PackedEngine:
         """The conversation's cache, cut back to where it agrees with the prompt."""
         shared = tuple(request.prompt[: request.shared_tokens])
         prefix = self._prefix(shared) if shared else None
-        cache: Cache | None = request.conversation.cache
+        cache: Cache | None = request.handle.cache
         if cache is None or cache.prefix is not prefix:
-            cache = request.conversation.cache = Cache(prefix)
+            cache = request.handle.cache = Cache(prefix)
         # The last prompt token is always computed, for its logits.
         del cache.tokens[common_length(cache.tokens, request.prompt[cache.offset : -1]) :]
         return cache
@@ -166,11 +166,11 @@ class SerialEngine:
     @torch.inference_mode()
     def step(self, requests: Sequence[Request]) -> None:
         request = requests[0]
-        conversation = request.conversation
+        handle = request.handle
         if not request.output:
-            conversation.cache = DynamicCache(config=self._network.config)
+            handle.cache = DynamicCache(config=self._network.config)
         ids = torch.tensor([request.output[-1:] or request.prompt], device=self._network.device)
-        result = self._network(input_ids=ids, cache=conversation.cache, use_cache=True, logits_to_keep=1)
+        result = self._network(input_ids=ids, cache=handle.cache, use_cache=True, logits_to_keep=1)
         request.choose(result.logits[0, -1].float())
         if request.done:
-            conversation.cache = None
+            handle.cache = None

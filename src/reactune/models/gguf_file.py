@@ -7,7 +7,7 @@ from typing import Any
 import gguf
 import torch
 
-from reactune.errors import InputError
+from reactune.core.errors import InputError
 from reactune.models.template import ChatTemplate
 
 _ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2, "qwen3": gguf.MODEL_ARCH.QWEN3}

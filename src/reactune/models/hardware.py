@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import torch
 
-from reactune.config import ModelConfig
-from reactune.errors import InputError
+from reactune.config.schema import ModelConfig
+from reactune.core.errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _OMP_PAUSE_SOFT = 1

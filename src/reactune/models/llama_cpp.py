@@ -17,8 +17,8 @@ from tempfile import TemporaryDirectory
 import httpx2
 import torch
 
-from reactune.config import ApiConfig, ModelConfig
-from reactune.errors import InputError, ReactuneError
+from reactune.config.schema import ApiConfig, ModelConfig
+from reactune.core.errors import InputError, ReactuneError
 from reactune.models.gguf_file import usual_context, write_gguf
 from reactune.models.remote import RemoteModel
 from reactune.models.weights import load_merged

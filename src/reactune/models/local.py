@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from reactune.data.records import Message
-from reactune.data.text import common_length
-from reactune.errors import ReactuneError
+from reactune.core.errors import ReactuneError
+from reactune.core.messages import Message, Reply
+from reactune.core.text import common_length
 from reactune.models import hardware
-from reactune.models.base import ContextFull, Conversation, Reply, Sampling
+from reactune.models.base import CacheHandle, ContextFull, Sampling
 from reactune.models.engine import MOST_PREFIXES, Request, engine_for
 from reactune.models.template import ChatTemplate
 
@@ -33,12 +33,12 @@ class LocalModel:
         self._thread = ThreadPoolExecutor(1)
         hardware.dismiss_workers()
 
-    async def generate(self, messages: Sequence[Message], sampling: Sampling, conversation: Conversation) -> Reply:
+    async def generate(self, messages: Sequence[Message], sampling: Sampling, handle: CacheHandle) -> Reply:
         prompt = self.template.prompt_ids(messages) + self.template.text_ids(sampling.opening)
-        return await self.complete(prompt, messages, sampling, conversation)
+        return await self.complete(prompt, messages, sampling, handle)
 
     async def complete(
-        self, prompt: list[int], messages: Sequence[Message], sampling: Sampling, conversation: Conversation
+        self, prompt: list[int], messages: Sequence[Message], sampling: Sampling, handle: CacheHandle
     ) -> Reply:
         """Go on from these tokens, which stand for the messages."""
         room = min(sampling.max_tokens, self._context_tokens - len(prompt))
@@ -50,11 +50,11 @@ class LocalModel:
                 return True
             return bool(sampling.is_complete and sampling.is_complete(sampling.opening + self.template.decode(output)))
 
-        opening = self._opening(tuple(messages[: conversation.shared_messages]))
+        opening = self._opening(tuple(messages[: handle.shared_messages]))
         request = Request(
             prompt,
             shared_tokens=common_length(opening, prompt[:-1]),
-            conversation=conversation,
+            handle=handle,
             temperature=sampling.temperature,
             generator=torch.Generator().manual_seed(sampling.seed),
             is_done=lambda output: len(output) >= room or ended(output),

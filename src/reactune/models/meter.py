@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from reactune.config import TeacherConfig
-from reactune.data.files import append_record, mend
-from reactune.data.records import Usage
-from reactune.errors import ReactuneError
+from reactune.config.schema import TeacherConfig
+from reactune.core.errors import ReactuneError
+from reactune.core.files import append_record, mend
+from reactune.core.records import Usage
 
 CHARS_PER_TOKEN = 4
 _MINUTE = 60.0

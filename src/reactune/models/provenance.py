@@ -6,7 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import try_to_load_from_cache
 
-from reactune.config import Config
+from reactune.config.schema import Config
 from reactune.models.downloads import local_models
 
 _LIBRARIES = ("reactune", "torch", "transformers", "trl", "peft", "datasets", "tantivy")

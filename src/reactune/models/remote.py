@@ -1,7 +1,6 @@
 """A model behind an OpenAI-compatible server."""
 
 import asyncio
-import json
 import random
 import re
 from collections.abc import Sequence
@@ -11,17 +10,18 @@ from typing import Any
 
 import aiohttp
 
-from reactune.config import ApiConfig, TeacherConfig
-from reactune.data.records import Message, ToolCall, Usage
-from reactune.data.secrets import api_key, without_keys
-from reactune.data.text import well_formed
-from reactune.errors import InputError, ReactuneError
-from reactune.models.base import ContextFull, Conversation, ModelFault, Reply, Sampling
-from reactune.models.call_text import calls_as_text
+from reactune.config.schema import ApiConfig, TeacherConfig
+from reactune.core.errors import InputError, ReactuneError
+from reactune.core.messages import Message, Reply, ToolCall
+from reactune.core.records import Usage
+from reactune.core.secrets import api_key, storable, without_keys
+from reactune.models.base import CacheHandle, ContextFull, ModelFault, Sampling
 from reactune.models.endpoint import Endpoint, Refusal
-from reactune.models.escaping import Escaper
 from reactune.models.meter import Meter, estimate_tokens
 from reactune.models.template import ChatTemplate
+from reactune.prompts.call_text import calls_as_text
+from reactune.prompts.escaping import Escaper
+from reactune.wire.openai_chat import read_completion, write_chat
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 120.0
@@ -65,12 +65,12 @@ class RemoteModel:
         self._refused: set[str] = set()
         self._reached = False
 
-    async def generate(self, messages: Sequence[Message], sampling: Sampling, conversation: Conversation) -> Reply:
+    async def generate(self, messages: Sequence[Message], sampling: Sampling, handle: CacheHandle) -> Reply:
         chat, tries = self.chat(messages, sampling.opening), 0
         # An episode stays with one server, which has its prompt cached, until that one fails.
-        conversation.cache = conversation.cache or next(self._next_url)
+        handle.cache = handle.cache or next(self._next_url)
         while True:
-            options, url = self._options(sampling), conversation.cache
+            options, url = self._options(sampling), handle.cache
             try:
                 async with self._meter.request(estimate_tokens(chat), sampling.max_tokens) as usage:
                     reply = _read(await self._request(url, chat | options, usage, tries), usage)
@@ -85,15 +85,14 @@ class RemoteModel:
                     raise ModelFault(str(fault)) from None
                 backoff = _FIRST_PAUSE * 2 ** min(tries, 6) * random.uniform(0.75, 1.25)
                 await asyncio.sleep(min(max(fault.pause, backoff), _LONGEST_PAUSE))
-                conversation.cache = self._urls[(self._urls.index(url) + 1) % len(self._urls)]
+                handle.cache = self._urls[(self._urls.index(url) + 1) % len(self._urls)]
                 tries += 1
 
     def chat(self, messages: Sequence[Message], opening: str = "") -> dict[str, Any]:
         """The part of a request that holds the prompt."""
         shown = [*(messages if self._has_tool_calls else calls_as_text(messages))]
         shown += [Message(role="assistant", content=opening)] if opening else []
-        chat = {"messages": self._escaper.messages(shown)}
-        chat |= {"tools": tools} if (tools := self._escaper.tools(shown)) else {}
+        chat = write_chat(shown, self._escaper)
         return chat | ({"continue_final_message": True, "add_generation_prompt": False} if opening else {})
 
     async def server_prompt(self, messages: Sequence[Message]) -> str | None:
@@ -166,31 +165,18 @@ def _is_final(error: Refusal) -> bool:
 
 
 def _describe(error: Refusal) -> str:
-    return f"HTTP {error.status}: " + " ".join(_storable(error.message).split())[:300]
+    return f"HTTP {error.status}: " + " ".join(storable(error.message).split())[:300]
 
 
 def _read(body: Any, usage: Usage) -> Reply:
     """Also puts the server's count in `usage`, since a reply that is of no use is still billed."""
     try:
-        choice, counted = body["choices"][0], body.get("usage") or {}
-        message, cut_off = choice["message"], choice.get("finish_reason") == "length"
-        text, calls = message.get("content"), tuple(map(_call, message.get("tool_calls") or ()))
-        tokens = int(counted.get("prompt_tokens") or 0), int(counted.get("completion_tokens") or 0)
-    except (ValueError, LookupError, TypeError, AttributeError):
+        reply, has_content = read_completion(body)
+    except ValueError:
         raise _Transient("the reply was not a chat completion") from None
-    if any(tokens):
-        usage.prompt_tokens, usage.completion_tokens = tokens
-    only_reasoning = not text and (message.get("reasoning") or message.get("reasoning_content") or cut_off)
-    if not calls and (not isinstance(text, str) or only_reasoning):
-        raise _Transient("the reply held no text" + "; raise max_reply_tokens" * cut_off)
-    return Reply(_storable(text if isinstance(text, str) else ""), cut_off, *tokens, calls=calls)
-
-
-def _call(given: Any) -> ToolCall:
-    arguments = given["function"].get("arguments") or "{}"
-    spelt = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return ToolCall(name=_storable(given["function"]["name"]), arguments=_storable(spelt))
-
-
-def _storable(text: str) -> str:
-    return without_keys(well_formed(text))
+    if reply.prompt_tokens or reply.completion_tokens:
+        usage.prompt_tokens, usage.completion_tokens = reply.prompt_tokens, reply.completion_tokens
+    if not has_content:
+        raise _Transient("the reply held no text" + "; raise max_reply_tokens" * reply.cut_off)
+    calls = tuple(ToolCall(name=without_keys(one.name), arguments=without_keys(one.arguments)) for one in reply.calls)
+    return replace(reply, text=without_keys(reply.text), calls=calls)

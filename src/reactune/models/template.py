@@ -8,11 +8,12 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from reactune.data.records import Message, ToolCall
-from reactune.data.text import common_length
-from reactune.errors import InputError
-from reactune.models.call_text import calls_as_text, find_calls, one_call_per_turn
-from reactune.models.escaping import Escaper
+from reactune.core.errors import InputError
+from reactune.core.messages import Message, ToolCall
+from reactune.core.text import common_length
+from reactune.prompts.call_text import calls_as_text, find_calls, one_call_per_turn
+from reactune.prompts.escaping import Escaper
+from reactune.wire.openai_chat import write_chat
 
 # Some templates print today's date, which would make tomorrow's prompt differ from the trained one.
 _PINNED_DAY = date(2025, 1, 1)
@@ -104,7 +105,8 @@ class ChatTemplate:
         return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def _render(self, messages: Sequence[Message], **options: bool) -> str:
-        chat, tools = self.escaper.messages(messages, parsed_arguments=True), self.escaper.tools(messages) or None
+        written = write_chat(messages, self.escaper, parsed_arguments=True)
+        chat, tools = written["messages"], written.get("tools")
         try:
             return str(self.tokenizer.apply_chat_template(chat, tools=tools, tokenize=False, **options, **_PINNED))
         except TemplateError as error:

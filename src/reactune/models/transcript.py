@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from reactune.data.records import Message
-from reactune.models.base import Conversation, Reply, Sampling
+from reactune.core.messages import Message, Reply
+from reactune.models.base import CacheHandle, Sampling
 from reactune.models.local import LocalModel
 
 
@@ -23,12 +23,12 @@ class Transcript:
     """1 for each token that the model chose, and 0 for the rest."""
     _turns_shown: int = 0
 
-    async def generate(self, messages: Sequence[Message], sampling: Sampling, conversation: Conversation) -> Reply:
+    async def generate(self, messages: Sequence[Message], sampling: Sampling, handle: CacheHandle) -> Reply:
         shown, end = self.model.template.prompt_ids(messages), self.model.template.end_of_turn
         ends = [place for place, token in enumerate(shown) if token == end]
         # The loop stops a reply at the end of its call, which may be before it has closed its turn.
         news = shown[ends[self._turns_shown] + (self.tokens[-1] == end) :] if self.tokens else shown
-        reply = await self.model.complete(self.tokens + news, messages, sampling, conversation)
+        reply = await self.model.complete(self.tokens + news, messages, sampling, handle)
         self.tokens += [*news, *reply.token_ids]
         self.sampled += [0] * len(news) + [1] * len(reply.token_ids)
         self._turns_shown = len(ends)

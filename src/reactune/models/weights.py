@@ -10,8 +10,8 @@ import torch
 import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from reactune.config import ModelConfig
-from reactune.errors import InputError
+from reactune.config.schema import ModelConfig
+from reactune.core.errors import InputError
 from reactune.models import hardware
 from reactune.models.template import ChatTemplate
 

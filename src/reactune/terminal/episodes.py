@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from rich.rule import Rule
 from rich.text import Text
 
-from reactune.data.files import read_records
-from reactune.data.folder import RunFolder
-from reactune.data.funnel import Dropped
-from reactune.data.records import Episode
-from reactune.data.text import counted
+from reactune.core.files import read_records
+from reactune.core.funnel import Dropped
+from reactune.core.records import Episode
+from reactune.core.text import counted
+from reactune.store.folder import RunFolder
 from reactune.terminal.tables import episodes_table
 from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
 

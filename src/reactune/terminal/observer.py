@@ -15,12 +15,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.rule import Rule
 from rich.text import Text
 
-from reactune.data.folder import RunFolder
-from reactune.data.funnel import Funnel
-from reactune.data.records import Episode, Step, Task
-from reactune.data.report import Report
-from reactune.data.text import well_formed
-from reactune.events import Observer
+from reactune.core.events import Observer
+from reactune.core.funnel import Funnel
+from reactune.core.records import Episode, Step, Task
+from reactune.core.report import Report
+from reactune.core.text import well_formed
+from reactune.store.folder import RunFolder
 from reactune.terminal.tables import funnel_table, report_tables
 from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
 

@@ -6,9 +6,9 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from reactune.data.funnel import Funnel
-from reactune.data.records import Episode
-from reactune.data.report import Rate, Report
+from reactune.core.funnel import Funnel
+from reactune.core.records import Episode
+from reactune.core.report import Rate, Report
 from reactune.terminal.text import outcome, plain
 
 _MOST_ARMS_ACROSS = 5

@@ -1,1 +1,1 @@
-"""Gathering episodes, and choosing those worth learning from."""
+"""Gathering the teacher's and the guide's episodes."""

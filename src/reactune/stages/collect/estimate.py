@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterator
 from statistics import fmean
 
-from reactune.agent.judge import judge_messages
-from reactune.config import Config, TeacherConfig
-from reactune.data.records import Episode, Message
-from reactune.data.text import counted
-from reactune.models.escaping import Escaper
+from reactune.config.schema import Config, TeacherConfig
+from reactune.core.messages import Message
+from reactune.core.records import Episode
+from reactune.core.text import counted
 from reactune.models.meter import CHARS_PER_TOKEN, estimate_tokens
-from reactune.stages.collect.sources import Collection
+from reactune.prompts.escaping import Escaper
+from reactune.rollout.judge import judge_messages
+from reactune.stages.collect.stage import Collection
+from reactune.wire.openai_chat import write_chat
 
 _SHORT_REPLY_TOKENS = 50
 _SHORT_OBSERVATION_TOKENS = 50
@@ -50,16 +52,16 @@ def dry_run(collection: Collection, config: Config) -> Iterator[str]:
 
 
 def _shown(messages: list[Message]) -> Iterator[str]:
-    escaper = Escaper()
-    for tool in escaper.tools(messages):
+    chat = write_chat(messages, Escaper())
+    for tool in chat.get("tools", ()):
         yield f"[tool] {json.dumps(tool, ensure_ascii=False)}"
-    for turn in escaper.messages(messages):
+    for turn in chat["messages"]:
         calls = json.dumps(turn["tool_calls"], ensure_ascii=False) if "tool_calls" in turn else ""
         yield "\n".join(filter(None, [f"[{turn['role']}]", turn["content"], calls]))
 
 
 def _tokens(messages: list[Message]) -> int:
-    return estimate_tokens(Escaper().messages(messages), Escaper().tools(messages))
+    return estimate_tokens(*write_chat(messages, Escaper()).values())
 
 
 def _episode_tokens(first: float, steps: int, reply: int, observation: int) -> tuple[float, float]:

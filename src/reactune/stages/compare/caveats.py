@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from reactune.agent.arms import FEW_SHOT, TUNED, Arm
-from reactune.config import Config
-from reactune.data.records import Episode, Task
-from reactune.data.report import ArmResult
-from reactune.data.text import counted
-from reactune.envs.base import Env
+from reactune.core.records import Episode, Task
+from reactune.core.report import ArmResult
+from reactune.core.text import counted
+from reactune.rollout.arms import FEW_SHOT, TUNED, Arm
+from reactune.rollout.context import RunContext
 
 
 def caveats(
-    config: Config,
-    env: Env,
+    run: RunContext,
     arms: Mapping[str, Arm],
     results: Mapping[str, Sequence[Episode]],
     figures: Mapping[str, ArmResult],
     tasks: Sequence[Task],
 ) -> Iterator[str]:
+    config, env = run.config, run.env
     if FEW_SHOT in figures and not figures[FEW_SHOT].exemplars:
         yield "The few-shot arms had no exemplars, so they are weaker baselines than they could be. Set env.exemplars."
     if unscored := len(env.tasks.held_out) - len(tasks):
@@ -34,7 +33,7 @@ def caveats(
         yield from _of_figures(name, figures[name])
         if student := arms[name].student:
             trained = set(student.question_digests)
-            if seen := sum(episode.wording in trained for episode in episodes):
+            if seen := sum(episode.question_key in trained for episode in episodes):
                 yield f"{name} was trained on {seen} of its evaluation tasks, so its score is too high."
             if new := [one.name for one in arms[name].agent.strategy.methods if one.name not in student.system_prompts]:
                 yield f"{name} is prompted for {new[0]}, which it never learnt. Add that to train.mix."

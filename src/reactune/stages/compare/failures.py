@@ -1,6 +1,6 @@
 """Why an episode failed, as far as its steps can tell."""
 
-from reactune.data.records import FINISH, Episode, Task, first_repeat
+from reactune.core.records import FINISH, Episode, Task, first_repeat
 from reactune.envs.base import Env
 
 # In the report's order.

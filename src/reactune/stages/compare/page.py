@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from reactune.agent.arms import FEW_SHOT
-from reactune.config import Config
 from reactune.config.loading import dump_config
-from reactune.data.records import Episode
-from reactune.data.report import Report
+from reactune.config.schema import Config
+from reactune.core.records import Episode, solved
+from reactune.core.report import Report
+from reactune.rollout.arms import FEW_SHOT
 from reactune.stages.compare.failures import CAUSES
-from reactune.stages.compare.summary import Results, solved
+from reactune.stages.compare.summary import Results
 
 MAX_TASKS = 200
 

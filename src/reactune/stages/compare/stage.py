@@ -3,23 +3,29 @@
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from reactune.agent.agent import Agent
-from reactune.agent.arms import TUNED, Arm, build_arm, check_name, split_name, what_it_lacks, with_strategies
-from reactune.agent.exemplars import few_shot_exemplars
-from reactune.agent.grading import with_agreed_answers
-from reactune.agent.spoiling import Spoiler
-from reactune.config import Config
-from reactune.data.files import read_records, write_record, write_text
-from reactune.data.folder import RunFolder
-from reactune.data.ledger import read_episodes
-from reactune.data.records import Episode, Task
-from reactune.data.report import Report
-from reactune.data.text import counted
+from reactune.config.schema import Config
+from reactune.core.errors import InputError
+from reactune.core.files import read_records, write_record, write_text
+from reactune.core.records import Episode, Task
+from reactune.core.report import Report
 from reactune.envs.base import Env
-from reactune.envs.chat import ChatEnv, load_small_talk
-from reactune.errors import InputError, ReactuneError
-from reactune.events import Observer
-from reactune.stages.compare.evaluation import Evaluation
+from reactune.envs.loading import open_small_talk
+from reactune.policies.strategies import STRATEGIES
+from reactune.rollout.agent import Agent
+from reactune.rollout.arms import (
+    TUNED,
+    Arm,
+    arm_names,
+    build_arm,
+    check_name,
+    few_shot_exemplars,
+    split_name,
+    what_it_lacks,
+)
+from reactune.rollout.context import RunContext
+from reactune.rollout.evaluation import Evaluation
+from reactune.rollout.tool_failures import FaultInjector
+from reactune.store.folder import RunFolder
 
 
 def check_comparable(config: Config, env: Env, asked: list[str]) -> None:
@@ -28,21 +34,12 @@ def check_comparable(config: Config, env: Env, asked: list[str]) -> None:
         if strategy := split_name(name)[1]:
             Agent.build(env, config.agent.model_copy(update={"strategy": strategy}), "short")
     if config.chat.eval_tasks or config.chat.share:
-        load_small_talk(config.chat, config.seed)
+        _ = open_small_talk(config).tasks
     if not env.tasks.held_out:
         raise InputError("No task is held out. Add tasks, raise env.eval_share, or set env.eval_tasks.")
     if config.score.unanswered != "agreement" and not any(map(env.can_score, env.tasks.held_out)):
         raise InputError("No held-out task has an 'answer', so nothing can be scored. Add some, or set a judge.")
     env.check_bulk_use()
-
-
-def _scorable_tasks(config: Config, env: Env, folder: RunFolder) -> list[Task]:
-    tasks = env.tasks.held_out
-    if config.score.unanswered == "agreement":
-        tasks = with_agreed_answers(tasks, read_episodes(folder.episodes))
-    if not (scorable := list(filter(env.can_score, tasks))):
-        raise InputError("The teacher's samples agree on no held-out task, so nothing can be scored.")
-    return scorable
 
 
 @dataclass(frozen=True)
@@ -57,61 +54,59 @@ class Evaluations:
     ran: list[Evaluation] = field(default_factory=list)
     """Those of every sort that ran now."""
 
-    def check_whole(self, folder: RunFolder) -> None:
-        if errors := sum(one.errors for one in self.ran):
-            raise ReactuneError(
-                f"{counted(errors, 'episode')} ended in an error; see {folder.errors}. Run this command again."
-            )
-        if unscored := sum(one.unscored for one in self.ran):
-            raise ReactuneError(f"{counted(unscored, 'episode')} got no verdict. Run the same command to try again.")
+    def check_whole(self) -> None:
+        for evaluation in self.ran:
+            evaluation.check_whole()
 
 
-def _on_small_talk(arm: Arm, chat: ChatEnv) -> Arm:
+def _on_small_talk(arm: Arm, chat: Env) -> Arm:
     """Only the first reply is looked at."""
     agent = replace(arm.agent, env=chat, config=arm.agent.config.model_copy(update={"max_steps": 1}))
     return replace(arm, name=f"{arm.name}+chat", agent=agent)
 
 
-def _spoilers(config: Config, env: Env, folder: RunFolder) -> dict[str, Spoiler]:
+def _injectors(config: Config, env: Env, folder: RunFolder) -> dict[str, FaultInjector]:
     kept = (one for one in read_records(folder.kept, Episode, appended=True) if not one.round)
     return {
-        how: Spoiler.wrong(share, config.seed, chain(env.exemplars, kept))
+        how: FaultInjector.wrong(share, config.seed, chain(env.exemplars, kept))
         if how == "wrong"
-        else Spoiler(share, config.seed, {})
+        else FaultInjector(share, config.seed, {})
         for how, share in config.compare.tool_failures.items()
     }
 
 
-def _with_failing_tools(arm: Arm, how: str, spoiler: Spoiler) -> Arm:
-    return replace(arm, name=f"{arm.name}+{how}", agent=replace(arm.agent, spoiler=spoiler))
+def _with_failing_tools(arm: Arm, how: str, injector: FaultInjector) -> Arm:
+    return replace(arm, name=f"{arm.name}+{how}", agent=replace(arm.agent, injector=injector))
 
 
-def run_arms(config: Config, env: Env, folder: RunFolder, asked: list[str], observer: Observer) -> Evaluations:
-
-    def is_held_out(episode: Episode) -> bool:
-        return env.tasks.overlaps(episode.wording)
-
+def run_arms(run: RunContext, asked: list[str]) -> Evaluations:
+    config, env, folder = run.config, run.env, run.folder
     check_comparable(config, env, asked)
     named = {*asked, *(config.compare.arms or ()), *(path.stem for path in folder.evaluations.glob("*.jsonl"))}
-    lacking = {name: what_it_lacks(name, config, folder) for name in with_strategies(config, named)}
+    ends = ["", *(f"+{strategy}" for strategy in STRATEGIES)]
+    names = [base + end for base in arm_names(config) for end in ends if not end or base + end in named]
+    lacking = {name: what_it_lacks(name, config, folder) for name in names}
     wanted = asked or config.compare.arms or [name for name, need in lacking.items() if not need or name == TUNED]
     for name in wanted:
         if need := lacking[name]:
             raise InputError(f"The arm {name} has no model yet. {need}, or name other arms with --arms.")
 
-    tasks, exemplars = _scorable_tasks(config, env, folder), few_shot_exemplars(config, env, folder, is_held_out)
-    arms = [build_arm(name, config, env, folder, lambda: exemplars) for name, need in lacking.items() if not need]
-    chat = ChatEnv(env, config.chat, config.seed) if config.chat.eval_tasks else None
-    done, spoilers = Evaluations(tasks, {}), _spoilers(config, env, folder)
+    if not (tasks := run.scorable(env.tasks.held_out)):
+        raise InputError("The teacher's samples agree on no held-out task, so nothing can be scored.")
+    exemplars = few_shot_exemplars(run, lambda episode: env.tasks.overlaps(episode.question_key))
+    arms = [build_arm(name, run, exemplars) for name, need in lacking.items() if not need]
+    if chat := open_small_talk(config) if config.chat.eval_tasks else None:
+        chat.tools = env.tools
+    done, injectors = Evaluations(tasks, {}), _injectors(config, env, folder)
     voted: dict[str, dict[str, Episode]] = {}
     for arm in arms:
-        own = [Evaluation(arm, tasks, config, folder, observer)]
+        own = [Evaluation(arm, tasks, run)]
         done.by_arm[arm.name] = own[0]
         if chat and arm.agent.prompt.tools and not arm.agent.strategy.with_vote:
-            own.append(Evaluation(_on_small_talk(arm, chat), chat.tasks.held_out, config, folder, observer))
+            own.append(Evaluation(_on_small_talk(arm, chat), chat.tasks.held_out, run))
             done.on_chat[arm.name] = own[-1]
-        for how, spoiler in spoilers.items() if arm.agent.prompt.tools else ():
-            own.append(Evaluation(_with_failing_tools(arm, how, spoiler), tasks, config, folder, observer))
+        for how, injector in injectors.items() if arm.agent.prompt.tools else ():
+            own.append(Evaluation(_with_failing_tools(arm, how, injector), tasks, run))
             done.with_failures[arm.name, how] = own[-1]
         if arm.name in wanted:
             for evaluation in own:
@@ -125,16 +120,17 @@ def run_arms(config: Config, env: Env, folder: RunFolder, asked: list[str], obse
     return done
 
 
-def write_report(config: Config, env: Env, folder: RunFolder, done: Evaluations, *, outdated: list[str]) -> Report:
+def write_report(run: RunContext, done: Evaluations, *, outdated: list[str]) -> Report:
     """`outdated` names the tuned arms whose training data or settings have changed since."""
     from reactune.stages.compare import studies
     from reactune.stages.compare.page import render_page
     from reactune.stages.compare.summary import summarise
 
+    config, folder = run.config, run.folder
     arms = {name: evaluation.arm for name, evaluation in done.by_arm.items()}
     results = {name: episodes for name, evaluation in done.by_arm.items() if (episodes := evaluation.episodes())}
     unscored = {name: done.by_arm[name].unscored for name in results}
-    report = summarise(config, env, folder, arms, results, done.tasks, unscored)
+    report = summarise(run, arms, results, done.tasks, unscored)
     report.chat = {
         name: studies.on_chat(episodes) for name, one in done.on_chat.items() if (episodes := one.episodes())
     }

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from reactune.agent.arms import TUNED, Arm, tuned_arm
-from reactune.config import SFT, Config, size_name
-from reactune.data.files import read_record
-from reactune.data.folder import RunFolder
-from reactune.data.records import Episode
-from reactune.data.report import ChatResult, FailingTools, PracticeResult, Rate, Report
-from reactune.stages.compare.summary import Results, paired, rate_of, solved
+from reactune.config.schema import SFT, Config, size_name
+from reactune.core.files import read_record
+from reactune.core.records import Episode, solved
+from reactune.core.report import ChatResult, FailingTools, PracticeResult, Rate, Report
+from reactune.core.statistics import rate_of
+from reactune.rollout.arms import TUNED, Arm, tuned_arm
+from reactune.stages.compare.summary import Results, paired
+from reactune.store.folder import RunFolder
 
 
 def on_chat(episodes: Sequence[Episode]) -> ChatResult:
@@ -50,10 +51,10 @@ def by_size(config: Config, arms: Mapping[str, Arm], report: Report) -> dict[int
 
 
 def with_failures(config: Config, arm: Arm, episodes: Sequence[Episode], sound: Sequence[Episode]) -> FailingTools:
-    assert arm.agent.spoiler
+    assert arm.agent.injector
     return FailingTools(
         **dict(rate_of([solved(episode) for episode in episodes])),
-        share=arm.agent.spoiler.share,
+        share=arm.agent.injector.share,
         spoiled_calls=sum(step.spoiled for episode in episodes for step in episode.steps),
         against_sound_tools=paired(episodes, sound, config.compare.margin),
     )

@@ -6,19 +6,18 @@ from statistics import fmean
 
 from numpy import percentile
 
-from reactune.agent.arms import SERVED, TEACHER, TUNED, Arm
-from reactune.agent.runner import run_to_end
-from reactune.config import Config
-from reactune.data.files import read_record
-from reactune.data.folder import RunFolder
-from reactune.data.funnel import Funnel
-from reactune.data.records import Episode, Task
-from reactune.data.report import ArmResult, Comparison, Rate, Report
-from reactune.data.text import normalise
-from reactune.envs.base import Env
+from reactune.config.schema import Config
+from reactune.core.event_loop import run_to_end
+from reactune.core.files import read_record
+from reactune.core.funnel import Funnel
+from reactune.core.records import Episode, Task, solved
+from reactune.core.report import ArmResult, Comparison, Report
+from reactune.core.statistics import difference_interval, rate_of, verdict
+from reactune.core.text import normalise
+from reactune.rollout.arms import SERVED, TEACHER, TUNED, Arm
+from reactune.rollout.context import RunContext
 from reactune.stages.compare.caveats import caveats
 from reactune.stages.compare.failures import CAUSES, cause_of_failure
-from reactune.stages.compare.statistics import difference_interval, rate_interval, verdict
 from reactune.stages.compare.votes import success_by_votes
 
 Results = Mapping[str, Sequence[Episode]]
@@ -26,15 +25,10 @@ Results = Mapping[str, Sequence[Episode]]
 
 
 def summarise(
-    config: Config,
-    env: Env,
-    folder: RunFolder,
-    arms: Mapping[str, Arm],
-    results: Results,
-    tasks: Sequence[Task],
-    unscored: Mapping[str, int],
+    run: RunContext, arms: Mapping[str, Arm], results: Results, tasks: Sequence[Task], unscored: Mapping[str, int]
 ) -> Report:
     """`tasks` are the held-out ones that can be scored."""
+    config, env, folder = run.config, run.env, run.folder
     subject = SERVED if SERVED in results and TUNED not in results else TUNED
     others = [name for name in results if name != subject] if subject in results else []
     # One set of weights may run in several arms.
@@ -56,22 +50,13 @@ def summarise(
         by_votes=run_to_end(success_by_votes(env, arms, results, by_id)),
         funnel=read_record(folder.funnel, Funnel) if folder.funnel.exists() else None,
         stage_seconds={name: round(stage.seconds, 1) for name, stage in folder.stages().items() if stage.seconds},
-        warnings=list(caveats(config, env, arms, results, figures, tasks)),
+        warnings=list(caveats(run, arms, results, figures, tasks)),
     )
-
-
-def solved(episode: Episode) -> bool:
-    return bool(episode.success) and episode.stop_reason != "error"
 
 
 def _constant_guess(tasks: Sequence[Task]) -> float | None:
     answers = Counter(answer for task in tasks for answer in set(map(normalise, task.answers)))
     return max(answers.values()) / len(tasks) if all(task.answers for task in tasks) else None
-
-
-def rate_of(outcomes: Sequence[bool]) -> Rate:
-    n, successes = len(outcomes), sum(outcomes)
-    return Rate(n=n, successes=successes, rate=successes / n, interval=rate_interval(successes, n))
 
 
 def _arm_result(

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from statistics import fmean
 
-from reactune.agent.arms import Arm
-from reactune.agent.voting import is_confident, majority
-from reactune.data.records import FINISH, Episode, Step, Task
+from reactune.core.records import FINISH, Episode, Step, Task
 from reactune.envs.base import Env
+from reactune.policies.voting import is_confident, majority
+from reactune.rollout.arms import Arm
 
 
 async def success_by_votes(

@@ -2,11 +2,11 @@
 
 import json
 
-from reactune.agent.prompt import Prompt
-from reactune.data.records import Message
-from reactune.errors import InputError
-from reactune.models.call_text import calls_as_text
+from reactune.core.errors import InputError
+from reactune.core.messages import Message
 from reactune.models.template import ChatTemplate
+from reactune.prompts.call_text import calls_as_text
+from reactune.prompts.prompt import Prompt
 
 _MARK = "zqmark"
 _TEMPLATE = """\

@@ -6,35 +6,29 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from reactune.agent.agent import Agent
-from reactune.agent.lessons import lessons
-from reactune.agent.prompt import Prompt
-from reactune.agent.student import RECORD_FILE, Student
-from reactune.config import Config
-from reactune.data.files import write_record, write_text
-from reactune.data.folder import RunFolder
-from reactune.data.records import Episode, turns
+from reactune.config.schema import Config
+from reactune.core.errors import InputError, did_you_mean
+from reactune.core.files import write_record, write_text
+from reactune.core.records import Episode, turns
 from reactune.envs.base import Env
 from reactune.envs.copies import described_tools
-from reactune.errors import InputError, did_you_mean
-from reactune.models.escaping import Escaper
+from reactune.prompts.escaping import Escaper
+from reactune.prompts.prompt import Prompt
+from reactune.rollout.agent import Agent
+from reactune.rollout.context import RunContext
+from reactune.rollout.student import RECORD_FILE, Student
+from reactune.rollout.training_set import training_episodes
 from reactune.stages.export.ollama import modelfile
+from reactune.store.folder import RunFolder
+from reactune.wire.openai_chat import write_chat
 
 TARGETS = ("merged", "gguf", "ollama", "messages")
 PRECISIONS = ("f16", "q8_0", "q4_0")
 
 
-def export(
-    config: Config,
-    env: Env,
-    folder: RunFolder,
-    target: str,
-    *,
-    out: Path | None,
-    quantize: str | None,
-    variant: str | None,
-) -> Path:
+def export(run: RunContext, target: str, *, out: Path | None, quantize: str | None, variant: str | None) -> Path:
     """Return the file or folder to hand to the other program."""
+    config, env, folder = run.config, run.env, run.folder
     if target not in TARGETS:
         raise InputError(f"There is no export {target!r}. {did_you_mean(target, TARGETS)}")
     precision = (quantize or "f16").lower()
@@ -95,7 +89,7 @@ def _chats(config: Config, env: Env, folder: RunFolder, variant: str | None) -> 
     else:
         settings = config.agent.model_copy(update={"format": config.student.format or config.agent.format})
         agent = Agent.build(env, settings, config.train.prompt, tools=described_tools(folder), mix=config.train.mix)
-    episodes = lessons(config, folder, variant)
+    episodes = training_episodes(config, folder, variant)
     chats = (_chat(one, prompt) for one in episodes for prompt in agent.prompts.values() if prompt.method.steps(one))
     return (json.dumps(chat, ensure_ascii=False) + "\n" for chat in chats)
 
@@ -106,9 +100,9 @@ def _chat(episode: Episode, prompt: Prompt) -> dict[str, Any]:
     if not prompt.form.has_parallel_calls:
         steps = [step.model_copy(update={"parallel": False}) for step in steps]
     messages = prompt.messages(episode, steps)
-    chat = escaper.messages(messages)
+    chat = write_chat(messages, escaper)
     imitated = [all(step.trained and not step.invalid for step in steps[turn]) for turn in turns(steps)]
-    for reply in reversed([turn for turn in chat if turn["role"] == "assistant"]):
+    for reply in reversed([turn for turn in chat["messages"] if turn["role"] == "assistant"]):
         if not (imitated and imitated.pop()):
             reply["weight"] = 0
-    return {"messages": chat} | ({"tools": tools} if (tools := escaper.tools(messages)) else {})
+    return chat

@@ -9,13 +9,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from starlette.exceptions import HTTPException
 
-from reactune.config import Config
-from reactune.data.folder import RunFolder
-from reactune.errors import ReactuneError
+from reactune.config.schema import Config
+from reactune.core.errors import ReactuneError
+from reactune.rollout.arms import Live
 from reactune.stages.serve.chat_routes import chat_routes
 from reactune.stages.serve.guard import Refusal
-from reactune.stages.serve.live import Live
 from reactune.stages.serve.page_routes import Side, page_routes
+from reactune.store.folder import RunFolder
 
 _STATIC = Path(__file__).parent / "static"
 _PAGES = {"": "index.html", "docs": "docs.html"} | {path.name: path.name for path in _STATIC.iterdir()}

@@ -7,15 +7,18 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from reactune.agent.actions import as_observation
-from reactune.agent.loop import OnStep
-from reactune.config import Config
-from reactune.data.records import Episode
-from reactune.envs.tools import Arguments, Tool
+from reactune.config.schema import Config
+from reactune.core.records import Episode
+from reactune.envs.base import Session
+from reactune.rollout.actions import as_observation
+from reactune.rollout.arms import Live
+from reactune.rollout.loop import OnStep, run_episode
+from reactune.rollout.plans import Job
 from reactune.stages.serve.guard import Refusal
-from reactune.stages.serve.live import Live, until_a_call
-from reactune.stages.serve.protocol import ChatRequest, Completion, Responder
+from reactune.stages.serve.protocol import Completion, Responder, offered_tools, task_of
 from reactune.stages.serve.streams import event_stream, outcome
+from reactune.tools.tool import Arguments, Tool
+from reactune.wire.openai_chat import ChatRequest
 
 
 def chat_routes(live: Live, config: Config) -> APIRouter:
@@ -39,8 +42,8 @@ def chat_routes(live: Live, config: Config) -> APIRouter:
     async def complete(request: ChatRequest) -> Any:
         """Run one episode. With `stream`, each step arrives as it happens."""
         try:
-            task, start = request.task()
-            tools: Sequence[Tool] = request.offered_tools()
+            task, start = task_of(request)
+            tools: Sequence[Tool] = offered_tools(request)
         except ValueError as error:
             raise Refusal(400, "invalid_request", str(error)) from None
         for step in start:
@@ -50,11 +53,13 @@ def chat_routes(live: Live, config: Config) -> APIRouter:
         policy = agent.policy(live.model, request.temperature or 0.0, seed)
 
         async def run(on_step: OnStep) -> Episode:
-            if request.tools:
-                return await until_a_call(agent, policy, task, start)
-            session = agent.start(task)
+            session = Session() if request.tools else agent.start(task)
             session.permit = is_allowed
-            return await live.answer(task, session, on_step, policy=policy, start=start)
+            if request.tools:
+                session.tools = agent.prompt.tools
+            return await run_episode(
+                Job(task, start=start), session, policy, own.config, source="student", on_step=on_step
+            )
 
         responder = Responder(live.arm.name, agent.prompt.tools if request.tools else [])
         if not request.stream:

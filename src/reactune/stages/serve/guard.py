@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from reactune.config import ServeConfig
+from reactune.config.schema import ServeConfig
 
 _SECONDS_TO_SEND_A_BODY = 30
 _PROTECTED = ("/v1/", "/api/")

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from reactune.data.files import append_record, mend, read_records
-from reactune.data.folder import RunFolder
-from reactune.data.funnel import Dropped
-from reactune.data.ledger import read_episodes
-from reactune.data.records import Episode
+from reactune.core.files import append_record, mend, read_records
+from reactune.core.funnel import Dropped
+from reactune.core.records import Episode
+from reactune.store.folder import RunFolder
+from reactune.store.ledger import read_episodes
 
 
 class Entry(BaseModel):

@@ -6,17 +6,18 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from reactune.agent.actions import final_answer
-from reactune.agent.loop import OnStep
-from reactune.data.folder import RunFolder
-from reactune.data.records import FINISH, Episode, Message, Step, Task
-from reactune.data.redaction import redact_episode
+from reactune.core.messages import Message
+from reactune.core.records import FINISH, Episode, Step, Task, final_answer
+from reactune.core.redaction import redact_episode
 from reactune.envs.base import Env
+from reactune.rollout.arms import Live
+from reactune.rollout.loop import OnStep, run_episode
+from reactune.rollout.plans import Job
 from reactune.stages.serve.guard import Refusal
 from reactune.stages.serve.library import Library
-from reactune.stages.serve.live import Live
-from reactune.stages.serve.protocol import Body
 from reactune.stages.serve.streams import event_stream
+from reactune.store.folder import RunFolder
+from reactune.wire.openai_chat import Body
 
 PAGE_SIZE = 50
 
@@ -29,8 +30,7 @@ class Draft(Body):
     steps: list[Step] = Field([])
 
     def task(self) -> Task:
-        task = Task(id="", question=self.question, history=self.history)
-        return task.model_copy(update={"id": task.wording})
+        return Task(id="", question=self.question, history=self.history)
 
 
 class Question(Draft):
@@ -45,9 +45,11 @@ def page_routes(open_side: Callable[[Side], Awaitable[Live]], env: Env, folder: 
     async def ask(asked: Question) -> Any:
         async def run(on_step: OnStep) -> Episode:
             live, task = await open_side(asked.side), asked.task()
-            policy = live.arm.agent.policy(live.model, thought=asked.thought)
+            agent, policy = live.arm.agent, live.arm.agent.policy(live.model, thought=asked.thought)
             # With no permit, stand-ins run: a question goes to two models, and may be run on many times.
-            return await live.answer(task, live.arm.agent.start(task), on_step, policy=policy, start=asked.steps)
+            return await run_episode(
+                Job(task, start=asked.steps), agent.start(task), policy, agent.config, source="student", on_step=on_step
+            )
 
         return event_stream(
             run, [], lambda step: {"step": step.model_dump()}, lambda one: [{"episode": one.model_dump()}]
@@ -58,6 +60,7 @@ def page_routes(open_side: Callable[[Side], Awaitable[Live]], env: Env, folder: 
         if not draft.steps or draft.steps[-1].tool != FINISH:
             raise Refusal(400, "invalid_request", "Only an episode that ends in an answer can be saved.")
         episode = Episode.of(draft.task(), source="student", steps=draft.steps, answer=final_answer(draft.steps[-1]))
+        episode.task_id = episode.question_key
         episode.success, episode.score, episode.verdict = True, 1.0, "approved on the web page"
         library.add_correction(redact_episode(episode, env.redact))
         return {"file": folder.corrections.name}

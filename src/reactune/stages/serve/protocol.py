@@ -5,100 +5,40 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from operator import not_
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field
 
-from reactune.agent.formats.native import answered_steps
-from reactune.agent.prompt import named_input
-from reactune.data.records import FINISH, Episode, Message, Step, StopReason, Task, ToolCall
-from reactune.data.text import well_formed_json
-from reactune.envs.schema_tools import described_tool
-from reactune.envs.tools import Tool
-
-
-class Body(BaseModel):
-    @model_validator(mode="before")
-    @classmethod
-    def _without_lone_surrogates(cls, given: Any) -> Any:
-        return well_formed_json(given) if isinstance(given, dict) else given
+from reactune.core.messages import Message, ToolCall
+from reactune.core.records import FINISH, Episode, Step, StopReason, Task
+from reactune.prompts.formats.native import answered_steps
+from reactune.prompts.prompt import named_input
+from reactune.tools.schemas import described_tool
+from reactune.tools.tool import Tool
+from reactune.wire.openai_chat import Call, CalledFunction, ChatRequest, Turn
 
 
-class TextPart(BaseModel):
-    type: Literal["text"]
-    text: str
+def task_of(request: ChatRequest) -> tuple[Task, list[Step]]:
+    """The last user turn, with the talk before it and the steps that the caller has run since."""
+    last = max((number for number, turn in enumerate(request.messages) if turn.role == "user"), default=None)
+    if last is None or not request.messages[last].text.strip():
+        raise ValueError("messages needs a user turn with text in it")
+    history = [
+        Message(role=turn.role, content=turn.text)
+        for turn in request.messages[:last]
+        if (turn.role == "user" or turn.role == "assistant") and turn.text and not turn.tool_calls
+    ]
+    return Task(id="", question=request.messages[last].text, history=history), _steps(request.messages[last + 1 :])
 
 
-class CalledFunction(BaseModel):
-    name: str
-    arguments: str
-
-
-class Call(BaseModel):
-    id: str
-    type: Literal["function"] = "function"
-    function: CalledFunction
-
-
-class Turn(BaseModel):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[TextPart] | None = None
-    tool_calls: list[Call] | None = Field(None, exclude_if=not_)
-    tool_call_id: str | None = Field(None, exclude_if=not_)
-
-    @property
-    def text(self) -> str:
-        return "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
-
-
-class Function(BaseModel):
-    name: str = Field(pattern=r"^[\w.-]{1,128}$")
-    description: str | None = None
-    parameters: dict[str, Any] | None = None
-
-
-class OfferedTool(BaseModel):
-    type: Literal["function"]
-    function: Function
-
-
-class TextFormat(BaseModel):
-    type: Literal["text"]
-
-
-class ChatRequest(Body):
-    model: str = Field("", description="Any name: the student answers.")
-    messages: list[Turn] = Field(description="System turns are left out, as the student keeps its own prompt.")
-    tools: list[OfferedTool] | None = Field(None, max_length=128, description="Given these, the caller runs the calls.")
-    tool_choice: Literal["auto", "none"] | None = None
-    stream: bool | None = False
-    stream_options: dict[str, Any] | None = None
-    temperature: float | None = Field(None, ge=0, le=2, description="By default 0, as in the report.")
-    seed: int | None = None
-    n: Literal[1] | None = None
-    response_format: TextFormat | None = None
-
-    def task(self) -> tuple[Task, list[Step]]:
-        """The last user turn, with the talk before it and the steps that the caller has run since."""
-        last = max((number for number, turn in enumerate(self.messages) if turn.role == "user"), default=None)
-        if last is None or not self.messages[last].text.strip():
-            raise ValueError("messages needs a user turn with text in it")
-        history = [
-            Message(role=turn.role, content=turn.text)
-            for turn in self.messages[:last]
-            if (turn.role == "user" or turn.role == "assistant") and turn.text and not turn.tool_calls
-        ]
-        return Task(id="request", question=self.messages[last].text, history=history), _steps(self.messages[last + 1 :])
-
-    def offered_tools(self) -> list[Tool]:
-        try:
-            tools = [described_tool(one.model_dump()) for one in self.tools or ()]
-        except (AttributeError, TypeError):
-            raise ValueError("a tool's parameters are not a JSON Schema") from None
-        if any(tool.name.lower() == FINISH for tool in tools):
-            raise ValueError(f"no tool may be named {FINISH}")
-        return [] if self.tool_choice == "none" else tools
+def offered_tools(request: ChatRequest) -> list[Tool]:
+    try:
+        tools = [described_tool(one.model_dump()) for one in request.tools or ()]
+    except (AttributeError, TypeError):
+        raise ValueError("a tool's parameters are not a JSON Schema") from None
+    if any(tool.name.lower() == FINISH for tool in tools):
+        raise ValueError(f"no tool may be named {FINISH}")
+    return [] if request.tool_choice == "none" else tools
 
 
 def _steps(turns: Sequence[Turn]) -> list[Step]:

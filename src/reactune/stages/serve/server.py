@@ -5,20 +5,16 @@ import signal
 import socket
 import threading
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 
 import uvicorn
 
-from reactune.agent.arms import FEW_SHOT, live_arm
-from reactune.config import Config
-from reactune.data.folder import RunFolder
-from reactune.data.secrets import api_key
-from reactune.envs.base import Env
-from reactune.errors import InputError, did_you_mean
-from reactune.events import Observer
+from reactune.core.errors import InputError, did_you_mean
+from reactune.core.secrets import api_key
+from reactune.rollout.arms import FEW_SHOT, Live, live_arm
+from reactune.rollout.context import RunContext
 from reactune.stages.serve.app import build_app
 from reactune.stages.serve.guard import Guard, is_loopback
-from reactune.stages.serve.live import Live
 from reactune.stages.serve.page_routes import Side
 
 KEY_VARIABLE = "REACTUNE_API_KEY"
@@ -26,9 +22,8 @@ _SECONDS_TO_FINISH = 20
 
 
 @asynccontextmanager
-async def open_server(
-    config: Config, env: Env, folder: RunFolder, observer: Observer, host: str
-) -> AsyncIterator[uvicorn.Server]:
+async def open_server(run: RunContext, host: str) -> AsyncIterator[uvicorn.Server]:
+    config, env, folder, observer = run.config, run.env, run.folder, run.observer
     names = [tool.name for tool in env.tools]
     if unknown := [name for name in config.serve.allow if name not in names]:
         raise InputError(f"serve.allow names {unknown[0]!r}, which is no tool. {did_you_mean(unknown[0], names)}")
@@ -36,17 +31,13 @@ async def open_server(
         observer.note(f"These have effects, and will not run unless --allow names them: {', '.join(held)}.")
 
     async with AsyncExitStack() as models:
-
-        async def open_arm(name: str) -> Live:
-            return await models.enter_async_context(aclosing(await Live.open(name, config, env, folder, observer)))
-
-        sides: dict[Side, Live] = {"tuned": await open_arm(live_arm(config))}
+        sides: dict[Side, Live] = {"tuned": await models.enter_async_context(Live.open(live_arm(config), run))}
         loading = asyncio.Lock()
 
         async def open_side(side: Side) -> Live:
             async with loading:
                 if side not in sides:  # a second model in memory, so only once the page asks for it
-                    sides[side] = await open_arm(FEW_SHOT)
+                    sides[side] = await models.enter_async_context(Live.open(FEW_SHOT, run))
             return sides[side]
 
         app = build_app(sides["tuned"], open_side, config, folder)
@@ -58,17 +49,19 @@ async def open_server(
         )
 
 
-async def serve(config: Config, env: Env, folder: RunFolder, observer: Observer, host: str, port: int) -> None:
+async def serve(run: RunContext, host: str, port: int) -> None:
     if not is_loopback(host) and not api_key(KEY_VARIABLE):
         raise InputError(f"Others can reach {host or 'that address'}, so it needs a key. Put one in {KEY_VARIABLE}.")
     with _listen(host, port) as listener, ExitStack() as restore:
-        async with open_server(config, env, folder, observer, host) as server:
+        async with open_server(run, host) as server:
             if threading.current_thread() is threading.main_thread():
                 # Once it has drained, uvicorn raises the signal again. That is no failure, and the models must close.
                 for number in (signal.SIGINT, signal.SIGTERM):
                     restore.callback(signal.signal, number, signal.signal(number, server.handle_exit))
             url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-            observer.note(f"Serving {folder.path}. The page is at {url} and the API at {url}/v1. Ctrl-C stops it.")
+            run.observer.note(
+                f"Serving {run.folder.path}. The page is at {url} and the API at {url}/v1. Ctrl-C stops it."
+            )
             await server.serve([listener])
 
 

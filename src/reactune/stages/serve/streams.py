@@ -7,15 +7,15 @@ from typing import Any
 
 from fastapi.responses import StreamingResponse
 
-from reactune.agent.loop import OnStep
-from reactune.data.records import Episode, Step
-from reactune.errors import ReactuneError
+from reactune.core.errors import ReactuneError
+from reactune.core.records import Episode, Step
+from reactune.rollout.loop import OnStep
 from reactune.stages.serve.guard import Refusal
 
-Run = Callable[[OnStep], Coroutine[Any, Any, Episode]]
+Runner = Callable[[OnStep], Coroutine[Any, Any, Episode]]
 
 
-async def outcome(run: Run, on_step: OnStep = lambda step: None) -> Episode:
+async def outcome(run: Runner, on_step: OnStep = lambda step: None) -> Episode:
     """The episode, unless a fault that is not the student's ended it."""
     try:
         episode = await run(on_step)
@@ -27,7 +27,7 @@ async def outcome(run: Run, on_step: OnStep = lambda step: None) -> Episode:
 
 
 def event_stream(
-    run: Run, opening: list[Any], of_step: Callable[[Step], Any], of_episode: Callable[[Episode], list[Any]]
+    run: Runner, opening: list[Any], of_step: Callable[[Step], Any], of_episode: Callable[[Episode], list[Any]]
 ) -> StreamingResponse:
     async def events() -> AsyncIterator[Any]:
         steps: asyncio.Queue[Step | None] = asyncio.Queue()

@@ -2,19 +2,19 @@
 
 import json
 from collections.abc import Iterable
-from contextlib import aclosing
 from itertools import count
 
-from reactune.config import Config
-from reactune.data.folder import RunFolder
-from reactune.data.records import Episode, Message, Task, exchange
-from reactune.data.text import well_formed
-from reactune.envs.base import Env, Session
-from reactune.envs.tools import Arguments, Tool, as_json
-from reactune.envs.workspace import Workspace
-from reactune.errors import InputError
-from reactune.events import Observer
-from reactune.stages.serve.live import Live
+from reactune.core.errors import InputError
+from reactune.core.events import Observer
+from reactune.core.messages import Message, exchange
+from reactune.core.records import Episode, Task
+from reactune.core.text import well_formed
+from reactune.envs.base import Session
+from reactune.rollout.arms import Live
+from reactune.rollout.context import RunContext
+from reactune.rollout.loop import run_episode
+from reactune.rollout.plans import Job
+from reactune.tools.tool import Arguments, Tool, as_json
 
 
 def _spelt(tool: Tool, arguments: Arguments) -> str:
@@ -28,7 +28,10 @@ class ManualSession(Session):
         self.tools, self._observer, self._typed = list(tools), observer, ""
 
     def find(self, name: str) -> Tool | None:
-        return super().find(name) if self.tools else _AnyInput(name, "", {}, _never_run)
+        return super().find(name) if self.tools else _AnyInput(name, "", {}, None)
+
+    def runs(self, tool: Tool) -> bool:
+        return True
 
     async def approve(self, tool: Tool, arguments: Arguments) -> None:
         if (typed := self._observer.ask(f"Result of {_spelt(tool, arguments)}: ")) is None:
@@ -39,18 +42,14 @@ class ManualSession(Session):
         return self._typed
 
 
-async def _never_run(arguments: Arguments, workspace: Workspace) -> None: ...
-
-
 class _AnyInput(Tool):
     def bind(self, given: str | Arguments) -> Arguments:
         return given if isinstance(given, dict) else {"input": given}
 
 
-async def converse(
-    questions: Iterable[str], arm: str, config: Config, env: Env, folder: RunFolder, observer: Observer, *, manual: bool
-) -> list[Episode]:
+async def converse(questions: Iterable[str], arm: str, run: RunContext, *, manual: bool) -> list[Episode]:
     """Each question follows on from those before it."""
+    observer = run.observer
 
     async def permit(tool: Tool, arguments: Arguments) -> bool:
         typed = observer.ask(f"{_spelt(tool, arguments)} has effects. Run it? [y/N] ")
@@ -59,13 +58,16 @@ async def converse(
     async def answer(task: Task) -> Episode:
         session = ManualSession(live.arm.agent.prompt.tools, observer) if manual else live.arm.agent.start(task)
         session.permit, numbers = permit, count()
-        return await live.answer(task, session, lambda step: observer.step(task, next(numbers), step))
+        agent, show = live.arm.agent, lambda step: observer.step(task, next(numbers), step)
+        return await run_episode(
+            Job(task), session, agent.policy(live.model), agent.config, source=live.arm.source, on_step=show
+        )
 
     episodes: list[Episode] = []
     history: list[Message] = []
-    async with aclosing(await Live.open(arm, config, env, folder, observer)) as live:
+    async with Live.open(arm, run) as live:
         for question in map(well_formed, questions):
-            episodes.append(episode := await answer(Task(id="ask", question=question, history=history)))
+            episodes.append(episode := await answer(Task(id="", question=question, history=history)))
             if episode.answer is not None:
                 history = history + exchange(question, episode.answer)
             else:

@@ -8,7 +8,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from reactune.events import Observer
+from reactune.core.events import Observer
 from reactune.stages.train.ranks import on_any_rank
 
 

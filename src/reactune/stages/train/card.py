@@ -3,7 +3,7 @@
 import json
 import re
 
-from reactune.agent.student import RECORD_FILE, Student
+from reactune.rollout.student import RECORD_FILE, Student
 
 
 def model_card(student: Student) -> str:

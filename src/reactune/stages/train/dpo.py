@@ -7,9 +7,9 @@ from typing import Any
 from datasets import Dataset
 from trl import DPOConfig, DPOTrainer
 
-from reactune.config import DpoConfig
-from reactune.events import Observer
-from reactune.stages.train.fitting import Curves, TrainingJob, arguments, fit, parts, steps_for
+from reactune.config.schema import DpoConfig
+from reactune.core.events import Observer
+from reactune.stages.train.trainer import Curves, TrainingJob, arguments, fit, parts, steps_for
 
 _REFERENCE = "ref"
 

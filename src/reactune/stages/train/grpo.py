@@ -10,11 +10,10 @@ import torch
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
-from reactune.agent.runner import run_to_end
-from reactune.data.records import Task
-from reactune.events import Observer
-from reactune.stages.train.fitting import Curves, TrainingJob, arguments, fit, parts
+from reactune.core.events import Observer
+from reactune.core.records import Task
 from reactune.stages.train.rollouts import Rollouts
+from reactune.stages.train.trainer import Curves, TrainingJob, arguments, fit, parts
 
 warnings.filterwarnings("ignore", "You are using 'rollout_func'")
 
@@ -33,19 +32,19 @@ def _score(score: list[float], length: list[int], log_metric: Any, **_: Any) -> 
 
 
 def reinforce(job: TrainingJob, rollouts: Rollouts, tasks: Sequence[Task], observer: Observer) -> Curves:
-    settings, weights = rollouts.config.grpo, job.checkpoints / "playing"
+    settings, weights = rollouts.run.config.grpo, job.checkpoints / "playing"
 
     def roll_out(prompts: list[str], trainer: Any) -> dict[str, Any]:
         # Each prompt is a task's number, and comes as often as the group is large.
         trainer.accelerator.unwrap_model(trainer.model).save_pretrained(weights)
         trainer.processing_class.save_pretrained(weights)
-        return run_to_end(rollouts.play([tasks[int(one)] for one in prompts], weights, trainer.state.global_step))
+        return rollouts.play([tasks[int(one)] for one in prompts], weights, trainer.state.global_step)
 
     def build() -> Any:
         config = GRPOConfig(
             **arguments(job, settings.steps) | {"logging_steps": 1},
             num_generations=settings.group,
-            temperature=rollouts.config.practice.temperature,
+            temperature=rollouts.run.config.practice.temperature,
             beta=0.0,
             shuffle_dataset=False,
         )

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from reactune.data.text import common_length
+from reactune.core.text import common_length
 from reactune.stages.train.rows import IGNORED
 
 ATTENTION = "reactune_blocks"

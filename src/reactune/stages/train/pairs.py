@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from reactune.agent.prompt import Prompt
-from reactune.data.records import Episode, Step, parting, turns
+from reactune.core.records import Episode, Step, divergence, turns
 from reactune.models.template import ChatTemplate
+from reactune.prompts.prompt import Prompt
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,13 @@ def pairs(kept: Iterable[Episode], attempts: Iterable[Episode], per_task: int) -
         if episode.success is False:
             failures[episode.task_id].append(episode)
     for task, failed in failures.items():
-        best = filter(None, (_latest_parting(successes[task], one) for one in failed))
+        best = filter(None, (_latest_divergence(successes[task], one) for one in failed))
         distinct = {(one.place, *(step.call for step in one.rejected)): one for one in best}
         yield from islice(distinct.values(), per_task)
 
 
-def _latest_parting(successes: list[Episode], failure: Episode) -> Pair | None:
-    places = ((one, parting(one.steps, failure.steps)) for one in successes)
+def _latest_divergence(successes: list[Episode], failure: Episode) -> Pair | None:
+    places = ((one, divergence(one.steps, failure.steps)) for one in successes)
     found = [Pair(one, failure, place) for one, place in places if place is not None]
     sound = [one for one in found if not any(step.invalid for step in one.chosen)]
     return max(sound, key=lambda one: (one.place, one.success.source == "student"), default=None)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from reactune.agent.agent import Agent
-from reactune.config import Config, ModelConfig
-from reactune.data.records import FINISH, Episode, Step
-from reactune.events import Observer
+from reactune.config.schema import Config, ModelConfig
+from reactune.core.events import Observer
+from reactune.core.records import FINISH, Episode, Step
 from reactune.models.meter import CHARS_PER_TOKEN
+from reactune.rollout.agent import Agent
 
 
 def check_students(setups: Sequence[tuple[Agent, ModelConfig]], config: Config, observer: Observer) -> None:
@@ -27,9 +27,9 @@ def check_students(setups: Sequence[tuple[Agent, ModelConfig]], config: Config, 
 def _train_one_step(agent: Agent, model: ModelConfig, config: Config) -> None:
     from reactune.models import hardware
     from reactune.models.weights import load_template
-    from reactune.stages.train.fitting import TrainingJob, check_settings
     from reactune.stages.train.rows import Row, episode_rows, write_rows
     from reactune.stages.train.sft import fine_tune
+    from reactune.stages.train.trainer import TrainingJob, check_settings
 
     check_settings(model, config.train)
     calls = [Step(thought="I ask.", tool=tool.name, input="a", observation="b") for tool in agent.prompt.tools[:1]]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from reactune.agent.agent import Agent
-from reactune.agent.prompt import Prompt
-from reactune.data.records import Episode, turns
+from reactune.core.records import Episode, turns
 from reactune.models.template import ChatTemplate
+from reactune.prompts.prompt import Prompt
+from reactune.rollout.agent import Agent
 
 IGNORED = -100
 _SCHEMA = pa.schema({"input_ids": pa.list_(pa.int32()), "labels": pa.list_(pa.int32())})

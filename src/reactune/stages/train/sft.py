@@ -5,10 +5,10 @@ from typing import Any
 from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
-from reactune.events import Observer
+from reactune.core.events import Observer
 from reactune.models import hardware
-from reactune.stages.train.fitting import Curves, TrainingJob, arguments, fit, parts, steps_for
 from reactune.stages.train.loss import TrainedPositionsTrainer
+from reactune.stages.train.trainer import Curves, TrainingJob, arguments, fit, parts, steps_for
 
 
 def fine_tune(job: TrainingJob, observer: Observer) -> Curves:

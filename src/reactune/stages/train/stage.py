@@ -2,41 +2,42 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reactune.agent.agent import Agent
-from reactune.agent.lessons import lessons
-from reactune.agent.student import Student
-from reactune.config import Config, ModelConfig, TrainConfig
 from reactune.config.fingerprints import shaping
-from reactune.data.records import Episode
-from reactune.data.report import TrainingResult
-from reactune.data.text import counted, digest
-from reactune.envs.chat import SMALL_TALK
-from reactune.errors import InputError, ReactuneError
-from reactune.events import Observer
+from reactune.config.schema import Config, ModelConfig, TrainConfig
+from reactune.core.errors import InputError, ReactuneError
+from reactune.core.events import Observer
+from reactune.core.records import Episode
+from reactune.core.report import TrainingResult
+from reactune.core.tasks import SMALL_TALK
+from reactune.core.text import counted, digest
+from reactune.rollout.agent import Agent
+from reactune.rollout.student import Student
+from reactune.rollout.training_set import training_episodes
 from reactune.stages.train import ranks
-from reactune.stages.train.course import Course
+from reactune.stages.train.training import Training
 
 if TYPE_CHECKING:
-    from reactune.stages.train.fitting import TrainingJob
+    from reactune.stages.train.trainer import TrainingJob
 
 _LEARNT = {"question", "history", "opening", "steps"}
 
 
-def is_outdated(course: Course) -> bool:
+def is_outdated(training: Training) -> bool:
     """Whether training again would give another student than the one in the folder."""
-    config, folder = course.config, course.folder
-    present = Student.find(folder.student(course.variant))
+    config, folder = training.config, training.folder
+    present = Student.find(folder.student(training.variant))
     if not (present and folder.kept.exists()):
         return False
-    return present.fingerprint != fingerprint(course, lessons(config, folder, course.variant), config.train)
+    return present.fingerprint != fingerprint(
+        training, training_episodes(config, folder, training.variant), config.train
+    )
 
 
-def fingerprint(course: Course, episodes: Iterable[Episode], settings: TrainConfig, *more: object) -> str:
-    agent, model = course.agent, course.model
+def fingerprint(training: Training, episodes: Iterable[Episode], settings: TrainConfig, *more: object) -> str:
+    agent, model = training.agent, training.model
     return digest(
         [digest(one.model_dump(include=_LEARNT, exclude_defaults=True)) for one in episodes],
         [
@@ -47,23 +48,19 @@ def fingerprint(course: Course, episodes: Iterable[Episode], settings: TrainConf
             model.model,
             model.revision,
         ],
-        [shaping("train", settings), course.config.seed],
-        *([course.parent.fingerprint] if course.parent else []),
+        [shaping("train", settings), training.config.seed],
+        *([training.parent.fingerprint] if training.parent else []),
         *more,
     )
 
 
-def train_student(course: Course) -> Path:
-    return imitate(course, partial(lessons, course.config, course.folder, course.variant), course.config.train)
-
-
-def imitate(course: Course, episodes: Callable[[], Iterable[Episode]], settings: TrainConfig) -> Path:
+def imitate(training: Training, episodes: Callable[[], Iterable[Episode]], settings: TrainConfig) -> Path:
     """The episodes are read several times, and never all held."""
-    return course.run(
-        fingerprint(course, episodes(), settings),
+    return training.run(
+        fingerprint(training, episodes(), settings),
         settings,
-        (episode.wording for episode in episodes()),
-        lambda job: _train(episodes(), course.agent, job, course.config, course.observer),
+        (episode.question_key for episode in episodes()),
+        lambda job: _train(episodes(), training.agent, job, training.config, training.observer),
     )
 
 
@@ -81,24 +78,24 @@ def _train(
     from reactune.stages.train.sft import fine_tune
 
     model = job.model
-    training = make_rows(episodes, agent, model, config.train.max_tokens, job.rows)
-    if training.too_long:
+    summary = make_rows(episodes, agent, model, config.train.max_tokens, job.rows)
+    if summary.too_long:
         message = (
-            f"Left out: {counted(training.too_long, 'row')} longer than train.max_tokens ({config.train.max_tokens})."
+            f"Left out: {counted(summary.too_long, 'row')} longer than train.max_tokens ({config.train.max_tokens})."
         )
-        if not training.rows:
+        if not summary.rows:
             raise InputError(f"{message} None remains.")
         observer.note(message)
-    if not training.rows:
+    if not summary.rows:
         raise ReactuneError("The kept episodes hold no turn for this student's strategy and source.")
-    learnt = sum(training.episodes_by_source.values())
+    learnt = sum(summary.episodes_by_source.values())
     observer.note(
-        f"{model.model}: {counted(learnt, 'episode')}, {counted(training.rows, 'row')}, "
-        f"{training.tokens:,} tokens, {training.trained_tokens:,} of them in the loss."
+        f"{model.model}: {counted(learnt, 'episode')}, {counted(summary.rows, 'row')}, "
+        f"{summary.tokens:,} tokens, {summary.trained_tokens:,} of them in the loss."
     )
     ranks.hand_out(job)
-    training.losses = fine_tune(job, observer)["loss"]
-    return training
+    summary.losses = fine_tune(job, observer)["loss"]
+    return summary
 
 
 def make_rows(

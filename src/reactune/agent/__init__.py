@@ -1,1 +1,0 @@
-"""The loop, and what it is made of."""

@@ -1,0 +1,33 @@
+"""What an episode observed, and whether its answer can be found there."""
+
+from reactune.core.records import FINISH, Episode
+from reactune.core.text import YES_OR_NO, mentions, normalise, words
+
+
+def observed(episode: Episode) -> list[str]:
+    # An error message that quotes the model's own input is no evidence.
+    seen = [episode.opening, *(step.observation for step in episode.steps if not step.fault and step.tool != FINISH)]
+    return [text for text in seen if text]
+
+
+def can_be_copied(answer: str | None) -> bool:
+    return bool(answer) and normalise(answer or "") not in YES_OR_NO | {"true", "false"}
+
+
+def shows(texts: list[str], answers: list[str]) -> bool:
+    return any(mentions(text, answer) or _same_number(text, answer) for text in texts for answer in answers)
+
+
+def is_supported(episode: Episode) -> bool:
+    return shows(observed(episode), [episode.answer or "", *(episode.expected if episode.success else ())])
+
+
+def _same_number(text: str, answer: str) -> bool:
+    """So that 1,250.00 in an observation supports the answer 1250."""
+
+    def plain(word: str) -> str:
+        word = word.replace(",", "")
+        return word.rstrip("0").removesuffix(".") if "." in word else word
+
+    wanted = plain(words(answer))
+    return wanted[:1].isdigit() and wanted in map(plain, words(text).split())

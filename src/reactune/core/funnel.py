@@ -1,0 +1,41 @@
+"""What the filters did, as `funnel.json` stores it."""
+
+from pydantic import BaseModel
+
+from reactune.core.records import FORMAT_VERSION, Key, Source
+
+
+class FunnelStep(BaseModel):
+    filter: str
+    enabled: bool
+    dropped: int
+    left: int
+    reasons: dict[str, int]
+
+
+class Funnel(BaseModel):
+    format_version: int = FORMAT_VERSION
+    collected: int
+    steps: list[FunnelStep]
+    kept: int
+    collected_by_source: dict[str, int]
+    kept_by_source: dict[str, int]
+    collected_by_kind: dict[str, int]
+    kept_by_kind: dict[str, int]
+
+    def commonest_reasons(self) -> list[tuple[str, int]]:
+        reasons = [item for step in self.steps for item in step.reasons.items()]
+        return sorted(reasons, key=lambda item: -item[1])
+
+
+class Dropped(BaseModel):
+    task_id: str
+    source: Source
+    round: int
+    sample: int
+    filter: str
+    reason: str
+
+    @property
+    def key(self) -> Key:
+        return self.task_id, self.source, self.round, self.sample

@@ -1,0 +1,45 @@
+"""A chat, as models and outside formats have it."""
+
+from dataclasses import dataclass
+from operator import not_
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class ToolCall(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str = ""
+    name: str
+    arguments: str
+    """JSON, as an API sends it."""
+
+
+class Message(BaseModel):
+    """A turn of a chat. Only the `native` format uses more than its role and content."""
+
+    model_config = ConfigDict(frozen=True)
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    tools: tuple[str, ...] = Field((), exclude_if=not_)
+    """On the system turn: each tool's schema, as JSON."""
+    calls: tuple[ToolCall, ...] = Field((), exclude_if=not_)
+    call_id: str = Field("", exclude_if=not_)
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    cut_off: bool = False
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    token_ids: tuple[int, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
+    """Those that a server took out of the text."""
+
+
+def exchange(question: str, answer: str) -> list[Message]:
+    """A finished task, as the history of the next."""
+    return [Message(role="user", content=question), Message(role="assistant", content=answer)]

@@ -1,0 +1,266 @@
+"""The records that every stage shares. Their JSON form is a stored format: add fields, never change one."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import cache
+from operator import not_
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from reactune.core.errors import did_you_mean
+from reactune.core.messages import Message
+from reactune.core.text import from_json, question_digest, well_formed
+
+FORMAT_VERSION = 1
+FINISH = "finish"
+
+Source = Literal["teacher", "guide", "import", "student"]
+StopReason = Literal["finished", "max_steps", "context_full", "error"]
+Fault = Literal[
+    "no_action", "cut_off", "unknown_tool", "bad_arguments", "tool_error", "timeout", "not_run", "not_recorded"
+]
+Key = tuple[str, Source, int, int]
+
+# The other faults are the tool's, not the model's.
+INVALID: frozenset[Fault] = frozenset({"no_action", "cut_off", "unknown_tool", "bad_arguments"})
+
+
+class CompactModel(BaseModel):
+    """Pydantic gives each record a set of the fields that were given: half its memory, and of no use here."""
+
+    def model_post_init(self, _: Any) -> None:
+        object.__setattr__(self, "__pydantic_fields_set__", _all_fields(type(self)))
+
+
+@cache
+def _all_fields(kind: type[BaseModel]) -> set[str]:
+    return set(kind.model_fields)
+
+
+class Task(CompactModel):
+    id: str
+    question: str
+    history: list[Message] = []
+    answers: list[str] = []
+    kind: str = "all"
+    world: str = Field("", exclude_if=not_)
+    """Tells apart tasks that read the same, such as one goal in two games."""
+    group: str | None = None
+    """Tasks of one group never straddle a split."""
+    extractive: bool | None = None
+    """Whether the answer is to be copied from an observation. None: let the filter judge."""
+    required: list[str] = []
+    """Calls that a success must make, each as `tool` or `tool[value, ...]`."""
+    forbidden: list[str] = []
+    metadata: dict[str, Any] = {}
+
+    @property
+    def shown(self) -> list[Any]:
+        """All that a model sees of it."""
+        return [self.question, [[turn.role, turn.content] for turn in self.history]]
+
+    @property
+    def question_key(self) -> str:
+        return _question_key(self.question, self.history, self.world)
+
+
+def _question_key(question: str, history: Sequence[Message], world: str) -> str:
+    # "Yes, please" is another task in each conversation.
+    return question_digest("\n".join([*(turn.content for turn in history if turn.role == "user"), question, world]))
+
+
+class Step(CompactModel):
+    thought: str = ""
+    tool: str | None = None
+    input: str | dict[str, Any] | None = None
+    observation: str | None = None
+    fault: Fault | None = None
+    reply: str | None = None
+    """The reply as written, less anything invented. Kept only when it holds no call."""
+    parallel: bool = False
+    """Called in the same turn as the step before."""
+    author: Source | None = None
+    """Set when it differs from the episode's source."""
+    trained: bool = True
+    edited: bool = False
+    """A person wrote the thought."""
+    subgoal: str = Field("", exclude_if=not_)
+    """What this step is for, where a guide knows. `react-im` thinks nothing else."""
+    unaided: bool = Field(False, exclude_if=not_)
+    """Written with no tools on offer, so it says nothing about when to use one."""
+    spoiled: bool = Field(False, exclude_if=not_)
+    """The observation was replaced on purpose, to test the agent."""
+
+    @property
+    def input_text(self) -> str:
+        return json.dumps(self.input, ensure_ascii=False) if isinstance(self.input, dict) else self.input or ""
+
+    @property
+    def call(self) -> tuple[str | None, str]:
+        """The same for two steps that differ only in their thoughts, spacing or case."""
+        text = json.dumps(self.input, sort_keys=True) if isinstance(self.input, dict) else self.input or ""
+        return self.tool, " ".join(text.casefold().split())
+
+    @property
+    def invalid(self) -> bool:
+        return self.fault in INVALID
+
+
+def turns(steps: Sequence[Step]) -> Iterator[slice]:
+    """Where the steps of each reply are."""
+    starts = [number for number, step in enumerate(steps) if not (number and step.parallel)]
+    return map(slice, starts, [*starts[1:], len(steps)])
+
+
+def solved(episode: "Episode") -> bool:
+    return bool(episode.success) and episode.stop_reason != "error"
+
+
+def first_repeat(steps: Sequence[Step]) -> int | None:
+    """Where a call is first made again, to the same effect. One that brings something new is no repeat."""
+    made = set()
+    for number, step in enumerate(steps):
+        if step.tool and (step.call, step.observation) in made:
+            return number
+        made.add((step.call, step.observation))
+    return None
+
+
+def divergence(first: Sequence[Step], second: Sequence[Step]) -> int | None:
+    """Where the turn starts in which two episodes of a task first act differently, having seen the same."""
+    for ours, theirs in zip(turns(first), turns(second), strict=False):
+        if [step.call for step in first[ours]] != [step.call for step in second[theirs]]:
+            return int(ours.start)
+        if [step.observation for step in first[ours]] != [step.observation for step in second[theirs]]:
+            break
+    return None
+
+
+def final_answer(step: Step) -> str:
+    named = from_json(step.input_text)
+    is_named = isinstance(named, dict) and list(named) == ["answer"]
+    return well_formed(str(named["answer"])) if is_named else step.input_text
+
+
+class Example(BaseModel):
+    """A worked task for the few-shot prompt. An episode's line reads as one."""
+
+    question: str
+    opening: str | None = None
+    steps: list[Step]
+    only_for: str | None = None
+    """Shown only before tasks of this kind."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_the_case_of_keys(cls, given: Any) -> Any:
+        return with_plain_keys(given)
+
+    @field_validator("steps", mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        """People type these, and a mistyped key would drop its text from the prompt in silence."""
+        if not isinstance(given, list):
+            return given
+        steps = [with_plain_keys(step) for step in given]
+        for key in (key for step in steps if isinstance(step, dict) for key in step):
+            if key not in Step.model_fields:
+                hint = did_you_mean(key, ("thought", "tool", "input", "observation"))
+                raise ValueError(f"a step has the unknown key {key!r}. {hint}")
+        return steps
+
+    @field_validator("steps")
+    @classmethod
+    def _refuse_a_step_without_a_call(cls, steps: list[Step]) -> list[Step]:
+        if not steps or any(step.tool is None and step.fault is None for step in steps):
+            raise ValueError('every step needs a tool, as in {"thought": "...", "tool": "finish", "input": "18"}')
+        return steps
+
+
+def with_plain_keys(given: Any) -> Any:
+    """A mapping with its keys in lower case, and without the spaces around them."""
+    if not isinstance(given, dict):
+        return given
+    plain = {key.strip().lower(): value for key, value in given.items()}
+    if len(plain) < len(given):
+        raise ValueError("two keys differ only in case or spacing")
+    return plain
+
+
+class Usage(CompactModel):
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+
+class Episode(CompactModel):
+    model_config = ConfigDict(extra="allow")
+
+    format_version: int = FORMAT_VERSION
+    task_id: str
+    source: Source
+    round: int = 0
+    """Above 0, it is a student's attempt, or the correction of one."""
+    sample: int = 0
+    question: str
+    history: list[Message] = []
+    world: str = Field("", exclude_if=not_)
+    opening: str | None = None
+    """What the environment showed before the first step."""
+    steps: list[Step] = []
+    answer: str | None = None
+    votes: list[str | None] = []
+    expected: list[str] = []
+    kind: str = "all"
+    success: bool | None = None
+    score: float | None = None
+    f1: float | None = None
+    forbidden_calls: int = 0
+    verdict: str | None = None
+    """The scorer's reason, where it gives one."""
+    scored_by: str | None = None
+    """A fingerprint of the scorer and of what it expected. None until it has had its say."""
+    stop_reason: StopReason = "finished"
+    error: str | None = None
+    model: str | None = None
+    arm: str | None = None
+    usage: Usage = Field(default_factory=Usage)
+    seconds: float = 0.0
+    max_reply_tokens: int | None = None
+    """The limit that it ran under."""
+    fingerprint: str | None = None
+    """Of the task and the settings that shaped this episode."""
+    redacted_from: str | None = None
+    """The task's `question_key`, once the user's `redact` has seen the episode."""
+
+    @classmethod
+    def of(cls, task: Task, **fields: Any) -> "Episode":
+        own = {"question": task.question, "history": task.history, "expected": task.answers, "kind": task.kind}
+        return cls(task_id=task.id, world=task.world, **own, **fields)
+
+    @property
+    def question_key(self) -> str:
+        return self.redacted_from or _question_key(self.question, self.history, self.world)
+
+    @property
+    def calls(self) -> list[Step]:
+        return [step for step in self.steps if step.tool not in (None, FINISH)]
+
+    @property
+    def is_correction(self) -> bool:
+        return self.round > 0 and self.source != "student"
+
+    @property
+    def key(self) -> Key:
+        return self.task_id, self.source, self.round, self.sample
+
+    @field_validator("format_version")
+    @classmethod
+    def _refuse_newer(cls, version: int) -> int:
+        if version > FORMAT_VERSION:
+            raise ValueError(f"format {version} was written by a newer reactune; upgrade to read it")
+        return version

@@ -1,0 +1,180 @@
+"""The result of a comparison, as `report.json` stores it. Rates and differences are fractions of one."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import BaseModel
+
+from reactune.core.funnel import Funnel
+from reactune.core.records import FORMAT_VERSION
+
+Verdict = Literal["better", "worse", "as good", "too few tasks"]
+
+
+class Rate(BaseModel):
+    n: int
+    successes: int
+    rate: float
+    interval: tuple[float, float]
+
+
+class ArmResult(Rate):
+    model: str
+    exemplars: int
+    f1: float | None
+    steps: float
+    """The mean per task, as are the invalid actions and the tokens."""
+    invalid_actions: float
+    tokens: float
+    prompt_tokens: float
+    completion_tokens: float
+    cost: float | None = None
+    """Per task, at the config's prices."""
+    forbidden_calls: int = 0
+    """In all, as are the replay's misses."""
+    replay_misses: int = 0
+    median_seconds: float
+    p95_seconds: float
+    errors: int
+    unscored: int = 0
+    """Episodes on which the judge gave no verdict."""
+    stop_reasons: dict[str, int]
+    by_kind: dict[str, Rate]
+    strategy: str = "react"
+    measures: dict[str, float] = {}
+    """The benchmark's own, beside success."""
+    failures: dict[str, int] = {}
+    """By cause."""
+    grounded: Rate | None = None
+    """Of the answers for which it can be told, those that rest on an observation."""
+
+
+class ChatResult(BaseModel):
+    """An arm's first replies to held-out small talk."""
+
+    needless_calls: Rate
+    direct_answers: Rate
+    f1: float
+
+
+class Comparison(BaseModel):
+    """One arm against another, on the tasks that both ran."""
+
+    n: int
+    wins: int
+    losses: int
+    difference: float
+    interval: tuple[float, float]
+    margin: float
+    verdict: Verdict
+
+    @property
+    def in_words(self) -> str:
+        phrases = {"as good": f"as good, within {self.margin * 100:g} points", "too few tasks": "too few tasks to tell"}
+        return phrases.get(self.verdict, self.verdict)
+
+
+class TrainingResult(BaseModel):
+    episodes_by_source: dict[str, int]
+    rows: int
+    tokens: int
+    trained_tokens: int
+    too_long: int
+    """Rows left out for passing `train.max_tokens`."""
+    small_talk: int = 0
+    """How many of the imported episodes are Persona-Chat's."""
+    losses: list[tuple[int, float]] = []
+    seconds: float = 0.0
+    objective: Literal["sft", "dpo", "grpo"] = "sft"
+    rewards: list[tuple[int, float]] = []
+    """Under GRPO, the mean score at each step."""
+    earlier: str = ""
+    """What the student had learnt before it practised, in words."""
+    earlier_rounds: list[dict[str, int]] = []
+    """The episodes of each round before this one, by source."""
+
+    def follow(self, before: "TrainingResult") -> None:
+        self.earlier = before.earlier or before.sources_in_words
+        self.earlier_rounds = [*before.earlier_rounds, before.episodes_by_source] if before.earlier else []
+
+    @property
+    def sources_in_words(self) -> str:
+        if self.earlier:
+            rounds = [*self.earlier_rounds, self.episodes_by_source]
+            how = f"{len(rounds)} rounds of " * (len(rounds) > 1) + self.objective.upper()
+            replays = ", counting those replayed" * (self.objective == "sft")
+            return f"{self.earlier}, then by {how} from {_in_words(sum(map(Counter, rounds), Counter()))}{replays}"
+        chat = f", {self.small_talk:,} of them small talk from Persona-Chat" if self.small_talk else ""
+        return _in_words({"teacher": 0, "guide": 0} | self.episodes_by_source) + chat
+
+
+def _in_words(episodes_by_source: Mapping[str, int]) -> str:
+    return " and ".join(f"{count:,} {source}" for source, count in episodes_by_source.items()) + " episodes"
+
+
+class Candidate(BaseModel):
+    """A student that might be chosen. Its costs are all that it took beyond SFT, validation left out."""
+
+    validation: Rate
+    attempts: int = 0
+    teacher_tokens: int = 0
+    seconds: float = 0.0
+    held_out: Rate | None = None
+    """Only in a report that has its arm, as is the next."""
+    against_sft: Comparison | None = None
+
+
+class PracticeResult(BaseModel):
+    """As `practice.json` stores it."""
+
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    """Of the first student and of the settings of its practice."""
+    candidates: dict[str, Candidate]
+    """By variant."""
+    chosen: str
+
+    @property
+    def by_round(self) -> dict[int, Rate]:
+        """Round 0 is SFT."""
+        chain = [one for name, one in self.candidates.items() if name == "sft" or name.startswith("round-")]
+        return dict(enumerate(one.validation for one in chain))
+
+
+class FailingTools(Rate):
+    """An arm's success when some of its observations are replaced."""
+
+    share: float
+    spoiled_calls: int
+    against_sound_tools: Comparison
+
+
+class Report(BaseModel):
+    format_version: int = FORMAT_VERSION
+    environment: str
+    scorer: str
+    held_out: int
+    forbids_calls: bool = False
+    """Whether any of those tasks does."""
+    subject: str = "student-tuned"
+    """The arm that the others are compared with."""
+    arms: dict[str, ArmResult]
+    comparisons: dict[str, Comparison]
+    """By the name of the other arm."""
+    training: dict[str, TrainingResult]
+    """By arm."""
+    constant_guess: float | None = None
+    """The share of the tasks that have the commonest answer."""
+    by_votes: dict[str, list[float]] = {}
+    """By arm, the success rate had it drawn only its first sample, its first two, and so on."""
+    chat: dict[str, ChatResult] = {}
+    """By arm."""
+    practice: PracticeResult | None = None
+    by_size: dict[int, Rate] = {}
+    """By the number of episodes that the student learnt from."""
+    tool_failures: dict[str, dict[str, FailingTools]] = {}
+    """By arm, and then by `empty` or `wrong`."""
+    funnel: Funnel | None
+    stage_seconds: dict[str, float]
+    warnings: list[str]

@@ -1,0 +1,33 @@
+"""Keys come from the environment, and never reach a file or a message."""
+
+import os
+
+from reactune.core.text import well_formed
+
+KEY_VARIABLE = "OPENAI_API_KEY"
+# Local servers are often given a stand-in such as "none" or "EMPTY", which is also an everyday word.
+_SHORTEST_KEY = 8
+# Other variables are known only by name, so their values must be too long for a word.
+_SECRET_ENDINGS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
+_SHORTEST_OTHER_SECRET = 16
+_key_variables = {KEY_VARIABLE}
+
+
+def api_key(variable: str) -> str:
+    """The key in a variable. From then on, `without_keys` hides it whatever the variable's name."""
+    _key_variables.add(variable)
+    return os.environ.get(variable, "").strip()
+
+
+def without_keys(text: str) -> str:
+    """Servers and tools echo keys in their error messages."""
+    others = (os.environ[name].strip() for name in os.environ if name.upper().endswith(_SECRET_ENDINGS))
+    keys = [key for key in others if len(key) >= _SHORTEST_OTHER_SECRET]
+    keys += [key for key in map(api_key, list(_key_variables)) if len(key) >= _SHORTEST_KEY]
+    for key in sorted(keys, key=len, reverse=True):
+        text = text.replace(key, "[key]")
+    return text
+
+
+def storable(text: str) -> str:
+    return without_keys(well_formed(text))

@@ -1,0 +1,92 @@
+"""A run's tasks, and their split between training and evaluation."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import zip_longest
+from typing import TypeVar
+
+from reactune.core.errors import InputError
+from reactune.core.records import Task
+from reactune.core.text import digest
+
+FIELDS = ("id", "question", "answer", "history", "kind", "group", "extractive", "required", "forbidden")
+CALL = re.compile(r"([\w.-]++)\s*+(?:\[([^\[\]]*+)\])?")
+
+SMALL_TALK = "small talk"
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Tasks:
+    collect: list[Task]
+    """What `collect` runs. It includes the held-out tasks when they are a share of the same file."""
+    held_out: list[Task] = field(default_factory=list)
+    imported: list[Task] = field(default_factory=list)
+    """Those that only an imported log knows."""
+    validation: list[Task] = field(default_factory=list)
+    """Training tasks that are set apart, to choose between students on."""
+    family: Callable[[Task], str] = lambda task: task.group or task.question_key
+    """Tasks of one family are set apart together."""
+
+    @cached_property
+    def by_id(self) -> dict[str, Task]:
+        return {task.id: task for task in (*self.imported, *self.collect)}
+
+    @cached_property
+    def _held_out_marks(self) -> set[tuple[str, str]]:
+        return {mark for task in (*self.held_out, *self.validation) for mark in _marks(task.question_key, task.group)}
+
+    def overlaps(self, question_key: str, group: str | None = None) -> bool:
+        """Whether training on such a task would give away an evaluation task."""
+        return not self._held_out_marks.isdisjoint(_marks(question_key, group))
+
+    @property
+    def trainable(self) -> list[Task]:
+        return [task for task in self.by_id.values() if not self.overlaps(task.question_key, task.group)]
+
+    def with_validation(self, count: int, seed: int) -> "Tasks":
+        """Sets apart whole families, until they hold `count` tasks."""
+        families: defaultdict[str, list[Task]] = defaultdict(list)
+        for task in self.trainable:
+            families[self.family(task)].append(task)
+        apart: list[Task] = []
+        for name in sorted(families, key=lambda name: digest("validation", seed, name)):
+            if len(apart) < count:
+                apart += families[name]
+        if 2 * len(apart) > (total := sum(map(len, families.values()))):
+            raise InputError(
+                f"Validation would take {len(apart)} of the {total} training tasks, and may take half at most. "
+                "Lower practice.validation_tasks, or add tasks."
+            )
+        return replace(self, validation=apart)
+
+
+def _marks(question_key: str, group: str | None) -> list[tuple[str, str]]:
+    return [("question", question_key), ("group", group)] if group else [("question", question_key)]
+
+
+def sample(tasks: Iterable[Task], count: int | None, seed: int) -> list[Task]:
+    """In a seeded order, so that asking for more keeps the earlier ones."""
+    return sorted(tasks, key=lambda task: digest(seed, task.id))[:count]
+
+
+def taking_turns(items: Iterable[Item], side: Callable[[Item], Hashable]) -> list[Item]:
+    """One from each side, then a second from each, and so on."""
+    sides: defaultdict[Hashable, list[Item]] = defaultdict(list)
+    for item in items:
+        sides[side(item)].append(item)
+    return [item for turn in zip_longest(*sides.values()) for item in turn if item]
+
+
+def in_turns(tasks: Iterable[Task], side: Callable[[Task], Hashable], count: int | None, seed: int) -> list[Task]:
+    """A sample in which the sides take turns."""
+    return taking_turns(sample(tasks, None, seed), side)[:count]
+
+
+def hold_out(tasks: list[Task], share: float, seed: int) -> list[Task]:
+    """A seeded share. Each task's side depends on that task alone, so adding rows moves none."""
+    return [task for task in tasks if int(digest(seed, _marks(task.question_key, task.group)[-1]), 16) / 16**16 < share]

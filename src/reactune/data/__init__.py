@@ -1,1 +1,0 @@
-"""Tasks, episodes and the files that hold them."""

@@ -1,0 +1,242 @@
+"""A user's own agent: their tools, instructions, tasks and scorer."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from reactune.config.fingerprints import shaping
+from reactune.config.schema import Config, ToolsConfig
+from reactune.core.errors import InputError, did_you_mean
+from reactune.core.files import read_records, read_text, write_records
+from reactune.core.records import Episode, Example, Task
+from reactune.core.redaction import Redact, redact_example
+from reactune.core.tasks import CALL, Tasks, hold_out
+from reactune.core.text import digest, well_formed
+from reactune.core.user_code import blaming, code_digest, load_function
+from reactune.envs.base import Env, NotRun, Score, Session
+from reactune.envs.journals import EffectLog, Recording
+from reactune.envs.scoring import describe, forbidden_calls, missing_calls, score_answer
+from reactune.store.folder import RunFolder
+from reactune.tools.tool import Arguments, Tool, as_json
+from reactune.tools.toolbox import Toolbox, load_toolbox
+from reactune.tools.workspace import Workspace
+from reactune.wire.task_files import hub_tasks, read_tasks
+
+
+class ToolsEnv(Env):
+    """Reads each file only when it is needed, so that no command runs code that it has no use for."""
+
+    def __init__(self, config: Config, folder: RunFolder) -> None:
+        assert isinstance(config.env, ToolsConfig)
+        self.settings, self.scoring = config.env, config.score
+        self._config, self._folder, self._resources = config, folder, ExitStack()
+        self.instructions = read_text(config.env.instructions).strip() if config.env.instructions else ""
+        self.scorer = describe(config.score, config.judge.model)
+
+    @cached_property
+    def toolbox(self) -> Toolbox:
+        return load_toolbox(self.settings, self._resources)
+
+    @cached_property
+    def tools(self) -> Sequence[Tool]:
+        return self.toolbox.tools
+
+    @cached_property
+    def exemplars(self) -> Sequence[Example]:
+        return [redact_example(one, self.redact or str) for one in self._written_exemplars]
+
+    @cached_property
+    def _written_exemplars(self) -> list[Example]:
+        return list(read_records(self.settings.exemplars, Example)) if self.settings.exemplars else []
+
+    @cached_property
+    def redact(self) -> Redact | None:
+        if not (path := self.settings.redact):
+            return None
+        function = load_function(path, "redact")
+
+        def redact(text: str) -> str:
+            with blaming(path):
+                if not isinstance(result := function(text), str):
+                    raise TypeError(f"redact must return text, not {type(result).__name__}")
+                return well_formed(result)
+
+        return redact
+
+    @cached_property
+    def score_function(self) -> Callable[..., Any] | None:
+        return load_function(self.scoring.function, "score") if self.scoring.function else None
+
+    @cached_property
+    def tasks(self) -> Tasks:
+        settings = self.settings
+        given, apart = self._read(settings.tasks, settings.split), self._read(settings.eval_tasks, settings.eval_split)
+        question_keys = {task.question_key for task in given}
+        imported = [task for task in self._imported_tasks() if task.question_key not in question_keys]
+        tasks = Tasks(given, apart or hold_out(given + imported, settings.eval_share, self._config.seed), imported)
+        for example in self._written_exemplars:
+            if tasks.overlaps(Task(id="", question=example.question).question_key):
+                raise InputError(
+                    f"{settings.exemplars}: {example.question!r} is also an evaluation task. Remove one of the two."
+                )
+        return tasks
+
+    def _imported_tasks(self) -> list[Task]:
+        return list(read_records(self._folder.imported_tasks, Task, appended=True))
+
+    def add_tasks(self, tasks: Sequence[Task]) -> None:
+        known = {task.id: task for task in self._imported_tasks()}
+        for task in tasks:
+            first = known.setdefault(task.id, task)
+            first.answers = first.answers or task.answers
+        write_records(self._folder.imported_tasks, known.values())
+        vars(self).pop("tasks", None)
+
+    def _read(self, path: Path | None, split: str | None) -> list[Task]:
+        settings = self.settings
+        if path and not path.exists() and self._folder.is_run():
+            raise InputError(
+                f"{path}: no such file. If it has moved, set env.tasks or env.eval_tasks to its new place."
+            )
+        if path:
+            return read_tasks(path, settings.columns, settings.sheet)
+        if settings.dataset and split:
+            return hub_tasks(settings.dataset, settings.subset, split, settings.columns)
+        return []
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        settings = self.settings
+        optional = {
+            "mcp": {name: [server.command, server.args] for name, server in settings.mcp.items()},
+            "effects": settings.effects == "real" and "real",
+        }
+        return {"tools": settings.tools and code_digest(settings.tools)} | {k: v for k, v in optional.items() if v}
+
+    def task_identity(self, task: Task) -> list[Any]:
+        picks_exemplars = any(one.only_for for one in self._written_exemplars)
+        return [*task.shown, task.kind] if picks_exemplars else task.shown
+
+    def scoring_identity(self, task: Task) -> str:
+        expected = task.model_dump(include={"answers", "required", "forbidden"})
+        judge = self._config.judge.model if self.needs_judge(task) else None
+        return digest(self._scorer_identity, judge, expected, task.metadata if self.scoring.function else None)
+
+    @cached_property
+    def _scorer_identity(self) -> list[Any]:
+        function = self.scoring.function
+        return [shaping("score", self.scoring), function and code_digest(function)]
+
+    def needs_judge(self, task: Task) -> bool:
+        method = self.scoring.method
+        return method == "judge" or (method != "function" and not task.answers and self.scoring.unanswered == "judge")
+
+    def can_score(self, task: Task) -> bool:
+        return bool(task.answers or task.required or self.scoring.function or self.needs_judge(task))
+
+    def check_bulk_use(self) -> None:
+        if self.settings.effects != "real":
+            for tool in self.tools:
+                if tool.has_effects and not tool.stand_in:
+                    raise InputError(
+                        f"The tool {tool.name} has effects, and no stand-in. Give it one in the tools file's EFFECTS, "
+                        "or set env.effects to real."
+                        + " If it is an MCP tool that only reads, list it in its server's read_only."
+                        * bool(self.settings.mcp)
+                    )
+        names = [tool.name.lower() for tool in self.tools]
+        for task in (*self.tasks.collect, *self.tasks.held_out):
+            for name, _ in CALL.findall(" ".join([*task.required, *task.forbidden])):
+                if name.lower() not in names:
+                    raise InputError(
+                        f"The task {task.id} lists {name!r}, which is no tool. {did_you_mean(name, names)}"
+                    )
+        if self.settings.results == "replay" and not self._folder.whole.tool_results.exists():
+            raise InputError("env.results is replay, but this run has recorded nothing. Set it to record first.")
+        if missing := [path for path in self.settings.files if not path.exists()]:
+            raise InputError(f"env.files: {missing[0]} does not exist")
+        _ = self.score_function, self.redact  # a fault in either should not wait for the first paid episode
+
+    @cached_property
+    def recording(self) -> Recording | None:
+        mode = self.settings.results
+        return None if mode == "live" else Recording(self._folder.tool_results, self.redact, may_call=mode == "record")
+
+    @cached_property
+    def effect_log(self) -> EffectLog:
+        return EffectLog(self._folder.effects, self.redact)
+
+    def start(self, task: Task) -> Session:
+        return _Session(self, task)
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+class _Session(Session):
+    def __init__(self, env: ToolsEnv, task: Task) -> None:
+        self.tools = env.tools
+        self._env, self._task = env, task
+        self._effects: set[str] = set()
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self._env.toolbox.new_state)
+
+    async def approve(self, tool: Tool, arguments: Arguments) -> None:
+        if not tool.has_effects:
+            return
+        # Even a call that failed or timed out may have had its effect.
+        if (call := digest(tool.name, as_json(arguments))) in self._effects:
+            raise NotRun(f"{tool.name} was already called with this input, and is not run again.")
+        self._effects.add(call)
+        if self.permit and not await self.permit(tool, arguments):
+            raise NotRun(f"{tool.name} was not allowed, and was not run.")
+
+    async def call(self, tool: Tool, arguments: Arguments) -> str:
+        env, for_real = self._env, partial(tool.call, arguments, self.workspace)
+        if self.permit:
+            return await for_real()
+        if not tool.has_effects:
+            is_recorded = self.name and not tool.stateful
+            return await (
+                env.recording.result(tool, arguments, for_real) if is_recorded and env.recording else for_real()
+            )
+        if self.name and env.settings.effects == "real":
+            return await env.effect_log.result(self.name, tool, arguments, for_real)
+        if tool.stand_in is None:
+            raise NotRun(f"{tool.name} has effects, and was not run.")
+        return await tool.stand_in.call(arguments, self.workspace)
+
+    async def grade(self, episode: Episode) -> None:
+        """A task that needs the judge is left unscored, unless it has failed already."""
+        env, task = self._env, self._task
+        forbidden, missing = forbidden_calls(episode, task), missing_calls(episode, task)
+        episode.forbidden_calls = len(forbidden)
+        score = await self._outcome(episode)
+        if forbidden or missing:
+            reason = f"made a forbidden call of {forbidden[0].tool}" if forbidden else f"never called {missing[0]}"
+            score = Score(False, score.f1 if score else None, reason)
+        if score:
+            score.mark(episode)
+        if score or not env.needs_judge(task):
+            episode.scored_by = env.scoring_identity(task)
+
+    async def _outcome(self, episode: Episode) -> Score | None:
+        env, task = self._env, self._task
+        if (function := env.score_function) and env.scoring.function:
+            copy = episode.model_copy(deep=True)
+            with blaming(env.scoring.function):
+                result = await self.workspace.run(lambda: function(copy, task, self.workspace.state))
+                if result not in (True, False):
+                    raise TypeError(f"score must return True or False, not {result!r:.40}")
+            return Score(bool(result))
+        if env.needs_judge(task):
+            return None if episode.answer else Score(False)
+        if task.answers:
+            # A recorded result is redacted before the model sees it.
+            as_seen = map(env.redact, episode.expected) if env.redact and env.recording else ()
+            return score_answer(episode.answer, [*episode.expected, *as_seen], env.scoring)
+        return Score(episode.stop_reason == "finished") if task.required else None

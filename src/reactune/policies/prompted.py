@@ -1,0 +1,40 @@
+"""A model that is prompted for each step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from reactune.core.records import Episode, Step
+from reactune.core.text import digest
+from reactune.models.base import CacheHandle, Model, Sampling
+from reactune.policies.base import Policy
+from reactune.prompts.prompt import Prompt
+
+
+@dataclass
+class ModelPolicy(Policy):
+    model: Model
+    prompt: Prompt
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int = 0
+    thought: str | None = None
+    """A person's thought for the next step, which the model goes on from."""
+    _handle: CacheHandle = field(init=False, default_factory=CacheHandle)
+
+    async def next_steps(self, episode: Episode) -> list[Step]:
+        return await self.sample(episode, episode.steps, self.temperature, len(episode.steps))
+
+    async def sample(self, episode: Episode, after: Sequence[Step], temperature: float, draw: int | str) -> list[Step]:
+        """One reply, charged to the episode. Each `draw` has a seed of its own."""
+        prompt, thought, self.thought = self.prompt.for_kind(episode.kind), self.thought, None
+        form, self._handle.shared_messages = prompt.form, len(prompt.shared)
+        opening = form.after_thought(thought) if thought else ""
+        seed = int(digest(self.seed, episode.key, draw), 16)
+        sampling = Sampling(self.max_tokens, temperature, seed, form.stop, form.is_complete, opening)
+        reply = await self.model.generate(prompt.messages(episode, after), sampling, self._handle)
+        episode.model, episode.max_reply_tokens = self.model.name, self.max_tokens
+        episode.usage.prompt_tokens += reply.prompt_tokens
+        episode.usage.completion_tokens += reply.completion_tokens
+        steps = form.read(reply)
+        steps[0].edited, steps[0].unaided = bool(thought), not prompt.method.uses_tools
+        return steps

@@ -1,0 +1,1 @@
+"""An episode as chat messages, and a reply as steps."""

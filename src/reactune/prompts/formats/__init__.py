@@ -1,0 +1,14 @@
+"""The ways to write an episode as text."""
+
+from reactune.prompts.formats.base import Format
+from reactune.prompts.formats.json_input import JsonFormat
+from reactune.prompts.formats.native import NativeFormat
+from reactune.prompts.formats.pause import PauseFormat
+from reactune.prompts.formats.react import ReactFormat
+
+FORMATS: dict[str, Format] = {
+    "react": ReactFormat(),
+    "json": JsonFormat(),
+    "pause": PauseFormat(),
+    "native": NativeFormat(),
+}

@@ -1,0 +1,41 @@
+"""A format turns steps into chat turns, and a reply into steps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from reactune.core.messages import Message, Reply
+from reactune.core.records import Step
+from reactune.tools.tool import Tool
+
+
+class Format(ABC):
+    stop: tuple[str, ...] = ()
+    names_arguments = False
+    """Whether an input is written as a JSON object."""
+    has_parallel_calls = False
+
+    @abstractmethod
+    def system_prompt(self, instructions: str, tools: Sequence[Tool], *, short: bool, thinks: bool = True) -> str:
+        """The `short` one is for the tuned student, which learns the rest from the episodes."""
+
+    def system_turn(self, prompt: str, tools: Sequence[Tool]) -> Message:
+        return Message(role="system", content=prompt)
+
+    @abstractmethod
+    def question(self, question: str, opening: str | None = None) -> Message: ...
+
+    @abstractmethod
+    def turn(self, steps: Sequence[Step], first_call: int) -> list[Message]:
+        """One reply, and what was observed after it. `first_call` numbers its calls within the chat."""
+
+    @abstractmethod
+    def read(self, reply: Reply) -> list[Step]:
+        """The calls of a reply or, without one, a step with a fault and an observation that explains it."""
+
+    @abstractmethod
+    def after_thought(self, thought: str) -> str:
+        """The start of a reply that has this thought, for a model to go on from."""
+
+    def is_complete(self, reply: str) -> bool:
+        """Whether nothing that the model might add could change the step."""
+        return False

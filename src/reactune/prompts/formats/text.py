@@ -1,0 +1,79 @@
+"""What the formats share that write one call per turn, as labelled text."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from reactune.core.messages import Message, Reply
+from reactune.core.records import Fault, Step
+from reactune.prompts.formats.base import Format
+from reactune.tools.tool import Tool
+
+_RULES_ON_THOUGHT = re.compile(r"one thought and |Thought: .*\n|your thought, then ")
+
+
+class TextFormat(Format):
+    rules: str
+    """How to reply, for the system prompt."""
+    how_to_act: str
+    """The reminder after a reply with no call."""
+    observation_label = "Observation"
+    finish_signature: str | None = None
+    several_inputs = "Separate several inputs with commas, or give them as a JSON object."
+
+    @abstractmethod
+    def signature(self, tool: Tool) -> str: ...
+
+    @abstractmethod
+    def render_call(self, step: Step) -> str: ...
+
+    @abstractmethod
+    def parse(self, reply: str, *, cut_off: bool = False) -> Step: ...
+
+    def system_prompt(self, instructions: str, tools: Sequence[Tool], *, short: bool, thinks: bool = True) -> str:
+        finish = [self.finish_signature] if self.finish_signature else []
+        if short:
+            return f"{instructions}\nTools: {' '.join([*map(self.signature, tools), *finish])}".strip()
+        lines = [*map(self._describe, tools), *(f"{one}: Give the answer and end the task." for one in finish)]
+        if self.several_inputs and any(len(tool.parameters) > 1 for tool in tools):
+            lines.append(self.several_inputs)
+        rules = self.rules if thinks else _RULES_ON_THOUGHT.sub("", self.rules)
+        return "\n\n".join(filter(None, [instructions, "\n".join(["Tools:", *lines]), rules]))
+
+    def _describe(self, tool: Tool) -> str:
+        parameters = tool.parameters.items()
+        optional = [name for name, one in parameters if not one.required]
+        notes = [
+            tool.description,
+            *(f"{name}: {one.description.rstrip('.')}." for name, one in parameters if one.description),
+            *(f"{name} is a {one.notable_type}." for name, one in parameters if one.notable_type),
+            f"Optional: {', '.join(optional)}." if optional else "",
+        ]
+        return f"{self.signature(tool)}: {' '.join(filter(None, notes))}".removesuffix(": ")
+
+    def question(self, question: str, opening: str | None = None) -> Message:
+        observed = f"\n{self.observation_label}: {opening}" if opening else ""
+        return Message(role="user", content=f"Question: {question}{observed}")
+
+    def render_reply(self, step: Step) -> str:
+        if step.tool is None:
+            return step.reply or step.thought or "(no reply)"  # some servers refuse an empty turn
+        return f"Thought: {step.thought}\n" * bool(step.thought) + self.render_call(step)
+
+    def turn(self, steps: Sequence[Step], first_call: int) -> list[Message]:
+        [step] = steps
+        reply = Message(role="assistant", content=self.render_reply(step))
+        if step.observation is None:
+            return [reply]
+        return [reply, Message(role="user", content=f"{self.observation_label}: {step.observation}")]
+
+    def read(self, reply: Reply) -> list[Step]:
+        return [self.parse(reply.text, cut_off=reply.cut_off)]
+
+    def after_thought(self, thought: str) -> str:
+        return f"Thought: {thought}\n"
+
+    def without_call(self, thought: str, reply: str, *, cut_off: bool) -> Step:
+        problem = "Your reply was cut off before its action ended." if cut_off else "Your reply had no action."
+        fault: Fault = "cut_off" if cut_off else "no_action"
+        return Step(thought=thought, reply=reply, fault=fault, observation=f"{problem} {self.how_to_act}")

@@ -1,0 +1,1 @@
+"""Playing episodes: the loop, and the one driver of many."""

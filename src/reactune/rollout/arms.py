@@ -1,0 +1,140 @@
+"""The arms: which model runs under which prompt."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from reactune.config.schema import Config, ModelConfig
+from reactune.core.errors import InputError, did_you_mean
+from reactune.core.files import read_records
+from reactune.core.records import Episode, Example, Source
+from reactune.models import open_model
+from reactune.models.base import Model
+from reactune.policies.strategies import STRATEGIES
+from reactune.prompts.exemplars import draw
+from reactune.rollout.agent import Agent, run_guide
+from reactune.rollout.context import RunContext
+from reactune.rollout.driver import Play
+from reactune.rollout.student import Student
+from reactune.rollout.student_server import open_student_server
+from reactune.store.folder import RunFolder
+
+TEACHER, FEW_SHOT, ZERO_SHOT = "teacher-few-shot", "student-few-shot", "student-zero-shot"
+TUNED, SERVED = "student-tuned", "student-served"
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    agent: Agent
+    model: ModelConfig
+    student: Student | None = None
+    weights: Path | None = None
+
+    @property
+    def base(self) -> str:
+        return split_name(self.name)[0]
+
+    @property
+    def source(self) -> Source:
+        return "teacher" if self.base == TEACHER else "student"
+
+    async def open(self, run: RunContext) -> Model:
+        if self.base == SERVED:
+            return await open_student_server(run, self.agent)
+        context = run.config.agent.context_tokens
+        return open_model(self.model, context_tokens=context, tuned=self.weights, spending=run.folder.spending)
+
+    @asynccontextmanager
+    async def playing(self, run: RunContext, *, evaluated: bool = False) -> AsyncIterator[Play]:
+        arm, seed = self.name if evaluated else None, run.config.seed
+        async with aclosing(await self.open(run)) as model:
+            yield lambda job, shown: self.agent.run(model, job, source=self.source, arm=arm, seed=seed, on_step=shown)
+
+
+@asynccontextmanager
+async def guide_playing(run: RunContext) -> AsyncIterator[Play]:
+    yield lambda job, _: run_guide(run.env, job, run.config.agent)
+
+
+@dataclass(frozen=True)
+class Live:
+    """An arm with its model open."""
+
+    arm: Arm
+    model: Model
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, name: str, run: RunContext) -> AsyncIterator["Live"]:
+        arm = build_arm(name, run)
+        async with aclosing(await arm.open(run)) as model:
+            yield cls(arm, model)
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """`teacher-few-shot+cot` is that arm under the strategy `cot`."""
+    base, _, strategy = name.partition("+")
+    return base, strategy
+
+
+def tuned_arm(variant: str | None) -> str:
+    return f"student-{variant}" if variant else TUNED
+
+
+def live_arm(config: Config) -> str:
+    """The arm that answers people."""
+    return SERVED if config.student_server.base_url else TUNED
+
+
+def arm_names(config: Config) -> list[str]:
+    variants = [*config.practice.students, *config.all_variants]
+    return [TEACHER, FEW_SHOT, ZERO_SHOT, TUNED, SERVED, *map(tuned_arm, variants)]
+
+
+def check_name(name: str, config: Config) -> None:
+    base, strategy = split_name(name)
+    if base not in arm_names(config):
+        raise InputError(f"There is no arm {base!r}. {did_you_mean(base, arm_names(config))}")
+    if name != base and strategy not in STRATEGIES:
+        raise InputError(f"{name}: there is no strategy {strategy!r}. {did_you_mean(strategy, STRATEGIES)}")
+
+
+def _weights(name: str, folder: RunFolder) -> Path:
+    return folder.student(None if name in (TUNED, SERVED) else name.removeprefix("student-"))
+
+
+def what_it_lacks(name: str, config: Config, folder: RunFolder) -> str | None:
+    """What to do before this arm can run."""
+    name, _ = split_name(name)
+    if name in (TEACHER, FEW_SHOT, ZERO_SHOT):
+        return "Set teacher.model" if name == TEACHER and not config.teacher.model else None
+    if name == SERVED and not config.student_server.base_url:
+        return "Set student_server.base_url"
+    return None if Student.find(_weights(name, folder)) else "Run `reactune train` first"
+
+
+def few_shot_exemplars(run: RunContext, is_held_out: Callable[[Episode], bool] = lambda _: False) -> Sequence[Example]:
+    kept = (one for one in read_records(run.folder.kept, Episode, appended=True) if not (one.round or is_held_out(one)))
+    return run.env.exemplars or draw(list(kept), run.config.compare.drawn_exemplars)
+
+
+def build_arm(name: str, run: RunContext, exemplars: Sequence[Example] | None = None) -> Arm:
+    config, env, folder = run.config, run.env, run.folder
+    check_name(name, config)
+    if need := what_it_lacks(name, config, folder):
+        raise InputError(f"The arm {name} has no model yet. {need}.")
+    base, strategy = split_name(name)
+    settings = config.agent.model_copy(update={"strategy": strategy or config.agent.strategy})
+    if base == ZERO_SHOT:
+        return Arm(name, Agent.build(env, settings, "full"), config.student)
+    if base in (TEACHER, FEW_SHOT):
+        own = env.student_exemplars if base == FEW_SHOT else []
+        agent = Agent.build(
+            env, settings, "few-shot", exemplars=own or (few_shot_exemplars(run) if exemplars is None else exemplars)
+        )
+        return Arm(name, agent, config.teacher if base == TEACHER else config.student)
+    weights = _weights(base, folder)
+    student = Student.load(weights)
+    return Arm(name, student.agent(env, config, strategy=strategy), student.model(config), student, weights)

@@ -1,0 +1,43 @@
+"""What every stage is given."""
+
+from copy import copy
+from functools import cached_property
+
+from reactune.config.schema import Config
+from reactune.core.events import Observer
+from reactune.core.records import Task
+from reactune.core.tasks import Tasks
+from reactune.envs.base import Env
+from reactune.envs.loading import open_env
+from reactune.rollout.grading import with_agreed_answers
+from reactune.store.folder import RunFolder
+from reactune.store.ledger import read_episodes
+
+
+class RunContext:
+    def __init__(self, config: Config, folder: RunFolder, observer: Observer) -> None:
+        self.config, self.folder, self.observer = config, folder, observer
+
+    @cached_property
+    def env(self) -> Env:
+        return open_env(self.config, self.folder)
+
+    @property
+    def split(self) -> Tasks:
+        """The tasks, with those for validation set apart if the run has students to choose between."""
+        tasks, practice = self.env.tasks, self.config.practice
+        return tasks.with_validation(practice.validation_tasks, self.config.seed) if practice.methods else tasks
+
+    def scorable(self, tasks: list[Task]) -> list[Task]:
+        if self.config.score.unanswered == "agreement":
+            tasks = with_agreed_answers(tasks, read_episodes(self.folder.episodes))
+        return list(filter(self.env.can_score, tasks))
+
+    def but(self, **changes: object) -> "RunContext":
+        other = copy(self)
+        vars(other).update(changes)
+        return other
+
+    def close(self) -> None:
+        if env := vars(self).pop("env", None):
+            env.close()

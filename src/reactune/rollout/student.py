@@ -1,0 +1,89 @@
+"""What is saved beside a tuned model, so that it is always prompted as it was trained."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, field_validator
+
+from reactune.config.schema import Config, ModelConfig
+from reactune.core.errors import InputError
+from reactune.core.files import read_record
+from reactune.core.records import FORMAT_VERSION
+from reactune.core.report import TrainingResult
+from reactune.envs.base import Env
+from reactune.policies.strategies import STRATEGIES
+from reactune.rollout.agent import Agent
+from reactune.tools.schemas import described_tool
+from reactune.tools.tool import Tool
+
+RECORD_FILE = "reactune.json"
+
+
+class Student(BaseModel):
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    base_model: str
+    revision: str | None
+    method: str
+    system_prompt: str
+    other_prompts: dict[str, str] = {}
+    """The system prompts of the other methods that it learnt, by method."""
+    format: str
+    strategy: str
+    tools: list[dict[str, Any]] = []
+    """As a chat request lists them."""
+    instructions: str = ""
+    chosen_by: str | None = None
+    """The judge, if one chose the training episodes."""
+    training: TrainingResult
+    question_digests: list[str]
+    """Lets `compare` notice an evaluation task that was trained on, without holding its text."""
+
+    @field_validator("strategy")
+    @classmethod
+    def _known_strategy(cls, name: str) -> str:
+        if name not in STRATEGIES:
+            raise ValueError(f"this reactune has no strategy {name!r}")
+        return name
+
+    @classmethod
+    def find(cls, path: Path) -> "Student | None":
+        return read_record(path / RECORD_FILE, cls) if (path / RECORD_FILE).exists() else None
+
+    @classmethod
+    def load(cls, path: Path) -> "Student":
+        if not (student := cls.find(path)):
+            raise InputError(f"{path} holds no trained student. Run `reactune train` first.")
+        return student
+
+    def agent(self, env: Env, config: Config, tools: Sequence[Tool] | None = None, strategy: str = "") -> Agent:
+        """With the run's present limits, and its own prompt unless `tools` are others than it learnt."""
+        settings = config.agent.model_copy(update={"format": self.format, "strategy": strategy or self.strategy})
+        systems = self.system_prompts
+        if tools is not None:
+            learnt = {tool.name: list(tool.parameters) for tool in self.learnt_tools}
+            tools = [_in_order(tool, learnt.get(tool.name, [])) for tool in tools]
+            if {tool.name: list(tool.parameters) for tool in tools} != learnt:
+                systems = {}
+        style, mix = config.train.prompt, [] if strategy else list(self.other_prompts)
+        return Agent.build(env, settings, style, instructions=self.instructions, systems=systems, tools=tools, mix=mix)
+
+    @property
+    def system_prompts(self) -> dict[str, str]:
+        return {STRATEGIES[self.strategy].method.name: self.system_prompt, **self.other_prompts}
+
+    @property
+    def learnt_tools(self) -> list[Tool]:
+        return list(map(described_tool, self.tools))
+
+    def model(self, config: Config) -> ModelConfig:
+        return config.student.model_copy(update={"model": self.base_model, "revision": self.revision})
+
+
+def _in_order(tool: Tool, learnt: list[str]) -> Tool:
+    """The student writes values in the order that it learnt, and a caller's JSON may list them in any."""
+    return replace(
+        tool, parameters={name: tool.parameters[name] for name in learnt if name in tool.parameters} | tool.parameters
+    )

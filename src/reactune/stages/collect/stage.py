@@ -1,0 +1,184 @@
+"""Collecting episodes from the teacher and from the environment's guide."""
+
+from functools import cached_property, partial
+from typing import Any
+
+from reactune.core.errors import InputError
+from reactune.core.records import Episode, Task
+from reactune.core.text import counted, digest
+from reactune.rollout.agent import Agent, settings_identity, settings_to_match
+from reactune.rollout.arms import TEACHER, Arm, guide_playing
+from reactune.rollout.context import RunContext
+from reactune.rollout.driver import Driver
+from reactune.rollout.grading import renamer, with_agreed_answers
+from reactune.rollout.plans import FixedPlan, Job, Plan, TargetPlan
+from reactune.rollout.showcase import Showcase
+from reactune.store.folder import StageRecord
+from reactune.store.ledger import Ledger
+
+
+class Collection:
+    """Building one reads the folder. Nothing is written until `open`."""
+
+    def __init__(self, run: RunContext, *, run_code: bool = True) -> None:
+        """Without `run_code` the tools file is not loaded, and the prompt is taken to be as it was."""
+        config, env, folder = run.config, run.env, run.folder
+        self._run, self._config, self._env, self._folder = run, config, env, folder
+        self._tasks = {task.id: task for task in env.tasks.collect}
+        as_it_was = {"the prompt": folder.stage("collect").settings.get("the prompt")}
+        identity = self.agent.identity if run_code else settings_identity(env, config.agent) | as_it_was
+        self._greedy = identity | {"teacher.model": config.teacher.model, "teacher.revision": config.teacher.revision}
+        self._sampled = self._greedy | {"collect.temperature": config.collect.temperature, "seed": config.seed}
+        self._guided = [env.identity, config.agent.max_steps, config.agent.max_observation_chars]
+        self.has_new_settings = folder.stage("collect").settings != self._sampled
+        self.ledger = Ledger(folder, None, self._is_current, renamer(env.tasks.collect))
+        self._driver = Driver(run, self.ledger, self._fingerprint)
+
+    @cached_property
+    def agent(self) -> Agent:
+        return Agent.build(self._env, self._config.agent, "few-shot")
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """Without those of practice, which share their file."""
+        return [episode for episode in self.ledger.episodes.values() if not episode.round]
+
+    @property
+    def unscored(self) -> int:
+        """How many episodes wait for a score, or have one by rules that have changed since."""
+        return self._driver.unscored(self._scored_tasks())
+
+    def _scored_tasks(self) -> list[Task]:
+        tasks = list(self._env.tasks.by_id.values())
+        by_agreement = self._config.score.unanswered == "agreement"
+        return with_agreed_answers(tasks, self.ledger.episodes.values()) if by_agreement else tasks
+
+    def check_sources(self) -> None:
+        config = self._config
+        has_imports = any(episode.source == "import" for episode in self.ledger.episodes.values())
+        if not (self._tasks or has_imports):
+            raise InputError("No tasks. Give --tasks FILE, or set env.tasks.")
+        if not (config.teacher.model or has_imports) and config.collect.teacher_tasks != 0:
+            alone = " To learn from the guide alone, set collect.teacher_tasks to 0." * config.collect.guide
+            raise InputError(f"No teacher. Give --model NAME, or set teacher.model.{alone}")
+        if config.score.unanswered == "agreement" and (config.collect.samples < 2 or config.collect.target_successes):
+            raise InputError(
+                "Scoring by agreement needs collect.samples of 2 or more, and no collect.target_successes."
+            )
+        self._env.check_bulk_use()
+        if config.collect.guide and self._env.guide is None:
+            raise InputError("collect.guide is on, but this environment has no guide")
+
+    def what_is_left(self) -> str | None:
+        """What another start would try again, if anything."""
+        return self._driver.what_is_left(self._scored_tasks(), errors=self._teacher_plan().has_jobs)
+
+    def what_changed(self) -> str | None:
+        """Why episodes in the folder no longer count, if any do not."""
+        outdated = [episode for episode in self.ledger.outdated if episode.stop_reason != "error"]
+        if not outdated:
+            return None
+        before = self._folder.stage("collect").settings
+        changes = [
+            _change(name, before[name], now) for name, now in self._sampled.items() if before.get(name, now) != now
+        ]
+        guided = any(episode.source == "guide" for episode in outdated) and not self._config.collect.guide
+        cause = "; ".join(changes) or ("collect.guide is off" if guided else "their tasks changed or are gone")
+        return f"{self._folder.path} has {counted(len(outdated), 'episode')} collected under other settings ({cause})."
+
+    def open(self, *, replace: bool) -> None:
+        """Adopt these settings as the folder's. Episodes from others are an error, unless `replace` moves them."""
+        if change := self.what_changed():
+            if not replace:
+                raise InputError(f"{change} Use another --out, or add --replace to move them to {self.ledger.aside}.")
+            self._run.observer.note(f"{change} They move to {self.ledger.aside}, and come back if those settings do.")
+        seconds = self._folder.stage("collect").seconds if self.ledger.episodes else 0.0
+        self.ledger.open()
+        self._folder.record_stage("collect", StageRecord(settings=self._sampled, seconds=seconds))
+
+    def score(self) -> None:
+        self._driver.score(self._scored_tasks())
+
+    def run(self) -> None:
+        before, note = len(self.ledger.episodes), self._run.observer.note
+        self.score()  # first, as the plan depends on which episodes are successes
+        self._from_teacher()
+        if self._config.collect.guide:
+            self._from_guide()
+        self.score()
+        stored = self.ledger.episodes.values()
+        note(f"{counted(len(stored), 'episode')} in {self._folder.episodes}, {len(stored) - before} new.")
+        if misses := sum(step.fault == "not_recorded" for one in stored for step in one.steps):
+            note(f"Warning: {counted(misses, 'call')} had no recorded result. Such episodes are dropped.")
+
+    def jobs_left(self) -> list[Job]:
+        """What the teacher would run, were every episode a success."""
+        return list(iter(self._teacher_plan().take, None))
+
+    def _from_teacher(self) -> None:
+        config, settings, note, plan = self._config, self._config.collect, self._run.observer.note, self._teacher_plan()
+        if not plan.has_jobs:
+            return
+        where, exemplars = "an API" if config.teacher.base_url else "this machine", self.agent.prompt.exemplars_shown
+        note(f"Teacher: {config.teacher.model}, on {where}, with {counted(exemplars, 'exemplar')}.")
+        if config.score.unanswered == "skip" and not any(map(self._env.can_score, self._tasks.values())):
+            note("Warning: no task has an 'answer', so no episode will be scored or trained on.")
+        label = "successes" if settings.target_successes else "episodes"
+        teacher, showcase = (
+            partial(Arm(TEACHER, self.agent, config.teacher).playing, self._run),
+            Showcase(self._run.observer),
+        )
+        with self._folder.timing("collect", resumed=True):
+            self._driver.play(label, plan, teacher, settings.concurrency, earlier=self._taught(), showcase=showcase)
+        if settings.target_successes and plan.done < plan.total:
+            note(f"Only {plan.done} of {plan.total} successes. Raise collect.samples for more.")
+
+    def _taught(self) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.source == "teacher"]
+
+    def _first_tasks(self, count: int | None) -> list[Task]:
+        """This shard's part of the first `count` of all the tasks."""
+        return [task for task in list(self._tasks.values())[:count] if self._folder.shard.has(task.id)]
+
+    def _teacher_plan(self) -> Plan:
+        def job(task: Task, sample: int) -> Job:
+            return Job(task, sample, temperature=settings.temperature if sample else 0.0)
+
+        settings = self._config.collect
+        tasks = self._first_tasks(settings.teacher_tasks if self._config.teacher.model else 0)
+        if settings.target_successes:
+            split, target = self._run.split, self._folder.shard.part_of(settings.target_successes)
+            usable = [task for task in tasks if not split.overlaps(task.question_key, task.group)]
+            return TargetPlan(usable, settings.samples, target, self._taught(), job=job)
+        jobs = [job(task, sample) for sample in range(settings.samples) for task in tasks]
+        left = [one for one in jobs if (one.task.id, "teacher", 0, one.sample) not in self.ledger.episodes]
+        return FixedPlan(left, done=len(jobs) - len(left))
+
+    def _from_guide(self) -> None:
+        settings, covered = (
+            self._config.collect,
+            {one.task_id for one in self.episodes if one.success or one.source == "guide"},
+        )
+        if jobs := [Job(task) for task in self._first_tasks(settings.guide_tasks) if task.id not in covered]:
+            with self._folder.timing("collect", resumed=True):
+                self._driver.play("guide", FixedPlan(jobs), partial(guide_playing, self._run), settings.concurrency)
+
+    def _fingerprint(self, episode: Episode) -> str:
+        task = self._env.task_identity(self._tasks[episode.task_id])
+        if episode.source == "guide":
+            return digest(self._guided, task)
+        settings = self._sampled if episode.sample else self._greedy
+        return digest(settings | settings_to_match(episode, self._config.agent), task)
+
+    def _is_current(self, episode: Episode) -> bool | None:
+        if episode.round:
+            return None
+        if episode.fingerprint is None or episode.source not in ("teacher", "guide"):
+            return True
+        is_wanted = episode.task_id in self._tasks and (episode.source != "guide" or self._config.collect.guide)
+        return is_wanted and episode.fingerprint == self._fingerprint(episode)
+
+
+def _change(name: str, before: Any, now: Any) -> str:
+    is_digest = name in ("the prompt", "env.tools", "env.pages", "env.code")
+    return f"{name} changed" if is_digest else f"{name} was {before}, and is now {now}"

@@ -1,0 +1,1 @@
+"""Adding logged conversations to a run."""

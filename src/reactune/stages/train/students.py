@@ -1,0 +1,75 @@
+"""Which students a run has, and training them in order."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from reactune.config.schema import size_name
+from reactune.core.errors import ReactuneError
+from reactune.core.files import read_records
+from reactune.core.funnel import Funnel
+from reactune.core.records import Episode
+from reactune.rollout.context import RunContext
+from reactune.rollout.training_set import check_sources, training_episodes
+from reactune.stages.train import ranks
+from reactune.stages.train.practice import Practice
+from reactune.stages.train.preflight import check_students
+from reactune.stages.train.stage import imitate, is_outdated
+from reactune.stages.train.training import Training, student_setup
+
+
+class Students:
+    def __init__(self, run: RunContext, refilter: Callable[[], Funnel], save: Callable[[], None]) -> None:
+        """`refilter` brings the kept episodes up to date, and `save` records the run's settings."""
+        self._run, self._refilter, self._save = run, refilter, save
+        self.variants: list[str | None] = [None, *run.config.all_variants]
+
+    def _training(self, variant: str | None) -> Training:
+        return Training(self._run, variant or self._run.config.imitator)
+
+    def _practice(self, variant: str | None) -> Practice | None:
+        return Practice(self._run, self._refilter) if self._run.config.practice.methods and not variant else None
+
+    def is_outdated(self, variant: str | None) -> bool:
+        practice = self._practice(variant)
+        return is_outdated(self._training(variant)) or bool(practice and practice.is_outdated())
+
+    def check(self, *, by_training: bool) -> None:
+        """Raise now what would stop their training."""
+        run = self._run
+        setups = [student_setup(run.config, run.env, variant) for variant in self.variants]
+        check_sources(run.config)
+        if practice := self._practice(None):
+            practice.check()
+        if by_training:
+            check_students(setups, run.config, run.observer)
+
+    def train(self, variant: str | None) -> Path:
+        """The main student comes with its practice, and with the students of `train.sizes`."""
+        folder, note = self._run.folder, self._run.observer.note
+        if practice := self._practice(variant):
+            practice.check()
+        funnel = self._refilter()
+        if not folder.kept.stat().st_size:
+            reasons = "; ".join(f"{count}: {reason}" for reason, count in funnel.commonest_reasons()[:3])
+            raise ReactuneError(
+                f"Nothing to train on: 0 of {funnel.collected} episodes were kept ({reasons or 'none collected'}). "
+                f"Read them with `reactune show {folder.path}`."
+            )
+        place = self._imitate(variant)
+        sizes = [] if variant else self._run.config.train.sizes
+        if ranks.world_size() > 1 and (practice or sizes):
+            note("Practice and train.sizes run in one process. Run `reactune train` without the launcher.")
+            return place
+        for size in sizes:
+            if size > (kept := sum(not one.round for one in read_records(folder.kept, Episode))):
+                note(f"Only {kept:,} episodes are kept, so {size_name(size)} learns from all of them.")
+            self._imitate(size_name(size))
+        return practice.run() if practice else place
+
+    def _imitate(self, variant: str | None) -> Path:
+        self._run.observer.heading(f"Train {variant}" if variant else "Train")
+        training, config = self._training(variant), self._run.config
+        place = imitate(training, partial(training_episodes, config, training.folder, training.variant), config.train)
+        self._save()
+        return place

@@ -1,0 +1,130 @@
+"""The run folder: where each thing lives, who may write, and what each stage last did."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, RootModel
+
+from reactune.core.errors import InputError, ReactuneError
+from reactune.core.files import read_record, write_record
+from reactune.store.shard import Shard
+
+
+class StageRecord(BaseModel):
+    settings: dict[str, Any] = {}
+    """What shaped the stage's output, by names that a user knows."""
+    seconds: float = 0.0
+
+
+class _Stages(RootModel[dict[str, StageRecord]]):
+    pass
+
+
+class RunFolder:
+    shard = Shard()
+    """The share of the tasks that is worked on here."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.config = self.path / "config.yaml"
+        self.episodes = self.path / "episodes.jsonl"
+        self.errors = self.path / "errors.jsonl"
+        self.corrections = self.path / "corrections.jsonl"
+        self.imported_tasks = self.path / "imported_tasks.jsonl"
+        self.unread = self.path / "unread.jsonl"
+        self.tool_results = self.path / "tool_results.jsonl"
+        self.effects = self.path / "effects.jsonl"
+        self.spending = self.path / "spending.jsonl"
+        self.agent_files = self.path / "agent_files"
+        self.tool_schemas = self.path / "tools.json"
+        self.probes = self.path / "probes.json"
+        self.exports = self.path / "export"
+        self.kept = self.path / "kept.jsonl"
+        self.dropped = self.path / "dropped.jsonl"
+        self.funnel = self.path / "funnel.json"
+        self.practice = self.path / "practice.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.evaluations = self.path / "eval"
+        self.superseded = self.path / "superseded"
+        self.shards = self.path / "shards"
+        self.tensorboard = self.path / "tensorboard"
+        self.report_json = self.path / "report.json"
+        self.report_html = self.path / "report.html"
+        self._stages = self.path / "stages.json"
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        folder = cls(path)
+        if not folder.config.is_file():
+            raise InputError(f"{path} is not a run folder: it has no config.yaml. `run` or `collect` makes one.")
+        return folder
+
+    @property
+    def whole(self) -> "RunFolder":
+        """The run's own folder, where this is a shard's."""
+        return self
+
+    def is_run(self) -> bool:
+        """Whether a run has written here. A user's own folder may hold a config.yaml too."""
+        return self.episodes.exists() or self._stages.exists()
+
+    @property
+    def episode_files(self) -> list[Path]:
+        return [self.episodes, self.corrections, *sorted(self.evaluations.glob("*.jsonl")), self.errors]
+
+    def student(self, variant: str | None) -> Path:
+        return self.path / "variants" / variant if variant else self.path / "adapter"
+
+    def evaluation(self, arm: str) -> Path:
+        return self.evaluations / f"{arm}.jsonl"
+
+    @property
+    def busy_message(self) -> str:
+        return f"Another reactune process is working in {self.path}. Wait for it, or use another folder."
+
+    def check_own(self) -> None:
+        if self.config.exists() and not self.is_run():
+            raise InputError(f"{self.config} was not written by a run, and would be replaced. Use another --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system drops the lock with the process, however that ends."""
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file, not a folder")
+        is_new, lock_file = not self.path.exists(), self.path / ".lock"
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(lock_file).acquire(blocking=False)
+        except Timeout:
+            raise ReactuneError(self.busy_message) from None
+        try:
+            with lock:
+                yield
+        finally:
+            # A command that was refused leaves no empty folder behind.
+            if is_new and set(self.path.iterdir()) <= {lock_file}:
+                lock_file.unlink(missing_ok=True)
+                self.path.rmdir()
+
+    def stages(self) -> dict[str, StageRecord]:
+        return read_record(self._stages, _Stages).root if self._stages.exists() else {}
+
+    def stage(self, name: str) -> StageRecord:
+        return self.stages().get(name, StageRecord())
+
+    @contextmanager
+    def timing(self, name: str, *, resumed: bool) -> Iterator[None]:
+        """Count the time towards a stage, however it ends."""
+        began, before = time.monotonic(), self.stage(name)
+        try:
+            yield
+        finally:
+            seconds = before.seconds * resumed + time.monotonic() - began
+            self.record_stage(name, StageRecord(settings=before.settings, seconds=seconds))
+
+    def record_stage(self, name: str, record: StageRecord) -> None:
+        write_record(self._stages, _Stages({**self.stages(), name: record}))

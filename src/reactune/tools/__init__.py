@@ -1,0 +1,1 @@
+"""What an agent can call: Python functions, LangChain tools and MCP servers."""

@@ -1,0 +1,78 @@
+"""Tools that describe themselves with a JSON Schema: LangChain's, an MCP server's and a chat request's."""
+
+import operator
+from collections.abc import Awaitable, Callable
+from functools import reduce
+from typing import Any, Literal
+
+from reactune.tools.tool import Arguments, Parameter, Tool, as_json
+from reactune.tools.workspace import Workspace
+
+_TYPES: dict[str, Any] = {"string": str, "integer": int, "number": float, "boolean": bool, "object": dict, "null": None}
+_DEEPEST = 8
+
+
+def schema_tool(
+    name: str,
+    description: str | None,
+    schema: dict[str, Any],
+    run: Callable[[Arguments, Workspace], Awaitable[Any]] | None,
+) -> Tool:
+    """Arguments are converted to the schema's types. Its finer rules are left to the tool."""
+    required, definitions = schema.get("required", ()), schema.get("$defs", {})
+    parameters = {
+        key: Parameter(_annotation(one, definitions), key in required, _one_line(_as_dict(one).get("description")))
+        for key, one in schema.get("properties", {}).items()
+    }
+    return Tool(name, _one_line(description), parameters, run, given_schema=schema)
+
+
+def described_tool(entry: dict[str, Any]) -> Tool:
+    """A tool that runs elsewhere, from an entry of a chat request's `tools`."""
+    function = entry["function"]
+    return schema_tool(function["name"], function.get("description"), function.get("parameters") or {}, None)
+
+
+def _one_line(text: object) -> str:
+    return " ".join(str(text or "").split())
+
+
+def _as_dict(schema: object) -> dict[str, Any]:
+    return schema if isinstance(schema, dict) else {}  # `true` is a schema too
+
+
+def _annotation(given: object, definitions: dict[str, Any], depth: int = 0) -> Any:
+    schema = _as_dict(given) if depth < _DEEPEST else {}
+    kind, choices = schema.get("type"), schema.get("enum")
+    if "$ref" in schema:
+        return _annotation(definitions.get(schema["$ref"].rpartition("/")[2]), definitions, depth + 1)
+    if choices and all(isinstance(choice, str | int) for choice in choices):
+        return Literal[tuple(choices)]
+    if isinstance(kind, list):
+        schema = {"anyOf": [schema | {"type": one} for one in kind]}
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        # Only the types that are spelt out here: a reference among them could lead back, and multiply.
+        types = dict.fromkeys(_annotation(one, {}, depth + 1) for one in options)
+        return Any if Any in types else reduce(operator.or_, types)
+    if kind == "array":
+        return list[_annotation(schema.get("items"), definitions, depth + 1)]  # type: ignore[misc]
+    return _TYPES.get(str(kind), Any)
+
+
+def is_langchain_tool(value: object) -> bool:
+    return all(hasattr(value, name) for name in ("name", "description", "args", "ainvoke"))
+
+
+def langchain_tool(tool: Any) -> Tool:
+    if tool.args_schema is None and list(tool.args) == ["tool_input"]:  # the older kind, of one text
+        schema = {"type": "object", "properties": tool.args, "required": ["tool_input"]}
+    else:
+        declared = tool.tool_call_schema
+        schema = declared if isinstance(declared, dict) else declared.model_json_schema()
+
+    async def run(arguments: Arguments, workspace: Workspace) -> Any:
+        # `ainvoke` would put a plain function in a pool, which waits at exit for one that hangs.
+        is_plain = getattr(tool, "func", None) and not getattr(tool, "coroutine", None)
+        return await workspace.run(lambda: (tool.invoke if is_plain else tool.ainvoke)(as_json(arguments)))
+
+    return schema_tool(tool.name, tool.description, schema, run)

@@ -1,0 +1,143 @@
+"""A tool: its description, its arguments and its call, whatever stands behind it."""
+
+import inspect
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache, cached_property
+from typing import Annotated, Any, get_args, get_origin
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_jsonable_python
+
+from reactune.tools.arguments import other_spellings, readings
+from reactune.tools.workspace import Workspace
+
+Arguments = dict[str, Any]
+
+
+class BadArguments(ValueError):
+    """An input does not fit the tool's parameters."""
+
+
+@cache
+def _validator(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(annotation)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    annotation: Any = Any
+    required: bool = True
+    description: str = ""
+
+    @property
+    def notable_type(self) -> str | None:
+        """An annotation that a model cannot guess from a name, such as a list or a choice."""
+        bare = get_args(self.annotation)[0] if get_origin(self.annotation) is Annotated else self.annotation
+        if isinstance(bare, type) and issubclass(bare, Enum):
+            return f"Literal{[member.value for member in bare]}"
+        return None if bare in (Any, str, int, float) else inspect.formatannotation(bare)
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Parameter]
+    run: Callable[[Arguments, Workspace], Awaitable[Any]] | None
+    """None where only its description is known, and a caller runs it."""
+    stateful: bool = False
+    """Its result depends on the episode's earlier calls, or it changes later ones."""
+    has_effects: bool = False
+    stand_in: "Tool | None" = None
+    given_schema: dict[str, Any] | None = None
+
+    def bind(self, given: str | Arguments) -> Arguments:
+        problems = []
+        for reading in readings(given, list(self.parameters)):
+            try:
+                return self._check(reading)
+            except BadArguments as problem:
+                problems.append(problem)
+        raise problems[0]
+
+    def _check(self, arguments: Arguments) -> Arguments:
+        if unknown := [name for name in arguments if name not in self.parameters]:
+            raise BadArguments(f"there is no parameter {', '.join(unknown)}")
+        if missing := [name for name, one in self.parameters.items() if one.required and name not in arguments]:
+            raise BadArguments(f"missing {', '.join(missing)}")
+        return {name: self._convert(name, value) for name, value in arguments.items()}
+
+    def _convert(self, name: str, value: Any) -> Any:
+        validator = _validator(self.parameters[name].annotation)
+        try:
+            return validator.validate_python(value)
+        except ValidationError as error:
+            for other in other_spellings(value):
+                with suppress(ValidationError):
+                    return validator.validate_python(other)
+            raise BadArguments(f"{name}: {error.errors()[0]['msg'].lower()}") from error
+
+    async def call(self, arguments: Arguments, workspace: Workspace) -> str:
+        assert self.run
+        result = await self.run(arguments, workspace)
+        if isinstance(result, dict | list | tuple | BaseModel):
+            return json.dumps(as_json(result), ensure_ascii=False)
+        return "Done." if result is None else str(result)
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        """As an entry of a chat request's `tools`."""
+        function = {"name": self.name, "description": self.description}
+        return {"type": "function", "function": function | {"parameters": self.given_schema or self._json_schema()}}
+
+    def _json_schema(self) -> dict[str, Any]:
+        # By alias, since a parameter may have a name that a pydantic field may not.
+        fields: dict[str, Any] = {
+            f"field{number}": (
+                one.annotation,
+                Field(alias=name) if one.required else Field(alias=name, default_factory=lambda: None),
+            )
+            for number, (name, one) in enumerate(self.parameters.items())
+        }
+        model = create_model("Input", **fields)
+        described = model.model_json_schema(schema_generator=_Untitled)
+        return {key: value for key, value in described.items() if key != "title"}
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def as_json(value: Any) -> Any:
+    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
+
+
+def function_tool(function: Callable[..., Any], *, stateful: bool = False, state_type: type | None = None) -> Tool:
+    """A parameter annotated with `state_type` gets the episode's state, and the model never sees it."""
+    signature = inspect.signature(function, eval_str=True)
+    declared = [one for one in signature.parameters.values() if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    for_state = [one.name for one in declared if state_type and one.annotation is state_type]
+    parameters = {
+        one.name: Parameter(Any if one.annotation is one.empty else one.annotation, one.default is one.empty)
+        for one in declared
+        if one.name not in for_state
+    }
+    for parameter in parameters.values():
+        _validator(parameter.annotation)  # a type that nothing can be converted to is an error now, not at a call
+
+    async def run(arguments: Arguments, workspace: Workspace) -> Any:
+        def call() -> Any:
+            named = arguments | dict.fromkeys(for_state, workspace.state)
+            positional = [named.pop(one.name, one.default) for one in declared if one.kind is one.POSITIONAL_ONLY]
+            return function(*positional, **named)
+
+        return await workspace.run(call)
+
+    description = " ".join((inspect.getdoc(function) or "").split())
+    return Tool(function.__name__, description, parameters, run, stateful=stateful or bool(for_state))

@@ -1,0 +1,119 @@
+"""OpenAI's chat completions: the one place that reads or writes their messages."""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from operator import not_
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, model_validator
+
+from reactune.core.messages import Message, Reply, ToolCall
+from reactune.core.text import well_formed, well_formed_json
+from reactune.prompts.escaping import Escaper
+
+
+class Body(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_lone_surrogates(cls, given: Any) -> Any:
+        return well_formed_json(given) if isinstance(given, dict) else given
+
+
+class TextPart(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class CalledFunction(BaseModel):
+    name: str
+    arguments: str
+
+
+class Call(BaseModel):
+    id: str
+    type: Literal["function"] = "function"
+    function: CalledFunction
+
+
+class Turn(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[TextPart] | None = None
+    tool_calls: list[Call] | None = Field(None, exclude_if=not_)
+    tool_call_id: str | None = Field(None, exclude_if=not_)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
+
+
+class Function(BaseModel):
+    name: str = Field(pattern=r"^[\w.-]{1,128}$")
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class OfferedTool(BaseModel):
+    type: Literal["function"]
+    function: Function
+
+
+class TextFormat(BaseModel):
+    type: Literal["text"]
+
+
+class ChatRequest(Body):
+    model: str = Field("", description="Any name: the student answers.")
+    messages: list[Turn] = Field(description="System turns are left out, as the student keeps its own prompt.")
+    tools: list[OfferedTool] | None = Field(None, max_length=128, description="Given these, the caller runs the calls.")
+    tool_choice: Literal["auto", "none"] | None = None
+    stream: bool | None = False
+    stream_options: dict[str, Any] | None = None
+    temperature: float | None = Field(None, ge=0, le=2, description="By default 0, as in the report.")
+    seed: int | None = None
+    n: Literal[1] | None = None
+    response_format: TextFormat | None = None
+
+
+def write_chat(messages: Sequence[Message], escaper: Escaper, *, parsed_arguments: bool = False) -> dict[str, Any]:
+    """The `messages` and `tools` of a request or, with `parsed_arguments`, of a chat template."""
+    chat = {"messages": [dict(_write_message(message, escaper, parsed_arguments)) for message in messages]}
+    tools = [json.loads(escaper.text(tool)) for message in messages for tool in message.tools]
+    return chat | ({"tools": tools} if tools else {})
+
+
+@lru_cache(maxsize=512)  # the exemplars are in every request
+def _write_message(message: Message, escaper: Escaper, parsed_arguments: bool) -> dict[str, Any]:
+    read = json.loads if parsed_arguments else str
+    functions = {
+        call.id: {"name": escaper.text(call.name), "arguments": read(escaper.text(call.arguments))}
+        for call in message.calls
+    }
+    optional = {
+        "tool_calls": [{"id": name, "type": "function", "function": one} for name, one in functions.items()],
+        "tool_call_id": message.call_id,
+    }
+    return {"role": message.role, "content": escaper.text(message.content)} | {k: v for k, v in optional.items() if v}
+
+
+def read_call(function: dict[str, Any], call_id: object = None) -> ToolCall:
+    arguments = function.get("arguments") or "{}"
+    spelt = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return ToolCall(id=str(call_id or ""), name=well_formed(str(function["name"])), arguments=well_formed(spelt))
+
+
+def read_completion(body: Any) -> tuple[Reply, bool]:
+    """The reply, and whether it holds an answer or a call. Raises `ValueError` if it is no completion."""
+    try:
+        choice, counted = body["choices"][0], body.get("usage") or {}
+        message, cut_off = choice["message"], choice.get("finish_reason") == "length"
+        text, calls = (
+            message.get("content"),
+            tuple(read_call(one["function"]) for one in message.get("tool_calls") or ()),
+        )
+        tokens = int(counted.get("prompt_tokens") or 0), int(counted.get("completion_tokens") or 0)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError from error
+    only_reasoning = not text and (message.get("reasoning") or message.get("reasoning_content") or cut_off)
+    reply = Reply(well_formed(text) if isinstance(text, str) else "", cut_off, *tokens, calls=calls)
+    return reply, bool(calls) or (isinstance(text, str) and not only_reasoning)

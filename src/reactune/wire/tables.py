@@ -1,0 +1,155 @@
+"""Rows of named cells from CSV, TSV and xlsx files, as people save them."""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, suppress
+from datetime import datetime, time
+from decimal import ROUND_HALF_UP, Decimal
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile, ZipFile
+
+from reactune.core.errors import InputError, did_you_mean
+from reactune.core.files import MAX_FILE_CHARS, MAX_LINE_CHARS, read_text, reading
+
+_ROWS_TO_SEARCH = 50
+_SEPARATORS = ",;\t|"
+_PLAIN_NUMBER_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
+
+Cells = tuple[int, list[str]]
+Row = tuple[int, dict[str, str]]
+
+
+class Header:
+    """Finds the header among a table's first rows: the one with the key column, and the most other known ones."""
+
+    def __init__(self, key: str, known: Collection[str]) -> None:
+        self._key = key
+        self._known = known
+
+    def fit(self, cells: list[str]) -> tuple[int, int]:
+        names = {cell.strip().lower() for cell in cells} - {""}
+        return (sum(name in self._known for name in names), len(names)) if self._key in names else (0, 0)
+
+    def best_fit(self, table: Iterable[Cells]) -> tuple[int, int]:
+        return max((self.fit(cells) for _, cells in islice(table, _ROWS_TO_SEARCH)), default=(0, 0))
+
+    def rows(self, table: list[Cells], place: str) -> Iterator[Row]:
+        filled = [(number, cells) for number, cells in table if any(map(str.strip, cells))]
+        if not filled:
+            return
+        start, header = max(filled[:_ROWS_TO_SEARCH], key=lambda row: self.fit(row[1]))
+        if not any(self.fit(header)):
+            raise InputError(
+                f"{place} {start}: no column {self._key!r} (it has: {', '.join(header)[:200]}). "
+                "Name yours with env.columns.question."
+            )
+        names = [cell.strip().lower() for cell in header]
+        if twice := [name for name in names if name and names.count(name) > 1]:
+            raise InputError(f"{place} {start}: two columns are named {twice[0]!r}")
+        width = max(number for number, name in enumerate(names, 1) if name)
+        for number, cells in filled:
+            if number <= start or cells == header:
+                continue
+            if any(map(str.strip, cells[width:])):
+                raise InputError(
+                    f"{place} {number}: has more cells than the header has names. "
+                    "Name every column, and quote text that holds the separator."
+                )
+            named = zip(names, cells + [""] * width, strict=False)
+            yield number, {name: cell for name, cell in named if cell.strip() or name in self._known}
+
+
+def delimited_rows(path: Path, header: Header) -> Iterator[Row]:
+    text = read_text(path)
+    csv.field_size_limit(MAX_LINE_CHARS)
+    separators = "\t" + _SEPARATORS if ".tsv" in path.name.lower() else _SEPARATORS
+    separator = max(separators, key=lambda one: header.best_fit(_split(text, one, path, strict=False)))
+    return header.rows(list(_split(text, separator, path, strict=True)), f"{path}, line")
+
+
+def _split(text: str, separator: str, path: Path, *, strict: bool) -> Iterator[Cells]:
+    reader, line = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict), 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: a quote is not closed, or text follows it ({error})") from error
+
+
+def sheet_rows(path: Path, header: Header, sheet: str | None) -> Iterator[Row]:
+    from openpyxl import load_workbook
+
+    try:
+        with reading(path), ZipFile(path) as archive:
+            if sum(part.file_size for part in archive.infolist()) > MAX_FILE_CHARS:
+                raise InputError(f"{path}: unpacks to more than {MAX_FILE_CHARS:,} bytes")
+        with (
+            warnings.catch_warnings(action="ignore"),  # about styles and extensions, which play no part
+            closing(load_workbook(path, read_only=True, data_only=True)) as values,
+            closing(load_workbook(path, read_only=True)) as formulas,
+        ):
+            name = _choose_sheet(values, header, sheet, path)
+            place = f"{path}, sheet {name}, row"
+            table = list(_checked_cells(values[name], formulas[name], place))
+    except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise InputError(f"{path}: not an xlsx workbook ({error})") from error
+    return header.rows(table, place)
+
+
+def _choose_sheet(book: Any, header: Header, wanted: str | None, path: Path) -> str:
+    if wanted is not None:
+        if wanted not in book.sheetnames:
+            raise InputError(f"{path}: no sheet {wanted!r}. {did_you_mean(wanted, book.sheetnames)}")
+        return wanted
+    names = [
+        sheet.title
+        for sheet in book.worksheets
+        if any(header.best_fit((0, list(map(_shown, row))) for row in _rows(sheet)))
+    ]
+    if len(names) > 1:
+        raise InputError(f"{path}: the sheets {', '.join(names)} all hold tasks. Choose one with env.sheet.")
+    return str(names[0] if names else book.worksheets[0].title)
+
+
+def _rows(sheet: Any) -> Any:
+    sheet.reset_dimensions()  # some writers state a wrong size
+    return sheet.iter_rows()
+
+
+def _checked_cells(values: Any, formulas: Any, place: str) -> Iterator[Cells]:
+    for number, (row, as_typed) in enumerate(zip(_rows(values), _rows(formulas), strict=True), 1):
+        for cell, typed in zip(row, as_typed, strict=True):
+            if cell.data_type == "e":
+                raise InputError(f"{place} {number}: the cell {cell.coordinate} holds the error {cell.value}")
+            if typed.data_type == "f" and cell.value is None and cell.data_type == "n":
+                raise InputError(
+                    f"{place} {number}: the formula in {typed.coordinate} has no saved result. "
+                    "Open the workbook in a spreadsheet program, and save it."
+                )
+        yield number, list(map(_shown, row))
+
+
+def _shown(cell: Any) -> str:
+    """A cell as text. The number 7 in the format 000 is 007."""
+    value = cell.value
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    if isinstance(value, datetime | time):
+        return str(value).removesuffix(":00")
+    if isinstance(value, int | float):
+        number = Decimal(f"{value:.15g}" if isinstance(value, float) else value)
+        if shape := _PLAIN_NUMBER_FORMAT.fullmatch(cell.number_format or ""):
+            digits, decimals, percent = shape.groups("")
+            with suppress(ArithmeticError):
+                rounded = (number * (100 if percent else 1)).quantize(Decimal(f"0.{decimals}"), ROUND_HALF_UP)
+                return f"{rounded:f}".zfill(len(shape[0]) - len(percent) if len(digits) > 1 else 0) + percent
+        return f"{number:f}"
+    return "" if value is None else str(value)

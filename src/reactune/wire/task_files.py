@@ -1,0 +1,161 @@
+"""A user's tasks, from a file of any supported kind or from a hub data set."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from reactune.core.errors import InputError
+from reactune.core.files import first_cause, reading
+from reactune.core.messages import Message
+from reactune.core.records import Task, with_plain_keys
+from reactune.core.tasks import CALL, FIELDS
+from reactune.core.text import digest, from_json, well_formed_json
+from reactune.wire.json_rows import Unreadable, json_rows
+from reactune.wire.tables import Header, delimited_rows, sheet_rows
+
+Columns = Mapping[str, str]
+"""For a field, the name of the user's column."""
+
+
+class _Spelt(NamedTuple):
+    value: Any
+    as_typed: Any
+    """With its numbers as text: an answer of 1.50 is not 1.5."""
+
+
+def read_tasks(path: Path, columns: Columns | None = None, sheet: str | None = None) -> list[Task]:
+    names = _names(columns or {})
+    header = Header(names["question"], names.values())
+    rows: Iterable[tuple[int, Any]]
+    match Path(path.name.lower().removesuffix(".gz")).suffix:
+        case ".csv" | ".tsv" | ".txt":
+            rows, unit = delimited_rows(path, header), "line"
+        case ".xlsx" | ".xlsm":
+            rows, unit = sheet_rows(path, header, sheet), "row"
+        case ".parquet":
+            rows, unit = _parquet_rows(path), "row"
+        case ".xls" | ".ods" | ".numbers":
+            raise InputError(f"{path}: this kind of spreadsheet is not read. Save it as xlsx or CSV.")
+        case _:
+            rows, unit = _json_rows(path), "line"
+    return _tasks(rows, names, str(path), unit)
+
+
+def hub_tasks(dataset: str, subset: str | None, split: str, columns: Columns) -> list[Task]:
+    import datasets
+
+    datasets.disable_progress_bars()
+    try:
+        rows = datasets.load_dataset(dataset, subset, split=split)
+    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+        raise InputError(f"Cannot load the data set {dataset}: {str(error).strip().splitlines()[0]}") from error
+    return _tasks(enumerate(map(well_formed_json, rows), 1), _names(columns), f"{dataset} ({split})", "row")
+
+
+def _names(columns: Columns) -> dict[str, str]:
+    return {field: columns.get(field, field).strip().lower() for field in FIELDS}
+
+
+def _json_rows(path: Path) -> Iterator[tuple[int, Any]]:
+    as_typed = json_rows(path, parse_int=str, parse_float=str)
+    for (line, row), (_, texts) in zip(json_rows(path), as_typed, strict=False):
+        if isinstance(row, dict):
+            row = {key: _Spelt(value, texts[key]) for key, value in row.items()}
+        yield line, row
+
+
+def _parquet_rows(path: Path) -> Iterator[tuple[int, Any]]:
+    from pyarrow import ArrowException, parquet
+
+    try:
+        with reading(path):
+            return enumerate(map(well_formed_json, parquet.ParquetFile(path).read().to_pylist()), 1)
+    except ArrowException as error:
+        raise InputError(f"{path}: not a Parquet file ({error})") from error
+
+
+def _tasks(rows: Iterable[tuple[int, Any]], names: dict[str, str], source: str, unit: str) -> list[Task]:
+    found: dict[str, tuple[int, Task]] = {}
+    present: set[str] = set()
+    for number, row in rows:
+        try:
+            cells = _cells(row)
+            task = _task(cells, names)
+        except ValueError as error:
+            cause = first_cause(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"{source}, {unit} {number}: {cause}") from error
+        present.update(cells)
+        first_number, first = found.setdefault(task.id, (number, task))
+        if first != task:
+            raise InputError(f"{source}, {unit} {number}: the id {task.id!r} is also on {unit} {first_number}")
+    if not found:
+        raise InputError(f"{source}: holds no tasks")
+    for field, name in names.items():
+        if name != field and name not in present:
+            raise InputError(f"{source}: no column {name!r}, which env.columns.{field} names")
+    return [task for _, task in found.values()]
+
+
+def _cells(row: Any) -> dict[str, Any]:
+    if isinstance(row, Unreadable):
+        raise ValueError(row.cause)
+    if not isinstance(row, dict):
+        raise ValueError('expected one object per task, such as {"question": "...", "answer": "..."}')
+    return dict(with_plain_keys(row))
+
+
+def _task(cells: dict[str, Any], names: dict[str, str]) -> Task:
+    metadata = {key: _value(cell) for key, cell in cells.items() if key not in names.values()}
+    given = {field: _as_text(cells.get(name)) for field, name in names.items()}
+    given = {field: value for field, value in given.items() if value not in (None, "", [])}
+    if not isinstance(given.get("question"), str):
+        filled = [name for name, cell in cells.items() if cell != ""]
+        raise ValueError(f"no text under {names['question']!r} (it has: {', '.join(filled) or 'nothing'})")
+    readers = {"answer": _answers, "history": _history, "required": _calls, "forbidden": _calls}
+    given = {field: readers[field](value) if field in readers else value for field, value in given.items()}
+    answers = given.pop("answer", [])
+    given.setdefault("id", digest(given, answers, metadata))
+    return Task(**given, answers=answers, metadata=metadata)
+
+
+def _value(cell: Any) -> Any:
+    return cell.value if isinstance(cell, _Spelt) else cell
+
+
+def _as_text(cell: Any) -> Any:
+    if isinstance(cell, _Spelt):
+        cell = cell.as_typed
+    if isinstance(cell, list):
+        return list(map(_as_text, cell))
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, int | float):
+        # pandas makes floats of a column of whole numbers with a gap, and NaN of the gap.
+        return None if cell != cell else str(cell).removesuffix(".0")
+    return cell.strip() if isinstance(cell, str) else cell
+
+
+def _answers(value: Any) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise ValueError("'answer' must be text, a number or a list of them")
+    return items
+
+
+def _history(value: Any) -> list[Message]:
+    turns = from_json(value) if isinstance(value, str) else value
+    if isinstance(turns, list) and all(isinstance(turn, dict) for turn in turns):
+        said = [(str(turn.get("role")).lower(), turn.get("content")) for turn in map(with_plain_keys, turns)]
+        if all(role in ("user", "assistant") and isinstance(text, str) for role, text in said):
+            return [Message.model_validate({"role": role, "content": text}) for role, text in said]
+    raise ValueError('\'history\' must be a JSON list of {"role": "user" or "assistant", "content": "..."}')
+
+
+def _calls(value: Any) -> list[str]:
+    listed = from_json(value) if isinstance(value, str) and value.startswith("[") else value
+    text = "; ".join(map(str, listed)) if isinstance(listed, list) else str(listed)
+    if CALL.sub("", text).strip(",; \n"):
+        raise ValueError(f"{text[:80]!r} is not a list of calls, such as: find_order; refund[1042]")
+    return [call[0].strip() for call in CALL.finditer(text)]
