@@ -26,7 +26,9 @@ def played(env, config, guide):
     async def all_of_them():
         return await asyncio.gather(
             *(
-                run_episode(Job(task), env.start(task), GuidePolicy(guide, task), config.agent, source="guide")
+                run_episode(
+                    Job(task), env.start(task), GuidePolicy(guide, task, env.tools), config.agent, source="guide"
+                )
                 for task in env.tasks.held_out
             )
         )

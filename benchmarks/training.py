@@ -15,7 +15,7 @@ from benchmarks.hotpot import CONFIG, guided_episodes, wiki
 from reactune.core.events import Observer
 from reactune.models import hardware
 from reactune.models.weights import load_network, load_template
-from reactune.stages.train.rows import episode_rows, write_rows
+from reactune.rollout.rows import episode_rows, write_rows
 from reactune.stages.train.sft import fine_tune
 from reactune.stages.train.trainer import TrainingJob
 from reactune.stages.train.training import student_setup
@@ -27,7 +27,7 @@ def _timed(train, count):
     template, episodes = load_template(model.model), guided_episodes(2 * count)[:count]
     with TemporaryDirectory() as folder:
         rows = Path(folder, "rows.arrow")
-        write_rows(rows, (row for episode in episodes for row in episode_rows(episode, agent, template)))
+        write_rows(rows, (row for episode in episodes for row in episode_rows(episode, agent, template).rows))
         began = time.perf_counter()
         losses = train(TrainingJob(rows, model, CONFIG.train, CONFIG.seed, Path(folder), None))
         seconds = time.perf_counter() - began

@@ -91,7 +91,10 @@ def play(env, task, steps=None, max_steps=50):
         tool, text = [*steps, ("finish", "")][len(done)]
         return Step(tool=tool, input=text)
 
-    policy, limits = GuidePolicy(env.guide if steps is None else scripted, task), AgentConfig(max_steps=max_steps)
+    policy, limits = (
+        GuidePolicy(env.guide if steps is None else scripted, task, env.tools),
+        AgentConfig(max_steps=max_steps),
+    )
     return asyncio.run(run_episode(Job(task), env.start(task), policy, limits, source="guide"))
 
 

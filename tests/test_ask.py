@@ -17,7 +17,13 @@ def test_a_chat_remembers_and_asks_before_each_effect(shop, trained_shop, server
     assert (result.returncode, result.stdout.count("has effects. Run it?")) == (0, 3)
     assert (trained_shop / "refunds.txt").read_text() == "1\n"
     said = [turn["content"] for turn in server.requests[2]["messages"][1:]]
-    assert said == ["Question: 1", "Action: finish[Refunded.]", "Question: 2"]
+    assert said == [
+        "Question: 1",
+        "Action: refund[1]",
+        "Observation: Refunded.",
+        "Action: finish[Refunded.]",
+        "Question: 2",
+    ]
 
 
 def test_with_no_one_to_ask_an_effect_does_not_run(shop, trained_shop, server, scripted):

@@ -36,7 +36,7 @@ def load(folder, text, settings=None):
         ("compare:\n  tool_failures: {slow: 1}", "line 2: compare.tool_failures.slow: Input should be 'empty' or"),
         ("train:\n\tepochs: 1", "line 2: found character"),
         ("a: &x 1\nb: *x", "line 2: aliases are not supported"),
-        ("format_version: 2", "line 1: format_version: written by a newer reactune"),
+        ("format_version: 99", "line 1: format_version: written by a newer reactune"),
         ("variants:\n  ../up: {}", "line 2: variants"),
     ],
 )

@@ -13,7 +13,7 @@ from reactune.benchmarks.desk.env import DeskConfig, DeskEnv
 from reactune.benchmarks.desk.kinds import KINDS
 from reactune.benchmarks.desk.world import World
 from reactune.config.schema import AgentConfig
-from reactune.core.records import Step
+from reactune.core.records import Episode, Step, Task
 from reactune.policies.guide import GuidePolicy
 from reactune.rollout.agent import Agent, run_guide
 from reactune.rollout.loop import run_episode
@@ -28,7 +28,9 @@ def solution(kind):
 
 
 def play(task, guide):
-    return asyncio.run(run_episode(Job(task), ENV.start(task), GuidePolicy(guide, task), AgentConfig(), source="guide"))
+    return asyncio.run(
+        run_episode(Job(task), ENV.start(task), GuidePolicy(guide, task, ENV.tools), AgentConfig(), source="guide")
+    )
 
 
 def solves(task, steps):
@@ -58,7 +60,10 @@ def test_the_right_answer_fails_if_an_effect_is_missing_or_doubled(kind):
 def test_exemplars_by_kind_show_each_task_four_of_its_own():
     def tools_shown(by_kind, kind):
         agent = Agent.build(DeskEnv(DeskConfig(exemplars_by_kind=by_kind), seed=0), AgentConfig(), "few-shot")
-        return [{step.tool for step in one.steps} for one in agent.prompt.for_kind(kind).exemplars]
+        return [
+            {step.tool for step in one.steps}
+            for one in agent.prompt.for_episode(Episode.of(Task(id="", kind=kind), source="guide")).exemplars
+        ]
 
     assert tools_shown(True, "hotel") == [{"hotels", "book_hotel", "finish"}] * 4
     assert tools_shown(True, "no_tool") == [{"finish"}] * 4
@@ -79,7 +84,7 @@ def test_a_towns_cheapest_hotel_cannot_be_learnt_by_heart(kind):
         episode = asyncio.run(run_guide(env, Job(task), AgentConfig()))
         *_, listing, booking, _ = episode.steps
         offers = re.findall(r"(\w+ \w+) costs (\d+)", listing.observation)
-        booked.add(name := booking.input.split(",")[0])
+        booked.add(name := booking.input["hotel"])
         assert episode.success and name == min(offers, key=lambda offer: int(offer[1]))[0]
     assert len(booked) > 1.5 * len({name.split()[0] for name in booked})
 

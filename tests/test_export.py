@@ -141,8 +141,10 @@ def test_messages_are_the_training_text(shop, tokenizer):
     trained = json.loads((shop / "adapter" / "reactune.json").read_text())["training"]
     texts = [tokenizer.apply_chat_template(chat, tokenize=False).rstrip() for chat in chats]
     assert sum(len(tokenizer.encode(text)) for text in texts) == trained["tokens"]
-    follow_up = next(chat for chat in chats if "lower" in chat[-2]["content"])
-    assert [turn.get("weight") for turn in follow_up if turn["role"] == "assistant"] == [0, None]
+    assert (len(chats), trained["turns"]) == (
+        trained["rows"],
+        sum(turn["role"] == "assistant" for chat in chats for turn in chat),
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from reactune.benchmarks.fever.env import FeverEnv
 from reactune.benchmarks.hotpotqa.encyclopedia import EncyclopediaConfig
 from reactune.core.errors import InputError
 from reactune.core.records import Task
-from reactune.core.text import mentions
+from reactune.core.text import leaves, mentions
 
 
 def claim(number, text, label, *sentences):
@@ -38,7 +38,7 @@ def test_the_guide_reads_the_whole_evidence_before_its_verdict(official):
     assert len(env.tasks.collect) == len(tasks) == 3
     task = tasks["refutes"]
     episode = play(env, task)
-    calls = [(step.tool, step.input) for step in episode.steps]
+    calls = [(step.tool, *(value for _, value in leaves(step.input))) for step in episode.steps]
     assert calls == [
         *(("search", "Up"), ("lookup", "dane"), ("lookup", "directed"), ("search", "Ann Lee"), ("finish", "REFUTES"))
     ]

@@ -7,6 +7,7 @@ import reactune
 from reactune.config.schema import FilterConfig
 from reactune.core.records import Episode, Step, Task
 from reactune.core.tasks import Tasks
+from reactune.stages.filter.filters import Context
 from reactune.stages.filter.stage import apply_filters
 
 
@@ -26,14 +27,16 @@ def sift(episodes, extractive=True, **settings):
         for one in episodes
     }
     held_out = [Task(id="held", question="Held out?")]
-    return apply_filters(episodes, Tasks(list(tasks.values()), held_out), FilterConfig(**settings))
+    return apply_filters(
+        episodes,
+        Context(FilterConfig(**settings), Tasks(list(tasks.values()), held_out), episodes, "Use form AB123.", 100),
+    )
 
 
 BAD = {
     "success": episode("bad", success=False),
     "overlap": episode("bad", question="held OUT"),
-    "invalid": episode("bad", Step(reply="Hm.", fault="no_action", observation="No action."), search()),
-    "repeated": episode("bad", search(), search("oslo")),
+    "invalid": episode("bad", search(fault="not_recorded"), search()),
     "unsupported": episode("bad", search(observation="Oslo is a city.")),
     "duplicates": episode("good", search(thought="A longer way to say it."), sample=1),
 }
@@ -49,15 +52,70 @@ def test_each_filter_drops_its_habit_unless_switched_off(name):
     assert len(sift(episodes, **{name: False})[0]) == 2
 
 
+MASKED = {
+    "no action": ("invalid", Step(reply="Hm.", fault="no_action", observation="No action.")),
+    "an exception": ("invalid", search("a", "It failed.", fault="tool_error")),
+    "an error as text": ("invalid", search("a", "Error: no such place")),
+    "an error as JSON": ("invalid", search("a", '{"error": "no such place"}')),
+    "a repeat": ("repeated", search("oslo")),
+    "a code": ("invented", search("ZX81Q")),
+    "an address": ("invented", search("ann@example.com")),
+    "a number under an id": ("invented", search({"order_id": 1042})),
+    "in a reply": ("invented", Step(tool="finish", input="Your code is ZX81Q.", observation="And the country?")),
+}
+
+
+@pytest.mark.parametrize(("name", "step"), MASKED.values(), ids=MASKED)
+def test_a_bad_turn_stays_as_context_and_the_rest_is_trained_on(name, step):
+    bad = episode("1", search(), step, search("Bergen"))
+    [kept], dropped, funnel = sift([bad])
+    assert ([one.in_loss for one in kept.steps], dropped) == ([True, False, True, True], [])
+    assert [(one.filter, sum(one.masked.values())) for one in funnel.steps if one.masked] == [(name, 1)]
+    assert (funnel.turns, funnel.trained_turns) == (4, 3)
+    assert sift([bad], **{name: False})[0] == [bad]
+
+
+def test_an_error_that_quotes_an_invented_value_does_not_make_it_seen():
+    [kept] = sift([episode("1", search("ZX81Q", "Error: no ZX81Q"), search("ZX81Q please"), search())])[0]
+    assert [step.trained for step in kept.steps] == [False, False, True, True]
+
+
+def test_the_turns_of_a_log_that_follow_a_cut_result_are_not_trained_on():
+    [kept] = sift([episode("1", search(), search("a", "x" * 101), search("b"), source="import")])[0]
+    assert [step.trained for step in kept.steps] == [True, True, False, False]
+
+
+def test_an_episode_with_no_turn_left_is_dropped():
+    alone = Episode(
+        task_id="1", source="teacher", question="q", steps=[Step(tool="finish", input="ZX81Q")], success=True
+    )
+    assert [one.filter for one in sift([alone])[1]] == ["invented"]
+
+
 @pytest.mark.parametrize(
     "good",
     [
         episode("1", search(observation="Result 1"), search()),
-        episode("1", search("a", "It failed.", fault="tool_error"), search()),
+        episode("1", search("a", "It timed out.", fault="timeout"), search()),
+        episode("1", search("AB123"), search("24-hour 100kg 2024-05-01T10:30")),
+        episode("1", search(observation="Norway: order ord_77a"), search("ORD_77A")),
+        episode("1", search(), Step(tool="finish", input="Norway", observation="Sure?"), search()),
+        episode("1", search(observation='{"error": null, "country": "Norway"}')),
+        episode("1", search(observation="Norway " * 99), search("Bergen")),
         episode("1", answer="yes"),
         episode("1", search(observation="It costs 1,250.00 euros."), answer="1250"),
     ],
-    ids=["a repeat that brings news", "a tool's own fault", "yes or no", "a number in another form"],
+    ids=[
+        "a repeat that brings news",
+        "a tool's own fault",
+        "no identifier",
+        "one that was seen",
+        "a repeat after a message",
+        "no error",
+        "a teacher's long result",
+        "yes or no",
+        "a number in another form",
+    ],
 )
 def test_what_only_looks_like_a_bad_habit_is_kept(good):
     assert sift([good])[0] == [good]
@@ -128,6 +186,6 @@ def test_practice_keeps_its_lean_towards_a_hard_kind():
         made = [episode(f"t{number}", kind=kind, round=round_number) for number, kind in enumerate(kinds)]
         tasks = [Task(id=one.task_id, question=one.question, kind=one.kind) for one in made]
         untried = [Task(id=f"{kind}{n}", question=f"{kind}{n}", kind=kind) for kind in kinds[:2] for n in range(7)]
-        return len(apply_filters(made, Tasks(tasks + untried, []), FilterConfig())[0])
+        return len(apply_filters(made, Context(FilterConfig(), Tasks(tasks + untried, []), made))[0])
 
     assert (kept(0), kept(1)) == (6, 10)

@@ -16,7 +16,7 @@ from reactune.models.template import ChatTemplate
 from reactune.prompts.formats import FORMATS
 from reactune.prompts.prompt import Prompt
 from reactune.rollout.agent import Agent
-from reactune.stages.train.rows import IGNORED, episode_rows
+from reactune.rollout.rows import IGNORED, episode_rows
 from reactune.tools.tool import function_tool
 
 
@@ -75,7 +75,7 @@ VALUE = st.text("ab1 ,:[]{}\"'\\\né", max_size=12)
 @given(VALUE, VALUE)
 def test_a_thought_and_its_call_survive_the_round_trip(name, to, message):
     step = Step(thought="I write.", tool="mail", input={"to": to, "message": message})
-    reply = Prompt("", FORMATS[name], [MAIL]).reply([step])
+    reply = Prompt("", FORMATS[name], [MAIL]).reply(Episode(task_id="", source="guide", question=""), [step])
     [read] = FORMATS[name].read(Reply(reply.content, calls=reply.calls))
     assert (read.thought, read.tool, MAIL.bind(read.input)) == (step.thought, "mail", step.input)
 
@@ -124,7 +124,7 @@ def test_an_episode_trains_in_any_format_and_reads_back(tokenizer, name, style):
         Step(tool="calculate", input={"expression": "1 + 2"}, observation="SEEN", parallel=True),
         Step(tool="finish", input="3"),
     ]
-    rows = episode_rows(Episode(task_id="1", source="import", question="q", steps=steps), agent, template)
+    rows = episode_rows(Episode(task_id="1", source="import", question="q", steps=steps), agent, template).rows
     learnt = styled.decode([label for row in rows for label in row.labels if label != IGNORED])
     read = [step for reply in learnt.split("<|im_end|>")[:-1] for step in FORMATS[name].read(Reply(reply))]
     bind = {tool.name: tool.bind for tool in agent.prompt.tools} | {"finish": str}

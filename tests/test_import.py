@@ -94,11 +94,16 @@ def test_a_log_of_requests_and_a_second_import_add_no_copies(tmp_path):
 
 def test_what_cannot_be_read_is_counted_with_its_line(tmp_path):
     image = {"role": "user", "content": [{"type": "image_url"}]}
-    rows = [{"messages": CHAT}, {"text": "a"}, {"messages": [image]}, {"messages": [{**ASKED, "content": "b"}, CALLED]}]
+    rows = [
+        {"messages": CHAT},
+        {"text": "a"},
+        {"messages": [image]},
+        {"messages": [{**ASKED, "content": "b"}, CHAT[2]]},
+    ]
     path = write_lines(tmp_path / "log.jsonl", rows)
     path.write_text(path.read_text() + '{"cut\n' + json.dumps(LOGS["alpaca"]))
     result = command("import", path, "--out", tmp_path / "run")
-    assert (result.returncode, "2 trajectories" in result.stdout, "4 could not be read" in result.stdout) == (
+    assert (result.returncode, "2 conversations" in result.stdout, "4 could not be read" in result.stdout) == (
         0,
         True,
         True,
@@ -134,16 +139,12 @@ def test_production_logs_go_the_whole_way_to_a_report(shop):
     report = reactune.compare(shop, quiet=True)
     episodes, kept = reactune.show(shop, quiet=True), read_lines(shop / "kept.jsonl")
     logged = [episode for episode in episodes if not episode.arm]
-    assert (len(logged), sum(episode.success for episode in logged)) == (24, 18)
+    assert (len(logged), sum(episode.success for episode in logged)) == (12, 6)
     assert [(step.observation, step.parallel) for step in logged[0].calls] == [("6", False), ("hello", True)]
-    assert [turn.content for turn in logged[1].history] == ["What do 1 tins cost?", "6"]
-
-    def conversations(rows):
-        return {row["history"][0]["content"] if row["history"] else row["question"] for row in rows}
-
-    tested = read_lines(shop / "eval" / "student-tuned.jsonl")
-    assert len(tested) == 2 * len(conversations(tested)) > 0
-    assert conversations(tested).isdisjoint(conversations(kept))
+    assert (logged[0].user_messages, logged[0].answer) == (["Can you go lower?"], "No.")
+    tested = {row["question"] for row in read_lines(shop / "eval" / "student-tuned.jsonl")}
+    assert tested and tested.isdisjoint(row["question"] for row in kept)
+    assert report.arms["logged"].successes == sum(one.success for one in logged if one.question in tested)
     assert report.training["student-tuned"].episodes_by_source == {"import": len(kept)}
     assert report.arms["student-few-shot"].exemplars
     assert "You sell tea." in (shop / "adapter" / "reactune.json").read_text()

@@ -60,9 +60,10 @@ class World(Session):
 
 
 def play(model, world=None, start=(), **limits):
-    policy = ModelPolicy(model, Prompt("system", FORMATS["react"]), 64)
-    task, limits = Task(id="1", question="q"), AgentConfig(**limits)
-    return asyncio.run(run_episode(Job(task, start=start), world or World(), policy, limits, source="teacher"))
+    task, limits, world = Task(id="1", question="q"), AgentConfig(**limits), world or World()
+    prompt = Prompt("system", FORMATS["react"], world.tools, observation_chars=limits.max_observation_chars)
+    policy = ModelPolicy(model, prompt, 64)
+    return asyncio.run(run_episode(Job(task, start=start), world, policy, limits, source="teacher"))
 
 
 def test_an_invented_observation_is_never_run_stored_or_shown():
@@ -98,9 +99,10 @@ def test_a_faulty_step_counts_towards_the_limit():
     assert episode.steps[1].observation == "8"
 
 
-def test_a_long_observation_is_cut_visibly():
-    episode = play(Scripted(f"Action: echo[{'x' * 30}]", FINISH), max_observation_chars=10)
-    assert episode.steps[0].observation == "xxxxxxxxxx [cut: 20 more characters]"
+def test_a_long_observation_is_stored_whole_and_cut_visibly():
+    model = Scripted(f"Action: echo[{'x' * 30}]", FINISH)
+    assert play(model, max_observation_chars=10).steps[0].observation == "x" * 30
+    assert model.shown[1][-1].content == "Observation: xxxxxxxxxx [cut: 20 more characters]"
 
 
 def test_an_action_in_an_observation_stays_text():

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from support import tiny_network
 
 from reactune.models.engine import PACKED_ARCHITECTURES
+from reactune.rollout.rows import IGNORED
 from reactune.stages.train import loss, packing
-from reactune.stages.train.rows import IGNORED
 
 TOKEN = st.tuples(st.integers(1, 2), st.booleans())
 

@@ -14,9 +14,11 @@ from reactune.config.schema import AgentConfig, FilterConfig
 from reactune.core.records import Episode, Example, Step, Task
 from reactune.core.tasks import Tasks
 from reactune.envs.loading import open_env
+from reactune.policies.guide import GuidePolicy
 from reactune.rollout.agent import run_guide
 from reactune.rollout.plans import EffortPlan, Job
 from reactune.rollout.tool_failures import FaultInjector
+from reactune.stages.filter.filters import Context
 from reactune.stages.filter.stage import apply_filters
 from reactune.stages.train import mistakes
 from reactune.stages.train.pairs import pairs
@@ -88,7 +90,7 @@ def test_a_detour_that_ended_well_is_not_the_mistake():
     def guide(task, opening, steps):
         return Step(tool="do", input=next(one for one in "abcde" if one not in [step.input for step in steps]))
 
-    assert mistakes.by_guide(guide, None, episode("azbyyx")) == 3
+    assert mistakes.by_guide(GuidePolicy(guide, None, []), episode("azbyyx")) == 3
 
 
 def test_nothing_follows_a_mistaken_answer():
@@ -111,7 +113,7 @@ def test_a_round_changes_nothing_of_what_was_kept_before_it():
     for step in corrected.steps[:2]:
         step.trained = False
     kept, _, _ = apply_filters(
-        [taught, own, corrected, episode("Ay", True, sample=1)], Tasks([]), FilterConfig(per_task=1)
+        [taught, own, corrected, episode("Ay", True, sample=1)], Context(FilterConfig(per_task=1), Tasks([]), [taught])
     )
     assert {one.key for one in kept} == {taught.key, own.key, corrected.key}
 

@@ -20,7 +20,7 @@ from reactune.models.template import ChatTemplate
 from reactune.prompts.escaping import Escaper
 from reactune.rollout.agent import Agent
 from reactune.rollout.plans import Job
-from reactune.stages.train.rows import IGNORED, episode_rows
+from reactune.rollout.rows import IGNORED, episode_rows
 
 ENV = DeskEnv(DeskConfig(kinds=["full_train"], train_tasks=1), seed=0)
 AGENT = Agent.build(ENV, AgentConfig(), "short")
@@ -52,7 +52,9 @@ class Dictation:
 
     def __init__(self, template):
         steps = [Step(**step) for step in TASK.metadata["solution"]]
-        self.replies = [template.reply_ids(AGENT.prompt.reply([step])) for step in steps]
+        self.replies = [
+            template.reply_ids(AGENT.prompt.reply(Episode.of(TASK, source="guide"), [step])) for step in steps
+        ]
         self.turns = []
 
     def step(self, requests):
@@ -75,7 +77,7 @@ def test_training_tokens_equal_inference_tokens(style):
     model = LocalModel("model", tiny_network(template.tokenizer), template)
     model.engine = Dictation(template)
     episode = asyncio.run(AGENT.run(model, Job(TASK), source="student"))
-    rows = episode_rows(episode, AGENT, template)
+    rows = episode_rows(episode, AGENT, template).rows
     assert episode.success
     assert list(trained_turns(rows)) == model.engine.turns
     assert {template.tokenizer.decode(reply[-1:]) for _, reply in trained_turns(rows)} == {end}
@@ -91,7 +93,7 @@ def test_control_strings_in_an_observation_stay_text_and_out_of_the_loss(style):
 
     def last_row(observation):
         episode = episode_with(Step(tool="hotels", input="x", observation=observation))
-        return episode_rows(episode, AGENT, template)[-1]
+        return episode_rows(episode, AGENT, template).rows[-1]
 
     def controls(row):
         return [token for token in row.input_ids if token in template.tokenizer.added_tokens_decoder]
@@ -110,7 +112,7 @@ def test_no_prompt_holds_todays_date(style):
 @pytest.mark.parametrize("mark", [{"trained": False}, {"fault": "unknown_tool"}])
 def test_a_mistake_is_context_but_is_not_imitated(tokenizer, mark):
     template = ChatTemplate(tokenizer)
-    rows = episode_rows(episode_with(Step(tool="fly", input="x", observation="No.", **mark)), AGENT, template)
+    rows = episode_rows(episode_with(Step(tool="fly", input="x", observation="No.", **mark)), AGENT, template).rows
     [(prompt, reply)] = trained_turns(rows)
     assert "fly[x]" in template.decode(prompt)
     assert template.decode(reply) == "Action: finish[a]"

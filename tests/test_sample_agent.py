@@ -33,8 +33,8 @@ def test_its_tools_give_every_exemplars_observations(folder):
     assert (len(env.tools), len(env.tasks.collect)) == (5, 320)
     for step in (step for example in env.exemplars for step in example.steps[:-1]):
         again = step.model_copy(update={"observation": None})
-        asyncio.run(act(again, env.start(env.tasks.collect[0]), AgentConfig()))
-        assert again == step
+        asyncio.run(act([again], env.start(env.tasks.collect[0]), AgentConfig()))
+        assert (again.observation, again.fault) == (step.observation, None)
 
 
 def test_a_real_refund_changes_the_database_once(folder):

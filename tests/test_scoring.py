@@ -137,7 +137,7 @@ def test_the_last_verdict_counts(reason, passes):
 
 def test_drawn_exemplars_cover_each_way_of_solving_with_clean_short_episodes():
     def episode(question, tool, **step):
-        steps = [Step(tool=tool, input="x", **step), Step(tool="finish", input="1")]
+        steps = [Step(tool=tool, input="x", observation="y", **step), Step(tool="finish", input="1")]
         return Episode(task_id=question, source="teacher", question=question, steps=steps, answer="1", success=True)
 
     episodes = [

@@ -255,4 +255,4 @@ def test_a_real_student_gives_64_clients_their_own_answers_and_ends_cleanly(fini
 
 def test_the_sample_client_prints_the_steps_and_the_answer(url, capsys):
     runpy.run_path(str(Path(__file__).parents[1] / "serve" / "client.py"))["ask"]("hello", f"{url}/v1")
-    assert capsys.readouterr().out == "echo[hello] -> hello\nhello\n"
+    assert capsys.readouterr().out == "echo({'text': 'hello'}) -> hello\nhello\n"

@@ -53,7 +53,7 @@ class Interrupter(Observer):
 def test_training_resumes_from_the_last_whole_checkpoint(guided_run, capsys, damage, step):
     unbroken = reactune.train(guided_run, name="unbroken", settings={"train.checkpoint_steps": 2}, quiet=True)
     with pytest.raises(KeyboardInterrupt):
-        Run(load_config(guided_run / "config.yaml", {}), RunFolder(guided_run), Interrupter()).train(None)
+        Run(load_config(guided_run / "config.yaml", {}), RunFolder(guided_run), Interrupter()).students.train(None)
     if damage:
         next(guided_run.glob(f"checkpoints/*/checkpoint-4/{damage}")).unlink()
     resumed = reactune.train(guided_run)
@@ -78,10 +78,12 @@ def test_a_full_fine_tune_changes_the_weights_and_can_be_compared(guided_run, ti
     assert reactune.compare(guided_run, arms=["student-tuned"], quiet=True).arms["student-tuned"].n == 6
 
 
-def test_long_rows_are_counted_and_never_cut(guided_run):
+def test_the_turns_past_a_rows_limit_are_counted_and_left_out(guided_run):
     training = record(reactune.train(guided_run, settings={"train.max_tokens": 180}, quiet=True))["training"]
-    assert 0 < training["too_long"] == 12 - training["rows"]
-    with pytest.raises(reactune.InputError, match=r"12 rows longer than train\.max_tokens"):
+    steps = sum(len(episode["steps"]) for episode in read_lines(guided_run / "kept.jsonl"))
+    assert 0 < training["too_long"] <= training["turns_left_out"] == steps - training["turns"]
+    assert training["tokens"] <= 180 * training["rows"]
+    with pytest.raises(reactune.InputError, match=r"12 episodes longer than train\.max_tokens"):
         reactune.train(guided_run, settings={"train.max_tokens": 20}, quiet=True)
 
 

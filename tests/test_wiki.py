@@ -120,7 +120,7 @@ def test_a_damaged_or_missing_file_is_named(local_copy):
 def test_on_real_questions_the_guide_searches_only_names_that_it_was_shown(real_data, on_miss):
     env, solved = HotpotqaEnv(WikiConfig(on_miss=on_miss, train_tasks=200, eval_tasks=None), 0), 0
     for task in env.tasks.collect:
-        policy = GuidePolicy(env.guide, task)
+        policy = GuidePolicy(env.guide, task, env.tools)
         episode = asyncio.run(run_episode(Job(task), env.start(task), policy, AgentConfig(), source="guide"))
         shown = [task.question]
         for step in episode.steps[:-1]:

@@ -19,12 +19,12 @@ from reactune.core.report import Report
 from reactune.rollout.student_server import check_student_server
 from reactune.run import STARTER_CONFIG, Run
 from reactune.stages.export.stage import export as write_export
+from reactune.stages.show import marked_rows
 from reactune.stages.train import ranks
 from reactune.stages.train.stage import help_train
 from reactune.store.folder import RunFolder
-from reactune.store.ledger import read_episodes
 from reactune.store.shard import Shard
-from reactune.terminal.episodes import print_overview, print_trajectories
+from reactune.terminal.episodes import print_overview, print_rows, print_trajectories
 from reactune.terminal.observer import Terminal
 
 _STARTER = Path(__file__).parent / "starter"
@@ -153,7 +153,10 @@ def ask(
 def chat(
     folder: str | Path, *, arm: str | None = None, manual: bool = False, settings: Settings | None = None
 ) -> list[Episode]:
-    """As `ask`, with each question typed at the terminal, until an empty line."""
+    """As `ask`, with each message typed at the terminal, until an empty line.
+
+    The chat is one episode, unless it fills the context, which starts another.
+    """
 
     def typed(observer: Observer) -> Iterator[str]:
         observer.note("Ask away. An empty line ends the chat.")
@@ -198,20 +201,30 @@ def export(
 
 
 def show(
-    folder: str | Path, task_id: str | None = None, *, settings: Settings | None = None, quiet: bool = False
+    folder: str | Path,
+    task_id: str | None = None,
+    *,
+    tokens: bool = False,
+    settings: Settings | None = None,
+    quiet: bool = False,
 ) -> list[Episode]:
-    """A run's episodes, collected and evaluated, or those of one task."""
+    """A run's episodes, collected and evaluated, or those of one task. With `tokens`, its training rows are printed."""
+    if tokens and task_id is None:
+        raise InputError("--tokens prints the training rows of one task. Give its id.")
     run_folder = RunFolder.existing(folder)
     if settings:
         load_config(run_folder.config, settings, run_code=False)  # none changes what is shown, but a typo is an error
-    episodes = [episode for path in run_folder.episode_files for episode in read_episodes(path)]
+    episodes = [episode for path in run_folder.episode_files for episode in run_folder.read(path)]
     chosen = [episode for episode in episodes if task_id in (None, episode.task_id)]
     if not quiet and run_folder.shards.exists():
         Terminal().note("The episodes of unmerged shards are left out. The next stage merges them.")
     if task_id is not None and not chosen:
         known = list(dict.fromkeys(episode.task_id for episode in episodes))
         raise InputError(f"{folder} has no episode of the task {task_id!r}. {did_you_mean(task_id, known)}")
-    if not quiet:
+    if not quiet and tokens:
+        with Run.reopen(folder, settings, quiet, run_code=False) as run:
+            print_rows(list(marked_rows(run, str(task_id))))
+    elif not quiet:
         (print_overview if task_id is None else print_trajectories)(run_folder, chosen)
     return chosen
 

@@ -9,10 +9,7 @@ import typer
 from typer import Argument, Option
 
 import reactune
-from reactune.config.loading import parse_settings
 from reactune.core.errors import ReactuneError
-from reactune.store.shard import Shard, slurm_shard
-from reactune.terminal.observer import Terminal
 
 app = typer.Typer(
     help="Teach a small open model to do the job of a large ReAct agent. Start with: reactune run quickstart",
@@ -34,15 +31,21 @@ Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Ov
 
 
 def _settings(pairs: list[str] | None, flags: dict[str, Any] | None = None) -> dict[str, Any]:
+    from reactune.config.loading import parse_settings
+
     return {key: value for key, value in (flags or {}).items() if value is not None} | parse_settings(pairs or [])
 
 
 def _shard(given: str | None) -> str | None:
+    from reactune.store.shard import Shard, slurm_shard
+
     shard = Shard.parse(slurm_shard() if given is None else given)
     return str(shard) if shard.count > 1 else None
 
 
 def _print_dry_run(config: str | None, *, out: Path | None, settings: dict[str, Any]) -> None:
+    from reactune.terminal.observer import Terminal
+
     Terminal().note(reactune.dry_run(config, out=out, settings=settings))
 
 
@@ -116,14 +119,12 @@ def collect(
 
 @app.command("import")
 def import_log(
-    file: Annotated[
-        Path, Argument(metavar="FILE", help="OpenAI chats, ShareGPT, Alpaca or ReAct text; may be gzipped.")
-    ],
+    file: Annotated[Path, Argument(metavar="FILE", help="Chats in JSON, or ReAct text; may be gzipped.")],
     out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
     config: Annotated[str | None, Option(metavar="PRESET|CONFIG.yaml", help="Its tools, tasks and scorer.")] = None,
     sets: Sets = None,
 ) -> None:
-    """Add trajectories that you already have."""
+    """Add conversations that you already have."""
     reactune.import_log(file, out=out, config=config, settings=_settings(sets))
 
 
@@ -163,10 +164,13 @@ def compare(
 def show(
     folder: Folder,
     task_id: Annotated[str | None, Argument(metavar="[TASK_ID]", help="Print this task's episodes whole.")] = None,
+    tokens: Annotated[
+        bool, Option("--tokens", help="Print its training rows, with the trained tokens marked.")
+    ] = False,
     sets: Sets = None,
 ) -> None:
     """List a run's episodes, or read those of one task."""
-    reactune.show(folder, task_id, settings=_settings(sets))
+    reactune.show(folder, task_id, tokens=tokens, settings=_settings(sets))
 
 
 @app.command()

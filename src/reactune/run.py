@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from reactune.config.loading import Settings, dump_config, find_config, load_config
-from reactune.config.schema import Config, ToolsConfig
+from reactune.config.schema import Config
 from reactune.core.errors import InputError, ReactuneError
 from reactune.core.event_loop import run_to_end
 from reactune.core.events import Observer
@@ -16,7 +16,6 @@ from reactune.core.files import write_text
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
 from reactune.core.report import Report
-from reactune.core.secrets import without_keys
 from reactune.core.text import counted
 from reactune.envs.copies import save_copies, with_copies
 from reactune.envs.loading import open_small_talk
@@ -29,7 +28,8 @@ from reactune.stages.collect.estimate import dry_run
 from reactune.stages.collect.stage import Collection
 from reactune.stages.compare.stage import check_comparable, run_arms, write_report
 from reactune.stages.filter.stage import filter_folder
-from reactune.stages.importing.stage import Log, import_log
+from reactune.stages.importing.reading import Logs
+from reactune.stages.importing.stage import import_logs, import_named_logs
 from reactune.stages.serve.terminal_chat import converse
 from reactune.stages.train.ranks import is_follower
 from reactune.stages.train.students import Students
@@ -87,7 +87,8 @@ class Run(RunContext):
 
     def run(self) -> Report:
         # A mistake in a late stage's settings should not wait until the teacher has been paid.
-        check_comparable(self.config, self.env, [])
+        self._import_named_logs()
+        check_comparable(self, [])
         collection = self._collection()
         self.students.check(by_training=bool(collection.jobs_left()))
         # One task that a server always refuses should not stand between the user and a report.
@@ -103,10 +104,15 @@ class Run(RunContext):
         return report
 
     def collect(self, *, replace: bool) -> list[Episode]:
+        self._import_named_logs()
         collection = self._collection()
         if left := self._collect(collection, replace=replace):
             raise ReactuneError(left)
         return collection.episodes
+
+    def _import_named_logs(self) -> None:
+        if import_named_logs(self):
+            self._save()
 
     def _collection(self) -> Collection:
         collection = Collection(self)
@@ -124,6 +130,7 @@ class Run(RunContext):
 
     def collect_shard(self, shard: Shard, *, replace: bool) -> list[Episode]:
         def prepare() -> None:
+            self._import_named_logs()
             whole = self._collection()
             if whole.has_new_settings and (earlier := shard_folders(self.folder)):
                 merge(self.folder, earlier)
@@ -163,8 +170,8 @@ class Run(RunContext):
                 self._save()
                 held.enter_context(place.locked())
                 place.begin()
-                for role in "teacher", "judge":
-                    share_limits(role, getattr(part.config, role), self.folder.spending, place.shard.count)
+                for model in part.config.prompted:
+                    share_limits(model.role, model, self.folder.spending, place.shard.count)
             yield part
             place.finished.touch()
 
@@ -178,41 +185,28 @@ class Run(RunContext):
         self.observer.note("To run without internet, set HF_HUB_OFFLINE=1.")
 
     def dry_run(self) -> str:
+        if getattr(self.config.env, "logs", None) and not self.env.tasks.collect:
+            return "Everything comes from env.logs, so there is nothing to ask a teacher."
         return "\n".join(dry_run(self._collection(), self.config))
 
     def import_log(self, path: Path) -> list[Episode]:
-        log = Log.read(path)
-        self.observer.heading("Import")
-        self._adopt_instructions(log)
-        collection = Collection(self)
-        if change := collection.what_changed():
+        logs = Logs.read([path], self.config.env)
+        if change := Collection(self).what_changed():
             raise InputError(f"{change} Use another --out, or import under those settings.")
-        collection.open(replace=False)
+        keys = import_logs(self, logs)
+        collection = Collection(self)
+        collection.open(replace=True)
         self._save()
-        names = set(import_log(log, self.config, self.env, self.folder, collection.ledger, self.observer))
         collection.score()
-        episodes = [episode for episode in collection.ledger.episodes.values() if episode.fingerprint in names]
-        outcomes = [episode.success for episode in episodes]
-        self.observer.note(f"{counted(outcomes.count(True), 'success')}, {counted(outcomes.count(False), 'failure')}.")
         if left := collection.what_is_left():
             raise ReactuneError(left)
-        if None in outcomes:
+        episodes = [collection.ledger.episodes[key] for key in keys if key in collection.ledger.episodes]
+        if unscored := sum(episode.success is None for episode in episodes):
             self.observer.note(
-                f"{outcomes.count(None)} have no outcome, and nothing to score them by. Give their answers and any "
-                "history in env.tasks, set a judge or score.function, or train on them all with filter.success=false."
+                f"{unscored} have no outcome, and nothing to score them by. Name its key with env.columns.reward, give "
+                "their answers in env.tasks, set a judge or score.function, or train on all with filter.success=false."
             )
         return episodes
-
-    def _adopt_instructions(self, log: Log) -> None:
-        """A new run with no instructions takes the log's system prompt."""
-        given, used = self._as_given.env, self.config.env
-        is_open = isinstance(given, ToolsConfig) and isinstance(used, ToolsConfig) and not given.instructions
-        if is_open and log.system_prompt and not self.folder.is_run():
-            path = (self.folder.path / "imported_instructions.txt").resolve()
-            write_text(path, (self.env.redact or str)(without_keys(log.system_prompt)) + "\n")
-            given.instructions = used.instructions = path  # type: ignore[attr-defined]
-            self.close()
-            self.observer.note(f"The log's system prompt is now env.instructions: {path}")
 
     def warn_of_outdated_episodes(self, *, run_code: bool) -> None:
         collection = Collection(self, run_code=run_code)
@@ -239,7 +233,9 @@ class Run(RunContext):
         report = write_report(self, done, outdated=outdated)
         self._save()
         task = self.env.tasks.held_out[0]
-        self.observer.report(report, self.folder.path, None if task.world else task.question)
+        self.observer.report(
+            report, self.folder.path, None if task.world or not self.env.can_run(task) else task.question
+        )
         done.check_whole()
         return report
 

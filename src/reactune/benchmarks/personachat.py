@@ -15,11 +15,11 @@ from reactune.benchmarks.files import benchmark_files
 from reactune.config.schema import EnvSettings
 from reactune.core.errors import InputError
 from reactune.core.files import file_digest, numbered_lines
-from reactune.core.records import Episode, Task
+from reactune.core.records import Episode, Step, Task
 from reactune.core.tasks import SMALL_TALK, Tasks, hold_out, sample
 from reactune.core.text import detokenised, token_f1
 from reactune.envs.base import Env, NotRun, Score, Session
-from reactune.tools.tool import Arguments, Tool
+from reactune.tools.tool import Tool
 
 DOWNLOADS = {"personachat.tgz": "https://parl.ai/downloads/personachat/personachat.tgz"}
 _HELD_OUT_DIALOGUES = 0.2
@@ -101,7 +101,7 @@ class _Session(Session):
     def __init__(self, tools: Sequence[Tool], task: Task) -> None:
         self.tools, self._task = tools, task
 
-    async def approve(self, tool: Tool, arguments: Arguments) -> None:
+    async def approve(self, tool: Tool, step: Step) -> None:
         raise NotRun("Small talk needs no tool.")
 
     async def grade(self, episode: Episode) -> None:

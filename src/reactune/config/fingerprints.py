@@ -1,7 +1,7 @@
 """Which settings shape a stage's output, and so enter its fingerprint.
 
 Stored fingerprints were made from these lists, so a change to `FIRST` makes every user pay their teacher again.
-A new setting goes in `LATER`, with the value that gives what runs did before it existed.
+A new setting goes in `LATER`, with its first default, and counts only where it differs from that.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ FIRST = {
     "dpo": "beta sft_weight pairs_per_task epochs learning_rate",
     "grpo": "steps tasks_per_step group learning_rate",
 }
-LATER: dict[str, dict[str, Any]] = {}
+LATER: dict[str, dict[str, Any]] = {"filter": {"invented": True, "cut": True}}
 
 
 def shaping(name: str, section: BaseModel) -> dict[str, Any]:

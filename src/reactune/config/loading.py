@@ -13,6 +13,7 @@ from reactune.config.schema import Config, McpServer, Section, StudentServerConf
 from reactune.config.yaml_text import Place
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.files import read_text
+from reactune.core.records import FORMAT_VERSION
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "presets").glob("*.yaml"))}
 
@@ -89,7 +90,9 @@ def with_settings(path: Path, settings: Settings) -> str:
 
 
 def dump_config(config: Config) -> str:
-    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(
+        config.model_dump(mode="json") | {"format_version": FORMAT_VERSION}, sort_keys=False, allow_unicode=True
+    )
 
 
 def _put(tree: dict[Any, Any], place: Place, value: Any) -> list[Place]:

@@ -1,7 +1,7 @@
 """Every setting, with its default. docs/configuration.md says what each does."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -21,9 +21,9 @@ from pydantic import (
 
 from reactune.config.plugins import TOOLS, env_class, is_import_path
 from reactune.core.errors import did_you_mean
-from reactune.core.records import Source
+from reactune.core.records import FORMAT_VERSION, Source
 from reactune.core.secrets import KEY_VARIABLE
-from reactune.core.tasks import FIELDS
+from reactune.core.tasks import LOG_FIELDS, TASK_FIELDS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 ToolFailure = Literal["empty", "wrong"]
@@ -87,6 +87,8 @@ class UnloadedEnvSettings(EnvSettings):
 class ToolsConfig(EnvSettings):
     name: str = TOOLS
     tasks: Path | None = None
+    logs: list[Path] = []
+    outcomes: dict[str, Share] = {}
     sheet: str | None = None
     dataset: str | None = None
     subset: str | None = None
@@ -104,11 +106,17 @@ class ToolsConfig(EnvSettings):
     exemplars: Path | None = None
     redact: Path | None = None
 
+    @field_validator("logs", mode="before")
+    @classmethod
+    def _one_or_more(cls, logs: Any) -> Any:
+        return [logs] if isinstance(logs, str | Path) else logs or []
+
     @field_validator("columns")
     @classmethod
     def _known_fields(cls, columns: dict[str, str]) -> dict[str, str]:
-        if unknown := [name for name in columns if name not in FIELDS]:
-            raise ValueError(f"a task has no {unknown[0]!r}. {did_you_mean(unknown[0], FIELDS)}")
+        fields = (*TASK_FIELDS, *LOG_FIELDS)
+        if unknown := [name for name in columns if name not in fields]:
+            raise ValueError(f"a task or a log has no {unknown[0]!r}. {did_you_mean(unknown[0], fields)}")
         return columns
 
 
@@ -161,6 +169,7 @@ class ApiConfig(Section):
 
 
 class TeacherConfig(ModelConfig, ApiConfig):
+    role: ClassVar[str] = "teacher"
     more_urls: list[Url] = []
     requests_per_minute: PositiveFloat | None = None
     tokens_per_minute: PositiveInt | None = None
@@ -182,7 +191,15 @@ class TeacherConfig(ModelConfig, ApiConfig):
 
 
 class JudgeConfig(TeacherConfig):
+    role = "judge"
     max_reply_tokens: PositiveInt = 512
+
+
+class UserConfig(TeacherConfig):
+    role = "user"
+    max_turns: PositiveInt = 20
+    max_reply_tokens: PositiveInt = 256
+    temperature: NonNegativeFloat = 0
 
 
 class StudentServerConfig(ApiConfig):
@@ -211,6 +228,8 @@ class FilterConfig(Section):
     success: bool = True
     invalid: bool = True
     repeated: bool = True
+    invented: bool = True
+    cut: bool = True
     unsupported: bool = True
     overlap: bool = True
     duplicates: bool = True
@@ -317,15 +336,18 @@ class ServeConfig(Section):
     concurrency: PositiveInt = 64
     queue: NonNegativeInt = 128
     max_body_bytes: PositiveInt = 2**20
+    conversations: NonNegativeInt = 512
+    idle_seconds: PositiveFloat = 1800
 
 
 class Config(Section):
-    format_version: int = Field(1, ge=1, le=1)
+    format_version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
     seed: int = Field(0, ge=0, lt=2**32)
     env: SerializeAsAny[EnvSettings] = ToolsConfig()
     agent: AgentConfig = AgentConfig()
     teacher: TeacherConfig = TeacherConfig()
     judge: JudgeConfig = JudgeConfig()
+    user: UserConfig = UserConfig()
     score: ScoreConfig = ScoreConfig()
     student: StudentConfig = StudentConfig()
     student_server: StudentServerConfig = StudentServerConfig()
@@ -346,6 +368,11 @@ class Config(Section):
     def all_variants(self) -> dict[str, VariantConfig]:
         """The user's, and one for each of `train.sizes`."""
         return self.variants | {size_name(size): VariantConfig(episodes=size) for size in sorted(self.train.sizes)}
+
+    @property
+    def prompted(self) -> tuple[TeacherConfig, ...]:
+        """The models that may be behind an API."""
+        return self.teacher, self.judge, self.user
 
     @property
     def imitator(self) -> str | None:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -21,6 +21,8 @@ MAX_FILE_CHARS = 512 * 2**20
 _OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open}
 
 Record = TypeVar("Record", bound=BaseModel)
+SharedValues = dict[str, Any] | None
+"""The values that records refer to, by digest."""
 
 
 @contextmanager
@@ -63,13 +65,15 @@ def first_cause(error: ValidationError) -> str:
     return f"{place}: " * bool(place) + problem["msg"].removeprefix("Value error, ")
 
 
-def read_records(path: Path, kind: type[Record], *, appended: bool = False) -> Iterator[Record]:
+def read_records(
+    path: Path, kind: type[Record], *, appended: bool = False, shared: SharedValues = None
+) -> Iterator[Record]:
     """Read JSON Lines. An `appended` file may be absent, or end in a line that was never finished."""
     if appended and not path.exists():
         return
     for number, line in numbered_lines(path):
         try:
-            yield kind.model_validate_json(line)
+            yield kind.model_validate_json(line, context=shared)
         except ValidationError as error:
             is_json = error.errors()[0]["type"] != "json_invalid"
             if appended and not is_json and not line.endswith("\n"):
@@ -79,27 +83,27 @@ def read_records(path: Path, kind: type[Record], *, appended: bool = False) -> I
             raise InputError(f"{path}, line {number}: {cause}") from error
 
 
-def to_line(record: BaseModel) -> str:
+def to_line(record: BaseModel, shared: SharedValues = None) -> str:
     # ASCII, so that a write torn by a crash never ends inside a character.
-    return record.model_dump_json(ensure_ascii=True) + "\n"
+    return record.model_dump_json(ensure_ascii=True, context=shared) + "\n"
 
 
-def append_record(path: Path, record: BaseModel, *, sync: bool = True) -> None:
+def append_record(path: Path, record: BaseModel, *, sync: bool = True, shared: SharedValues = None) -> None:
     """Without `sync` it survives the death of the process, but perhaps not of the machine."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a", encoding="utf-8") as file:
-        file.write(to_line(record))
+        file.write(to_line(record, shared))
         file.flush()
         if sync:
             os.fsync(file.fileno())
 
 
-def mend(path: Path, kind: type[Record]) -> list[Record]:
+def mend(path: Path, kind: type[Record], shared: SharedValues = None) -> list[Record]:
     """Read an appended file, and drop a line that a crash tore, so that more can be appended."""
-    records = list(read_records(path, kind, appended=True))
+    records = list(read_records(path, kind, appended=True, shared=shared))
     if path.exists() and not path.read_bytes().endswith(b"\n"):
-        write_records(path, records)
+        write_records(path, records, shared)
     return records
 
 
@@ -114,8 +118,8 @@ def write_text(path: Path, pieces: str | Iterable[str]) -> None:
     draft.replace(path)
 
 
-def write_records(path: Path, records: Iterable[BaseModel]) -> None:
-    write_text(path, map(to_line, records))
+def write_records(path: Path, records: Iterable[BaseModel], shared: SharedValues = None) -> None:
+    write_text(path, (to_line(record, shared) for record in records))
 
 
 def read_record(path: Path, kind: type[Record]) -> Record:

@@ -11,6 +11,8 @@ class FunnelStep(BaseModel):
     dropped: int
     left: int
     reasons: dict[str, int]
+    masked: dict[str, int] = {}
+    """By reason, the turns that stay as context and are not trained on."""
 
 
 class Funnel(BaseModel):
@@ -22,6 +24,17 @@ class Funnel(BaseModel):
     kept_by_source: dict[str, int]
     collected_by_kind: dict[str, int]
     kept_by_kind: dict[str, int]
+    turns: int = 0
+    """The agent's, in the kept episodes."""
+    trained_turns: int = 0
+
+    @property
+    def turns_in_words(self) -> str:
+        masked = "; ".join(f"{reason} {count:,}" for step in self.steps for reason, count in step.masked.items())
+        return (
+            f"{self.trained_turns:,} of their {self.turns:,} turns are trained on."
+            + f" Kept only as context: {masked}." * bool(masked)
+        )
 
     def commonest_reasons(self) -> list[tuple[str, int]]:
         reasons = [item for step in self.steps for item in step.reasons.items()]

@@ -27,6 +27,11 @@ class Message(BaseModel):
     """On the system turn: each tool's schema, as JSON."""
     calls: tuple[ToolCall, ...] = Field((), exclude_if=not_)
     call_id: str = Field("", exclude_if=not_)
+    reasoning: str = Field("", exclude_if=not_)
+    is_error: bool = Field(False, exclude_if=not_)
+    """On a tool's turn: the call failed."""
+    trained: bool = Field(True, exclude_if=bool)
+    """False where the turn has the weight 0."""
 
 
 @dataclass(frozen=True)

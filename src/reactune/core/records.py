@@ -1,18 +1,30 @@
 """The records that every stage shares. Their JSON form is a stored format: add fields, never change one."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from operator import not_
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from reactune.core.errors import did_you_mean
 from reactune.core.messages import Message
-from reactune.core.text import from_json, question_digest, well_formed
+from reactune.core.text import cut, digest, from_json, question_digest, well_formed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FINISH = "finish"
 
 Source = Literal["teacher", "guide", "import", "student"]
@@ -20,10 +32,15 @@ StopReason = Literal["finished", "max_steps", "context_full", "error"]
 Fault = Literal[
     "no_action", "cut_off", "unknown_tool", "bad_arguments", "tool_error", "timeout", "not_run", "not_recorded"
 ]
+Split = Literal["train", "validation", "test"]
 Key = tuple[str, Source, int, int]
 
 # The other faults are the tool's, not the model's.
 INVALID: frozenset[Fault] = frozenset({"no_action", "cut_off", "unknown_tool", "bad_arguments"})
+_ERROR = re.compile(
+    r"\s*+(?:(?i:error)|\w++(?<=Error)|\w*Exception)(?: \d++)?:"
+    r"""|\s*+\{\s*+["']error["']:\s*+(?!null|None|[Ff]alse|""|\[\]|\{\})"""
+)
 
 
 class CompactModel(BaseModel):
@@ -38,9 +55,26 @@ def _all_fields(kind: type[BaseModel]) -> set[str]:
     return set(kind.model_fields)
 
 
+def _resolved(value: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    if not (isinstance(value, dict) and "ref" in value):
+        return handler(value)
+    if value["ref"] not in (info.context or {}):
+        raise ValueError("refers to an entry that the run's shared.json lacks")
+    return (info.context or {})[value["ref"]]
+
+
+def _referring(value: Any, info: SerializationInfo) -> Any:
+    return {"ref": name} if info.context and (name := digest(value)) in info.context else value
+
+
+Value = TypeVar("Value")
+Shared = Annotated[Value, WrapValidator(_resolved), PlainSerializer(_referring)]
+"""A value that many records may have. In a run's files, it is then a reference to the one copy."""
+
+
 class Task(CompactModel):
     id: str
-    question: str
+    question: str = ""
     history: list[Message] = []
     answers: list[str] = []
     kind: str = "all"
@@ -54,18 +88,36 @@ class Task(CompactModel):
     """Calls that a success must make, each as `tool` or `tool[value, ...]`."""
     forbidden: list[str] = []
     metadata: dict[str, Any] = {}
+    system: Shared[str] = Field("", exclude_if=not_)
+    """Its own system prompt, in place of the environment's instructions."""
+    tools: Shared[list[dict[str, Any]]] = Field([], exclude_if=not_)
+    """The schemas of the tools on offer, where those are not the environment's."""
+    user_messages: list[str] = Field([], exclude_if=not_)
+    """What the user says after each reply."""
+    user_goal: str = Field("", exclude_if=not_)
+    """For a model that plays the user once those have run out, and writes the question if there is none."""
+    split: Split | None = Field(None, exclude_if=not_)
+    """The side that a log put it on."""
+    logged_answer: bool = Field(False, exclude_if=not_)
+    """Its answer is only what a logged agent said, so to match it is agreement and not success."""
 
     @property
     def shown(self) -> list[Any]:
         """All that a model sees of it."""
-        return [self.question, [[turn.role, turn.content] for turn in self.history]]
+        own = [self.system, self.tools, self.user_messages, self.user_goal]
+        return [self.question, [[turn.role, turn.content] for turn in self.history], *(own if any(own) else ())]
+
+    @property
+    def is_conversation(self) -> bool:
+        return bool(self.user_messages or self.user_goal)
 
     @property
     def question_key(self) -> str:
-        return _question_key(self.question, self.history, self.world)
+        """The same for tasks that ask the same."""
+        return question_key(self.user_goal or self.question, self.history, self.world)
 
 
-def _question_key(question: str, history: Sequence[Message], world: str) -> str:
+def question_key(question: str, history: Sequence[Message] = (), world: str = "") -> str:
     # "Yes, please" is another task in each conversation.
     return question_digest("\n".join([*(turn.content for turn in history if turn.role == "user"), question, world]))
 
@@ -74,7 +126,9 @@ class Step(CompactModel):
     thought: str = ""
     tool: str | None = None
     input: str | dict[str, Any] | None = None
+    """The named arguments of a call that was run, the text of a reply, or else what the model wrote."""
     observation: str | None = None
+    """The tool's result or, after `finish`, the user's next message."""
     fault: Fault | None = None
     reply: str | None = None
     """The reply as written, less anything invented. Kept only when it holds no call."""
@@ -91,10 +145,18 @@ class Step(CompactModel):
     """Written with no tools on offer, so it says nothing about when to use one."""
     spoiled: bool = Field(False, exclude_if=not_)
     """The observation was replaced on purpose, to test the agent."""
+    masked: str = Field("", exclude_if=not_)
+    """Why a filter took it out of the loss."""
 
     @property
     def input_text(self) -> str:
         return json.dumps(self.input, ensure_ascii=False) if isinstance(self.input, dict) else self.input or ""
+
+    @property
+    def spelt(self) -> str:
+        """The call, for a person to read."""
+        values = list(self.input.values()) if isinstance(self.input, dict) else []
+        return f"{self.tool}[{values[0] if len(values) == 1 and isinstance(values[0], str | int) else self.input_text}]"
 
     @property
     def call(self) -> tuple[str | None, str]:
@@ -105,6 +167,29 @@ class Step(CompactModel):
     @property
     def invalid(self) -> bool:
         return self.fault in INVALID
+
+    @property
+    def refused(self) -> bool:
+        """The tool would not do it. Many say so in their result, and raise nothing."""
+        is_error = self.tool != FINISH and _ERROR.match(self.observation or "")
+        return self.fault in ("tool_error", "not_run") or bool(is_error and not self.fault)
+
+    @property
+    def in_loss(self) -> bool:
+        return self.trained and not self.invalid
+
+    @property
+    def user_message(self) -> str | None:
+        return self.observation or None if self.tool == FINISH else None
+
+    @classmethod
+    def silence(cls, user_message: str) -> "Step":
+        """The user spoke again, and had got no reply."""
+        return cls(tool=FINISH, input="", observation=user_message, trained=False)
+
+    @property
+    def is_silence(self) -> bool:
+        return bool(self.user_message) and not (self.input or self.trained)
 
 
 def turns(steps: Sequence[Step]) -> Iterator[slice]:
@@ -117,20 +202,44 @@ def solved(episode: "Episode") -> bool:
     return bool(episode.success) and episode.stop_reason != "error"
 
 
-def first_repeat(steps: Sequence[Step]) -> int | None:
-    """Where a call is first made again, to the same effect. One that brings something new is no repeat."""
-    made = set()
+def exchanges(steps: Sequence[Step]) -> Iterator[slice]:
+    """Where the steps are that follow each message of the user's. The last may have none yet."""
+    starts = [0, *(number for number, step in enumerate(steps, 1) if step.user_message)]
+    return map(slice, starts, [*starts[1:], len(steps)])
+
+
+def last_exchange(steps: Sequence[Step]) -> slice:
+    return slice(next((end for end in range(len(steps), 0, -1) if steps[end - 1].user_message), 0), len(steps))
+
+
+def repeats(steps: Sequence[Step]) -> Iterator[int]:
+    """Where a call is made again to the same effect, with no word from the user in between."""
+    made: set[object] = set()
     for number, step in enumerate(steps):
-        if step.tool and (step.call, step.observation) in made:
-            return number
-        made.add((step.call, step.observation))
-    return None
+        if step.tool == FINISH:
+            made.clear()
+        elif step.tool and (step.call, step.observation) in made:
+            yield number
+        else:
+            made.add((step.call, step.observation))
+
+
+def first_cut(steps: Sequence[Step], limit: int) -> int:
+    """How many steps there are up to the first result that a model is not shown whole, that one included."""
+    results = ((number, step.observation or "") for number, step in enumerate(steps, 1) if step.tool != FINISH)
+    return next((number for number, text in results if cut(text, limit) != text), len(steps))
+
+
+def first_repeat(steps: Sequence[Step]) -> int | None:
+    return next(repeats(steps), None)
 
 
 def divergence(first: Sequence[Step], second: Sequence[Step]) -> int | None:
     """Where the turn starts in which two episodes of a task first act differently, having seen the same."""
     for ours, theirs in zip(turns(first), turns(second), strict=False):
-        if [step.call for step in first[ours]] != [step.call for step in second[theirs]]:
+        # Replies that the user answers are seldom worded alike, and are told apart by what the user says.
+        both_talk = first[ours.start].user_message and second[theirs.start].user_message
+        if not both_talk and [step.call for step in first[ours]] != [step.call for step in second[theirs]]:
             return int(ours.start)
         if [step.observation for step in first[ours]] != [step.observation for step in second[theirs]]:
             break
@@ -213,6 +322,7 @@ class Episode(CompactModel):
     """What the environment showed before the first step."""
     steps: list[Step] = []
     answer: str | None = None
+    """The last reply."""
     votes: list[str | None] = []
     expected: list[str] = []
     kind: str = "all"
@@ -236,15 +346,34 @@ class Episode(CompactModel):
     """Of the task and the settings that shaped this episode."""
     redacted_from: str | None = None
     """The task's `question_key`, once the user's `redact` has seen the episode."""
+    system: Shared[str] = Field("", exclude_if=not_)
+    tools: Shared[list[dict[str, Any]]] = Field([], exclude_if=not_)
+    user_goal: str = Field("", exclude_if=not_)
+    conversation_id: str = Field("", exclude_if=not_)
+    """As its log has it."""
+    changed: bool | None = Field(None, exclude_if=lambda changed: changed is None)
+    """Whether it changed anything, where the scorer or the log says."""
 
     @classmethod
     def of(cls, task: Task, **fields: Any) -> "Episode":
         own = {"question": task.question, "history": task.history, "expected": task.answers, "kind": task.kind}
-        return cls(task_id=task.id, world=task.world, **own, **fields)
+        episode = cls(task_id=task.id, world=task.world, user_goal=task.user_goal, **own, **fields)
+        episode.system, episode.tools = task.system, task.tools  # validation would copy them
+        return episode
 
     @property
     def question_key(self) -> str:
-        return self.redacted_from or _question_key(self.question, self.history, self.world)
+        return self.redacted_from or question_key(self.user_goal or self.question, self.history, self.world)
+
+    @property
+    def user_messages(self) -> list[str]:
+        """Those after the question."""
+        return [step.user_message for step in self.steps if step.user_message]
+
+    @property
+    def is_conversation(self) -> bool:
+        """Whether the agent went on after a second message."""
+        return any(step.user_message for step in self.steps[:-1])
 
     @property
     def calls(self) -> list[Step]:

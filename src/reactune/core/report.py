@@ -48,6 +48,8 @@ class ArmResult(Rate):
     """By cause."""
     grounded: Rate | None = None
     """Of the answers for which it can be told, those that rest on an observation."""
+    harm: Rate | None = None
+    """The tasks on which it failed, and also changed something."""
 
 
 class ChatResult(BaseModel):
@@ -81,7 +83,10 @@ class TrainingResult(BaseModel):
     tokens: int
     trained_tokens: int
     too_long: int
-    """Rows left out for passing `train.max_tokens`."""
+    """Episodes, or pairs, that pass `train.max_tokens`."""
+    turns: int = 0
+    turns_left_out: int = 0
+    """The turns of those episodes that lie past the limit."""
     small_talk: int = 0
     """How many of the imported episodes are Persona-Chat's."""
     losses: list[tuple[int, float]] = []
@@ -106,7 +111,8 @@ class TrainingResult(BaseModel):
             replays = ", counting those replayed" * (self.objective == "sft")
             return f"{self.earlier}, then by {how} from {_in_words(sum(map(Counter, rounds), Counter()))}{replays}"
         chat = f", {self.small_talk:,} of them small talk from Persona-Chat" if self.small_talk else ""
-        return _in_words({"teacher": 0, "guide": 0} | self.episodes_by_source) + chat
+        is_logged = set(self.episodes_by_source) == {"import"}
+        return _in_words(({} if is_logged else {"teacher": 0, "guide": 0}) | self.episodes_by_source) + chat
 
 
 def _in_words(episodes_by_source: Mapping[str, int]) -> str:
@@ -150,11 +156,51 @@ class FailingTools(Rate):
     against_sound_tools: Comparison
 
 
+class ToolAgreement(BaseModel):
+    """Of the logged turns that call one tool."""
+
+    tool: Rate
+    arguments: Rate
+
+
+class Agreement(BaseModel):
+    """How often an arm does what the logged agent did, given the logged history. It is not success."""
+
+    model: str
+    exemplars: int
+    decision: Rate
+    """Of all turns, those in which it talks or calls as the log does."""
+    tool: Rate | None
+    """Of the logged calls, those for which it picks the same tool."""
+    arguments: Rate | None
+    """Of the logged calls, those for which it picks the same tool and gives the same arguments."""
+    unseen_values: Rate
+    """Of all turns, those in which it uses an identifier that stands nowhere before."""
+    by_tool: dict[str, ToolAgreement]
+    turns_left_out: int
+    """Their history did not fit its context."""
+    tokens: float
+    """Per turn."""
+
+
+class Replay(BaseModel):
+    conversations: int
+    clusters: int
+    """The groups of conversations that the intervals take as independent."""
+    commonest_tool: float | None
+    """The agreement on the tool that always calling the commonest one would reach."""
+    arms: dict[str, Agreement]
+    comparisons: dict[str, dict[str, Comparison]]
+    """By the other arm, and then by `decision`, `tool` or `arguments`."""
+
+
 class Report(BaseModel):
     format_version: int = FORMAT_VERSION
     environment: str
     scorer: str
     held_out: int
+    measure: Literal["success", "agreement"] = "success"
+    """It is agreement where the answers to match are only those that a logged agent gave."""
     forbids_calls: bool = False
     """Whether any of those tasks does."""
     subject: str = "student-tuned"
@@ -175,6 +221,14 @@ class Report(BaseModel):
     """By the number of episodes that the student learnt from."""
     tool_failures: dict[str, dict[str, FailingTools]] = {}
     """By arm, and then by `empty` or `wrong`."""
+    replay: Replay | None = None
+    """Of the held-out conversations that cannot be played and scored."""
     funnel: Funnel | None
     stage_seconds: dict[str, float]
     warnings: list[str]
+
+    @property
+    def how_judged(self) -> str:
+        if self.measure == "success":
+            return f"Success is judged by {self.scorer}."
+        return f"This is agreement with logged answers, which may be wrong, and not success: {self.scorer}."

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from math import sqrt
+from statistics import fmean
 
 from scipy.optimize import brentq
-from scipy.stats import binomtest, norm
+from scipy.stats import binomtest, norm, t
 
-from reactune.core.report import Rate, Verdict
+from reactune.core.report import Comparison, Rate, Verdict
 
 CONFIDENCE = 0.95
 
@@ -26,7 +27,7 @@ def rate_of(outcomes: Sequence[bool]) -> Rate:
     return Rate(n=n, successes=successes, rate=successes / n, interval=rate_interval(successes, n))
 
 
-def difference_interval(wins: int, losses: int, n: int) -> Interval:
+def difference_interval(wins: float, losses: float, n: float) -> Interval:
     """Tango's score interval. Of `n` paired tasks, one arm alone solved `wins`, and the other `losses`.
 
     Unlike a bootstrap, it does not shrink to a point when the arms agree on every task.
@@ -34,7 +35,7 @@ def difference_interval(wins: int, losses: int, n: int) -> Interval:
     return -_upper_limit(losses, wins, n), _upper_limit(wins, losses, n)
 
 
-def _upper_limit(wins: int, losses: int, n: int) -> float:
+def _upper_limit(wins: float, losses: float, n: float) -> float:
     def excess(difference: float) -> float:
         # The likeliest share of losses, were this the true difference, is the root of a quadratic.
         linear = (2 * n - wins + losses) * difference - wins - losses
@@ -52,3 +53,53 @@ def verdict(interval: Interval, margin: float) -> Verdict:
     if high < 0:
         return "worse"
     return "as good" if low >= -margin else "too few tasks"
+
+
+Clusters = Sequence[Sequence[int]]
+"""Outcomes in groups that are independent of one another, such as the turns of each conversation."""
+
+
+def clustered_rate(clusters: Clusters) -> Rate | None:
+    """Wilson's interval at the effective sample size (Korn and Graubard, 1998). None if there is no outcome."""
+    if not (n := sum(map(len, clusters))):
+        return None
+    successes, size = sum(map(sum, clusters)), _effective_size(clusters)
+    rate, spread = successes / n, _Z**2 / size
+    half = sqrt(spread * rate * (1 - rate) + spread**2 / 4)
+    low, high = ((rate + spread / 2 + side * half) / (1 + spread) for side in (-1, 1))
+    return Rate(n=n, successes=successes, rate=rate, interval=(max(0.0, min(low, rate)), min(1.0, max(high, rate))))
+
+
+def compared(gains: Sequence[int], margin: float, size: float | None = None) -> Comparison:
+    """From paired outcomes, each 1, 0 or -1. Where they are not independent, `size` is how many they are worth."""
+    n, wins, losses = len(gains), gains.count(1), gains.count(-1)
+    share = (size or n) / n
+    interval = difference_interval(wins * share, losses * share, n * share)
+    return Comparison(
+        n=n,
+        wins=wins,
+        losses=losses,
+        difference=(wins - losses) / n,
+        interval=interval,
+        margin=margin,
+        verdict=verdict(interval, margin),
+    )
+
+
+def clustered_comparison(gains: Clusters, margin: float) -> Comparison | None:
+    flat = [gain for cluster in gains for gain in cluster]
+    return compared(flat, margin, _effective_size(gains)) if flat else None
+
+
+def _effective_size(clusters: Clusters) -> float:
+    """How many independent outcomes would give as wide an interval. Few clusters widen it, as in a t test."""
+    clusters = [one for one in clusters if one]
+    count, outcomes = len(clusters), [outcome for one in clusters for outcome in one]
+    if count == 1:
+        return 1.0
+    n, mean = len(outcomes), fmean(outcomes)
+    independent = sum((outcome - mean) ** 2 for outcome in outcomes)
+    clustered = sum((sum(one) - mean * len(one)) ** 2 for one in clusters) * count / (count - 1)
+    # Where all outcomes are alike, nothing shows that those of a cluster are worth more than one.
+    size = n / max(1.0, clustered / independent) if independent else count
+    return max(1.0, size * float(_Z / t.ppf((1 + CONFIDENCE) / 2, count - 1)) ** 2)

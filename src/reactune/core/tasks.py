@@ -9,10 +9,14 @@ from itertools import zip_longest
 from typing import TypeVar
 
 from reactune.core.errors import InputError
-from reactune.core.records import Task
+from reactune.core.records import Episode, Task, question_key
 from reactune.core.text import digest
 
-FIELDS = ("id", "question", "answer", "history", "kind", "group", "extractive", "required", "forbidden")
+TASK_FIELDS = (
+    *("id", "question", "answer", "history", "kind", "group", "extractive", "required", "forbidden"),
+    *("system_prompt", "user_messages", "user_goal"),
+)
+LOG_FIELDS = ("messages", "tools", "reward", "task_id", "conversation_id", "split", "changed")
 CALL = re.compile(r"([\w.-]++)\s*+(?:\[([^\[\]]*+)\])?")
 
 SMALL_TALK = "small talk"
@@ -44,12 +48,38 @@ class Tasks:
         """Whether training on such a task would give away an evaluation task."""
         return not self._held_out_marks.isdisjoint(_marks(question_key, group))
 
+    def holds_out(self, episode: Episode) -> bool:
+        """Whether training on this episode would give away an evaluation task."""
+        task, is_logged = self.by_id.get(episode.task_id), episode.source == "import"
+        # A logged conversation need not open as its task does, and may open as another task does.
+        if (
+            task
+            and (is_logged or task.question_key == episode.question_key)
+            and self.overlaps(task.question_key, task.group)
+        ):
+            return True
+        ids, given = self._held_out_names
+        opens_alike = question_key(episode.question, episode.history) in given
+        return self.overlaps(episode.question_key) or (
+            is_logged and (opens_alike or (not task and episode.task_id in ids))
+        )
+
+    @cached_property
+    def _held_out_names(self) -> tuple[set[str], set[str]]:
+        """The ids of the held-out tasks, and the keys of those that no log brought."""
+        logged = {task.id for task in self.imported}
+        return {task.id for task in self.held_out}, {
+            task.question_key for task in self.held_out if task.id not in logged
+        }
+
     @property
     def trainable(self) -> list[Task]:
         return [task for task in self.by_id.values() if not self.overlaps(task.question_key, task.group)]
 
     def with_validation(self, count: int, seed: int) -> "Tasks":
-        """Sets apart whole families, until they hold `count` tasks."""
+        """Sets apart whole families, until they hold `count` tasks. A log may have named its own."""
+        if self.validation:
+            return self
         families: defaultdict[str, list[Task]] = defaultdict(list)
         for task in self.trainable:
             families[self.family(task)].append(task)

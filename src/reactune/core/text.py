@@ -1,11 +1,13 @@
 """Comparing texts as HotpotQA's official scorer does, and naming values by their content."""
 
+import ast
 import hashlib
 import json
 import re
 import string
+import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -13,6 +15,9 @@ _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _WORD = re.compile(r"\d+(?:[.,:]\d+)*(?!\w)|\w+")
 _OPERATORS = re.compile(r"[+*/^=<>%]|-(?= ?\d)")
 _TOKENISER_SPACE = re.compile(r" (?=[,.;:!?%)\]](?!\d)|n't\b|'(?:s|m|d|re|ve|ll)\b)|(?<=[(\[]) ")
+_CUT = re.compile(r" \[cut: \d+ more characters\]")
+_LONGEST_LITERAL = 100_000
+
 YES_OR_NO = frozenset({"yes", "no", "noanswer"})
 
 
@@ -56,7 +61,8 @@ def detokenised(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     """Such as "1 episode" or "1,200 successes"."""
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun[:-1]}ies" if noun.endswith("ly") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def well_formed(text: str) -> str:
@@ -81,13 +87,29 @@ def from_json(text: str) -> Any:
         return text
 
 
-def map_texts(change: Callable[[str], str], value: Any) -> Any:
-    """A JSON value with every text in it changed, apart from keys."""
-    if isinstance(value, dict):
-        return {key: map_texts(change, item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [map_texts(change, item) for item in value]
-    return change(value) if isinstance(value, str) else value
+def from_python(text: str) -> Any:
+    """The JSON value that `text` spells as a Python literal, or else the text."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of unknown escapes
+            return json.loads(json.dumps(ast.literal_eval(text.strip()))) if len(text) <= _LONGEST_LITERAL else text
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
+
+
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Each text, number or truth value in a JSON value, with the nearest key above it."""
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else ((key, one) for one in value):
+            yield from leaves(item, name)
+    elif value is not None:
+        yield key, value
+
+
+def cut(text: str, limit: int | None) -> str:
+    """An observation as a model is shown it. One that was stored cut is not cut again."""
+    if limit is None or len(text) <= limit or _CUT.fullmatch(text, limit):
+        return text
+    return f"{text[:limit]} [cut: {len(text) - limit} more characters]"
 
 
 def well_formed_json(value: Any) -> Any:

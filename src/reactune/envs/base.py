@@ -15,14 +15,14 @@ from reactune.core.records import Episode, Example, Fault, Step, Task
 from reactune.core.redaction import Redact
 from reactune.core.tasks import Tasks
 from reactune.core.user_code import code_digest
-from reactune.tools.tool import Arguments, Tool
+from reactune.tools.tool import Arguments, Tool, find_tool
 from reactune.tools.workspace import Workspace
 
 Guide = Callable[[Task, str | None, Sequence[Step]], Step]
 """A scripted policy: the next step, from the opening, the training labels and the steps so far, whoever took them."""
 
-Permit = Callable[[Tool, Arguments], Awaitable[bool]]
-"""Whether a tool with effects may really run."""
+Permit = Callable[[Step], Awaitable[bool]]
+"""Whether a call of a tool with effects may really run."""
 
 
 class NotRun(Exception):
@@ -40,14 +40,17 @@ class Score:
     reason: str | None = None
     reward: float | None = None
     """Where a failure may earn partial credit."""
+    changed: bool | None = None
+    """Whether the end state differs from the start. A failure that changed something is harm."""
 
     def mark(self, episode: Episode) -> None:
         episode.success, episode.score = self.success, float(self.success if self.reward is None else self.reward)
         episode.f1, episode.verdict = self.f1, self.reason
+        episode.changed = episode.changed if self.changed is None else self.changed
 
 
 class Session:
-    """The world of one episode."""
+    """The world of one episode. It lasts for the whole conversation."""
 
     tools: Sequence[Tool] = ()
     opening: str | None = None
@@ -68,16 +71,19 @@ class Session:
         return Workspace()
 
     def find(self, name: str) -> Tool | None:
-        return next((tool for tool in self.tools if tool.name.lower() == name.lower()), None)
+        return find_tool(name, self.tools)
 
     def runs(self, tool: Tool) -> bool:
         return tool.run is not None
 
-    async def approve(self, tool: Tool, arguments: Arguments) -> None:
+    async def approve(self, tool: Tool, step: Step) -> None:
         """Raise `NotRun` to hold a call back. No time limit applies here, as a person may be asked."""
 
     async def call(self, tool: Tool, arguments: Arguments) -> str:
         return await tool.call(arguments, self.workspace)
+
+    def allow_repeats(self) -> None:
+        """Let a call with effects be made again, as a person who is asked each time may want."""
 
     async def restore(self, steps: Sequence[Step]) -> None:
         """Bring the state to where these steps left it, with no effect outside."""
@@ -154,6 +160,11 @@ class Env(ABC):
         """Whether the episode's answer, right or wrong, rests on an observation. None where that cannot be told."""
         return is_supported(episode) if task.extractive is not False and can_be_copied(episode.answer) else None
 
+    def changed_something(self, episode: Episode) -> bool:
+        """For an episode whose score does not say."""
+        with_effects = {tool.name for tool in self.tools if tool.has_effects}
+        return any(step.tool in with_effects and not (step.invalid or step.refused) for step in episode.calls)
+
     def measures(self, episodes: Sequence[Episode]) -> dict[str, float]:
         """The benchmark's figures beside success, as fractions of one."""
         return {}
@@ -176,8 +187,9 @@ class Env(ABC):
     def can_score(self, task: Task) -> bool:
         return self.start(task).score(None) is not None
 
-    def add_tasks(self, tasks: Sequence[Task]) -> None:  # noqa: B027
-        """Take on the tasks of an imported log. A benchmark keeps to its own."""
+    def can_run(self, task: Task) -> bool:
+        """False where the task's tools are only known from a log."""
+        return True
 
     def check_bulk_use(self) -> None:  # noqa: B027
         """Raise an `InputError` if many episodes cannot run unattended."""

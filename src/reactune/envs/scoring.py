@@ -7,7 +7,7 @@ from decimal import Decimal
 from reactune.config.schema import ScoreConfig
 from reactune.core.records import Episode, Step, Task
 from reactune.core.tasks import CALL
-from reactune.core.text import mentions, normalise, overlap_f1
+from reactune.core.text import leaves, mentions, normalise, overlap_f1
 from reactune.envs.base import Score
 
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
@@ -96,7 +96,7 @@ def missing_calls(episode: Episode, task: Task) -> list[str]:
 def _is_call(step: Step, call: str) -> bool:
     [(tool, values)] = CALL.findall(call)
     # "1042,3" is two values, not one number.
-    given = step.input_text.replace(",", ", ")
+    given = ",".join(str(value) for _, value in leaves(step.input)).replace(",", ", ")
     wanted = filter(str.strip, values.split(","))
     return bool(str(step.tool).lower() == tool.lower()) and all(mentions(given, value) for value in wanted)
 

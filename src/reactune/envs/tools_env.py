@@ -1,7 +1,9 @@
 """A user's own agent: their tools, instructions, tasks and scorer."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -9,8 +11,8 @@ from typing import Any
 from reactune.config.fingerprints import shaping
 from reactune.config.schema import Config, ToolsConfig
 from reactune.core.errors import InputError, did_you_mean
-from reactune.core.files import read_records, read_text, write_records
-from reactune.core.records import Episode, Example, Task
+from reactune.core.files import read_records, read_text
+from reactune.core.records import Episode, Example, Step, Task
 from reactune.core.redaction import Redact, redact_example
 from reactune.core.tasks import CALL, Tasks, hold_out
 from reactune.core.text import digest, well_formed
@@ -19,7 +21,9 @@ from reactune.envs.base import Env, NotRun, Score, Session
 from reactune.envs.journals import EffectLog, Recording
 from reactune.envs.scoring import describe, forbidden_calls, missing_calls, score_answer
 from reactune.store.folder import RunFolder
-from reactune.tools.tool import Arguments, Tool, as_json
+from reactune.store.imported import imported_agent, imported_tasks
+from reactune.tools.schemas import described_tool
+from reactune.tools.tool import Arguments, Tool, canonical
 from reactune.tools.toolbox import Toolbox, load_toolbox
 from reactune.tools.workspace import Workspace
 from reactune.wire.task_files import hub_tasks, read_tasks
@@ -32,7 +36,10 @@ class ToolsEnv(Env):
         assert isinstance(config.env, ToolsConfig)
         self.settings, self.scoring = config.env, config.score
         self._config, self._folder, self._resources = config, folder, ExitStack()
-        self.instructions = read_text(config.env.instructions).strip() if config.env.instructions else ""
+        self._logged = imported_agent(folder)
+        self.instructions = (
+            read_text(config.env.instructions).strip() if config.env.instructions else self._logged.instructions
+        )
         self.scorer = describe(config.score, config.judge.model)
 
     @cached_property
@@ -41,7 +48,7 @@ class ToolsEnv(Env):
 
     @cached_property
     def tools(self) -> Sequence[Tool]:
-        return self.toolbox.tools
+        return self.toolbox.tools or list(map(described_tool, self._logged.tools))
 
     @cached_property
     def exemplars(self) -> Sequence[Example]:
@@ -73,9 +80,20 @@ class ToolsEnv(Env):
     def tasks(self) -> Tasks:
         settings = self.settings
         given, apart = self._read(settings.tasks, settings.split), self._read(settings.eval_tasks, settings.eval_split)
-        question_keys = {task.question_key for task in given}
-        imported = [task for task in self._imported_tasks() if task.question_key not in question_keys]
-        tasks = Tasks(given, apart or hold_out(given + imported, settings.eval_share, self._config.seed), imported)
+        logged = {task.id: self._as_scored(task) for task in imported_tasks(self._folder)}
+        # A log may say which side a task of the user's file is on.
+        given = [_placed(task, logged.pop(task.id, None)) for task in given]
+        known = {name for task in (*given, *apart) for name in (task.id, task.question_key)}
+        imported = [task for task in logged.values() if known.isdisjoint((task.id, task.question_key))]
+        sides = {
+            side: [task for task in (*given, *imported) if task.split == side] for side in (None, "validation", "test")
+        }
+        held_out, validation = apart + sides["test"], sides["validation"]
+        if not held_out:
+            held_out, validation = validation, []
+        if not apart:
+            held_out += hold_out(sides[None], settings.eval_share, self._config.seed)
+        tasks = Tasks(given, held_out, imported, validation)
         for example in self._written_exemplars:
             if tasks.overlaps(Task(id="", question=example.question).question_key):
                 raise InputError(
@@ -83,25 +101,28 @@ class ToolsEnv(Env):
                 )
         return tasks
 
-    def _imported_tasks(self) -> list[Task]:
-        return list(read_records(self._folder.imported_tasks, Task, appended=True))
+    def _as_scored(self, task: Task) -> Task:
+        """A logged answer is a target only for want of any scorer that could tell right from wrong."""
+        if task.logged_answer and (self.scoring.function or self.scoring.uses_judge):
+            return task.model_copy(update={"answers": [], "logged_answer": False})
+        return task
 
-    def add_tasks(self, tasks: Sequence[Task]) -> None:
-        known = {task.id: task for task in self._imported_tasks()}
-        for task in tasks:
-            first = known.setdefault(task.id, task)
-            first.answers = first.answers or task.answers
-        write_records(self._folder.imported_tasks, known.values())
-        vars(self).pop("tasks", None)
+    def take_in_logs(self) -> None:
+        """Read again what an import has written."""
+        self._logged = imported_agent(self._folder)
+        self.instructions = self.instructions if self.settings.instructions else self._logged.instructions
+        for name in "tasks", "tools":
+            vars(self).pop(name, None)
 
     def _read(self, path: Path | None, split: str | None) -> list[Task]:
         settings = self.settings
+        has_logs = bool(settings.logs) or self._folder.imported_tasks.exists()
         if path and not path.exists() and self._folder.is_run():
             raise InputError(
                 f"{path}: no such file. If it has moved, set env.tasks or env.eval_tasks to its new place."
             )
         if path:
-            return read_tasks(path, settings.columns, settings.sheet)
+            return read_tasks(path, settings.columns, settings.sheet, lenient=has_logs)
         if settings.dataset and split:
             return hub_tasks(settings.dataset, settings.subset, split, settings.columns)
         return []
@@ -135,6 +156,10 @@ class ToolsEnv(Env):
 
     def can_score(self, task: Task) -> bool:
         return bool(task.answers or task.required or self.scoring.function or self.needs_judge(task))
+
+    def can_run(self, task: Task) -> bool:
+        needed = {one["function"]["name"] for one in task.tools} or {tool.name for tool in self.tools}
+        return needed <= {tool.name for tool in self.toolbox.tools}
 
     def check_bulk_use(self) -> None:
         if self.settings.effects != "real":
@@ -175,9 +200,14 @@ class ToolsEnv(Env):
         self._resources.close()
 
 
+def _placed(task: Task, logged: Task | None) -> Task:
+    return task.model_copy(update={"split": logged.split, "group": task.group or logged.group}) if logged else task
+
+
 class _Session(Session):
     def __init__(self, env: ToolsEnv, task: Task) -> None:
-        self.tools = env.tools
+        offered = {one["function"]["name"] for one in task.tools}
+        self.tools = [tool for tool in env.tools if tool.name in offered] if offered else env.tools
         self._env, self._task = env, task
         self._effects: set[str] = set()
 
@@ -185,15 +215,23 @@ class _Session(Session):
     def workspace(self) -> Workspace:
         return Workspace(self._env.toolbox.new_state)
 
-    async def approve(self, tool: Tool, arguments: Arguments) -> None:
+    async def approve(self, tool: Tool, step: Step) -> None:
         if not tool.has_effects:
             return
         # Even a call that failed or timed out may have had its effect.
-        if (call := digest(tool.name, as_json(arguments))) in self._effects:
+        if (call := digest(step.tool, step.input)) in self._effects:
             raise NotRun(f"{tool.name} was already called with this input, and is not run again.")
         self._effects.add(call)
-        if self.permit and not await self.permit(tool, arguments):
+        if self.permit and not await self.permit(step):
             raise NotRun(f"{tool.name} was not allowed, and was not run.")
+
+    def allow_repeats(self) -> None:
+        self._effects.clear()
+
+    async def restore(self, steps: Sequence[Step]) -> None:
+        made = (canonical(step, self.tools) for step in steps if step.fault != "not_run")
+        self._effects |= {digest(step.tool, step.input) for step in made}
+        await super().restore(steps)
 
     async def call(self, tool: Tool, arguments: Arguments) -> str:
         env, for_real = self._env, partial(tool.call, arguments, self.workspace)
@@ -218,7 +256,7 @@ class _Session(Session):
         score = await self._outcome(episode)
         if forbidden or missing:
             reason = f"made a forbidden call of {forbidden[0].tool}" if forbidden else f"never called {missing[0]}"
-            score = Score(False, score.f1 if score else None, reason)
+            score = replace(score or Score(False), success=False, reason=reason)
         if score:
             score.mark(episode)
         if score or not env.needs_judge(task):
@@ -232,7 +270,13 @@ class _Session(Session):
                 result = await self.workspace.run(lambda: function(copy, task, self.workspace.state))
                 if result not in (True, False):
                     raise TypeError(f"score must return True or False, not {result!r:.40}")
-            return Score(bool(result))
+                changed = getattr(function, "__globals__", {}).get("changed")
+                is_changed = (
+                    bool(await self.workspace.run(lambda: changed(self.workspace.state)))
+                    if inspect.isfunction(changed)
+                    else None
+                )
+            return Score(bool(result), changed=is_changed)
         if env.needs_judge(task):
             return None if episode.answer else Score(False)
         if task.answers:

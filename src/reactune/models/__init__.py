@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reactune.config.schema import JudgeConfig, ModelConfig, TeacherConfig
+from reactune.config.schema import ModelConfig, TeacherConfig
 from reactune.models.base import Model
 
 
@@ -14,8 +14,9 @@ def open_model(
         from reactune.models.meter import Meter
         from reactune.models.remote import RemoteModel
 
-        role = "judge" if isinstance(config, JudgeConfig) else "teacher"
-        return RemoteModel(config, role, meter=Meter(role, config, spending), context_tokens=context_tokens)
+        return RemoteModel(
+            config, config.role, meter=Meter(config.role, config, spending), context_tokens=context_tokens
+        )
 
     if config.engine == "llama.cpp":
         from reactune.models.llama_cpp import LlamaCppModel

@@ -15,7 +15,7 @@ _NOT_NEEDED = ["*/*", "consolidated*", "*_results.json", "trainer_state.json"]
 
 def local_models(config: Config) -> list[tuple[str, str | None]]:
     """Each one's name and revision."""
-    sections = [config.student, *(one for one in (config.teacher, config.judge) if not one.base_url)]
+    sections = [config.student, *(one for one in config.prompted if not one.base_url)]
     models = [
         *((one.model, one.revision) for one in sections),
         *((one.model, None) for one in config.variants.values()),

@@ -114,11 +114,11 @@ class PackedEngine:
 
     def _cache_for(self, request: Request) -> Cache:
         """The conversation's cache, cut back to where it agrees with the prompt."""
-        shared = tuple(request.prompt[: request.shared_tokens])
-        prefix = self._prefix(shared) if shared else None
+        shared = request.prompt[: request.shared_tokens]
         cache: Cache | None = request.handle.cache
-        if cache is None or cache.prefix is not prefix:
-            cache = request.handle.cache = Cache(prefix)
+        # A conversation holds on to its prefix, however many others have been computed since.
+        if cache is None or (cache.prefix.tokens if cache.prefix else []) != shared:
+            cache = request.handle.cache = Cache(self._prefix(tuple(shared)) if shared else None)
         # The last prompt token is always computed, for its logits.
         del cache.tokens[common_length(cache.tokens, request.prompt[cache.offset : -1]) :]
         return cache

@@ -26,12 +26,12 @@ class ModelPolicy(Policy):
 
     async def sample(self, episode: Episode, after: Sequence[Step], temperature: float, draw: int | str) -> list[Step]:
         """One reply, charged to the episode. Each `draw` has a seed of its own."""
-        prompt, thought, self.thought = self.prompt.for_kind(episode.kind), self.thought, None
+        prompt, thought, self.thought = self.prompt.for_episode(episode), self.thought, None
         form, self._handle.shared_messages = prompt.form, len(prompt.shared)
         opening = form.after_thought(thought) if thought else ""
         seed = int(digest(self.seed, episode.key, draw), 16)
         sampling = Sampling(self.max_tokens, temperature, seed, form.stop, form.is_complete, opening)
-        reply = await self.model.generate(prompt.messages(episode, after), sampling, self._handle)
+        reply = await self.model.generate(self.prompt.messages(episode, after), sampling, self._handle)
         episode.model, episode.max_reply_tokens = self.model.name, self.max_tokens
         episode.usage.prompt_tokens += reply.prompt_tokens
         episode.usage.completion_tokens += reply.completion_tokens

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reactune.core.records import FINISH, Episode, Step, final_answer
+from reactune.core.records import FINISH, Episode, Step, final_answer, last_exchange
 from reactune.core.text import normalise
 from reactune.policies.base import Policy
 from reactune.policies.prompted import ModelPolicy
@@ -37,9 +37,11 @@ class Vote(Policy):
             episode.usage.completion_tokens += held.usage.completion_tokens
             episode.seconds += held.seconds
             return [held.steps[-1].model_copy()]
+        said = episode.steps[: last_exchange(episode.steps).start]
+        earlier = self.thinker.prompt.method.rewritten(episode.question, said)
         # In turn, so that they share one cache and the concurrency holds. Episodes fill the batch.
         chains = [
-            (await self.thinker.sample(episode, [], self.temperature, f"vote {n}"))[0] for n in range(self.samples)
+            (await self.thinker.sample(episode, earlier, self.temperature, f"vote {n}"))[0] for n in range(self.samples)
         ]
         episode.votes = [final_answer(one) if (one.tool or "").lower() == FINISH else None for one in chains]
         winner, _ = majority(episode.votes)
@@ -53,7 +55,7 @@ class VoteThenAct(Policy):
     vote: Vote
 
     async def next_steps(self, episode: Episode) -> list[Step]:
-        if not episode.steps:
+        if not episode.steps[last_exchange(episode.steps)]:
             steps = await self.vote.next_steps(episode)
             if is_confident(episode.votes):
                 return steps

@@ -5,13 +5,14 @@ import re
 from collections.abc import Sequence
 
 from reactune.core.messages import Message, ToolCall
-from reactune.core.text import well_formed
+from reactune.core.text import from_python, well_formed
 
-_START = re.compile(r'\{\s*+"(?:name|arguments|parameters|type)"\s*+:')
+_START = re.compile(r"""\{\s*+["'](?:name|arguments|parameters|type)["']\s*+:""")
 # What templates put before, between and after calls.
 _WRAPPING = re.compile(r"(?:</?tool_call>|<\|python_tag\|>|\[TOOL_CALLS\]|```(?:json)?|[\s,;\[\]])*+")
 _OPENER = re.compile(r"(?:<tool_call>|<\|python_tag\|>|\[TOOL_CALLS\]|```(?:json)?|\[)\Z")
 _ATTEMPT = re.compile(r'<tool_call>|\A\s*+\{\s*+"name"\s*+:\s*+"[\w.-]++"\s*+,\s*+"(?:arguments|parameters)"')
+_UP_TO_A_TAG = re.compile(r"(?s:.*?)(?=</tool_call>)|.*")
 _HOW_TO_CALL = 'To call a tool, write {"name": ..., "arguments": {...}} on a line of its own. Otherwise, answer.'
 
 
@@ -41,7 +42,10 @@ def _call_at(text: str, position: int) -> tuple[ToolCall, int] | None:
     try:
         value, end = json.JSONDecoder().raw_decode(text, position)
     except (ValueError, RecursionError):
-        return None
+        literal = _UP_TO_A_TAG.match(text, position)
+        if not (literal and isinstance(value := from_python(literal[0]), dict)):
+            return None
+        end = literal.end()
     arguments = value.get("arguments", value.get("parameters"))
     if not isinstance(value.get("name"), str) or not isinstance(arguments, dict | str):
         return None

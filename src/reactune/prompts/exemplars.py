@@ -1,21 +1,65 @@
 """Exemplars for a user who wrote none, drawn from the episodes that the student learns from."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import zip_longest
 
-from reactune.core.records import Episode, Example
+from reactune.core.records import Episode, Example, Step
+from reactune.core.text import cut
+
+# Whole conversations are long. This is about 3,000 tokens, which leaves a small model room for the task.
+_MOST_CONVERSATION_CHARS = 10_000
 
 
-def draw(episodes: Sequence[Episode], count: int) -> list[Example]:
-    """The shortest clean episode of each way of solving a task, the commonest ways first; then the next shortest."""
+def draw(episodes: Sequence[Episode], count: int, observation_chars: int | None = None) -> list[Example]:
+    """Clean episodes that show many ways of solving a task, in few tokens."""
+    clean = [one for one in episodes if _is_clean(one)]
+    drawn = _conversations([one for one in clean if one.is_conversation], count)
+    drawn = _questions([one for one in clean if not one.is_conversation])[: count - len(drawn)] + drawn
+    return [
+        Example(
+            question=one.question, opening=one.opening, steps=[_seen(step, observation_chars) for step in one.steps]
+        )
+        for one in drawn
+    ]
+
+
+def _is_clean(episode: Episode) -> bool:
+    has_fault = any(step.fault or step.masked or not step.trained for step in episode.steps)
+    has_an_end = episode.answer or episode.is_conversation
+    follows_on = any(turn.role == "user" for turn in episode.history)
+    is_whole = all(step.observation is not None for step in episode.calls)
+    return bool(has_an_end) and is_whole and episode.success is not False and not (has_fault or follows_on)
+
+
+def _seen(step: Step, limit: int | None) -> Step:
+    return step.model_copy(update={"observation": step.observation and cut(step.observation, limit)})
+
+
+def _questions(episodes: Sequence[Episode]) -> list[Episode]:
+    """The shortest of each way, the commonest ways first; then the next shortest."""
     ways: defaultdict[Hashable, dict[str, Episode]] = defaultdict(dict)
     for episode in sorted(episodes, key=lambda one: (sum(len(step.model_dump_json()) for step in one.steps), one.key)):
-        is_clean = episode.answer and episode.success is not False and not any(step.fault for step in episode.steps)
-        if is_clean and not episode.history:
-            ways[episode.kind, *(step.tool for step in episode.steps)].setdefault(episode.question_key, episode)
+        ways[episode.kind, *(step.tool for step in episode.steps)].setdefault(episode.question_key, episode)
     rounds = zip_longest(*(way.values() for way in sorted(ways.values(), key=len, reverse=True)))
-    drawn = {one.question_key: one for episodes in rounds for one in episodes if one}
-    return [
-        Example(question=one.question, opening=one.opening, steps=one.steps) for one in list(drawn.values())[:count]
-    ]
+    return list({one.question_key: one for episodes in rounds for one in episodes if one}.values())
+
+
+def _conversations(episodes: Sequence[Episode], count: int) -> list[Episode]:
+    """Each next one shows, for its length, the most of the common calls that those before it do not."""
+    worth = {tool: float(uses) for tool, uses in Counter(step.tool for one in episodes for step in one.calls).items()}
+    left = {
+        one.key: (one, sum(len(step.thought + step.input_text + (step.observation or "")) + 1 for step in one.steps))
+        for one in episodes
+    }
+    drawn: list[Episode] = []
+    room = _MOST_CONVERSATION_CHARS
+    while len(drawn) < count and (fitting := [(one, size) for one, size in left.values() if size <= room]):
+        best, size = max(
+            fitting,
+            key=lambda entry: (1 + sum(map(worth.__getitem__, {step.tool for step in entry[0].calls}))) / entry[1],
+        )
+        worth |= {step.tool: worth[step.tool] / 4 for step in best.calls}
+        drawn.append(left.pop(best.key)[0])
+        room -= size
+    return drawn

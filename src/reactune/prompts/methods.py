@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from reactune.core.records import FINISH, Episode, Example, Step
+from reactune.core.records import FINISH, Episode, Example, Step, exchanges
 from reactune.prompts.formats.answer import AnswerFormat
 from reactune.prompts.formats.base import Format
 
@@ -12,7 +12,7 @@ from reactune.prompts.formats.base import Format
 class Method:
     name: str
     rewrite: Callable[[str, Sequence[Step]], list[Step]]
-    """From a question and its ReAct steps."""
+    """From a message of the user's and the ReAct steps that follow it."""
     uses_tools: bool = True
     thinks: bool = True
     note: str = ""
@@ -22,9 +22,21 @@ class Method:
 
     def steps(self, worked: Episode | Example) -> list[Step]:
         """What this method shows or imitates of a worked task."""
-        if unaided := [step for step in worked.steps if step.unaided]:
-            return [] if self.uses_tools else self.rewrite(worked.question, unaided)
-        return self.rewrite(worked.question, worked.steps)
+        is_unaided = any(step.unaided for step in worked.steps)
+        if is_unaided and self.uses_tools:
+            return []
+        return self.rewritten(
+            worked.question, [step for step in worked.steps if step.unaided or step.is_silence or not is_unaided]
+        )
+
+    def rewritten(self, question: str, steps: Sequence[Step]) -> list[Step]:
+        """Each exchange of a conversation apart."""
+        result: list[Step] = []
+        for exchange in exchanges(steps):
+            result += self.rewrite(
+                steps[exchange.start - 1].user_message or "" if exchange.start else question, steps[exchange]
+            )
+        return result
 
 
 def _as_it_is(question: str, steps: Sequence[Step]) -> list[Step]:
@@ -44,7 +56,11 @@ def _with_goals_alone(question: str, steps: Sequence[Step]) -> list[Step]:
 
 
 def _answer_only(question: str, steps: Sequence[Step]) -> list[Step]:
-    return [Step(tool=FINISH, input=step.input, trained=step.trained) for step in steps if step.tool == FINISH]
+    return [
+        Step(tool=FINISH, input=step.input, observation=step.user_message, trained=step.trained)
+        for step in steps
+        if step.tool == FINISH
+    ]
 
 
 def _chain_of_thought(question: str, steps: Sequence[Step]) -> list[Step]:

@@ -1,16 +1,21 @@
 """From an episode to chat messages: the same code for teacher, baseline, training and student."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 
 from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode, Example, Step, final_answer, turns
+from reactune.core.text import cut
 from reactune.prompts.formats.base import Format
 from reactune.prompts.methods import REACT, Method
-from reactune.tools.tool import Arguments, BadArguments, Tool, as_json
+from reactune.tools.schemas import described_tool
+from reactune.tools.tool import Arguments, BadArguments, Tool, as_json, find_tool
+
+_MOST_VARIANTS = 64
 
 
 @dataclass(frozen=True)
@@ -20,69 +25,112 @@ class Prompt:
     tools: Sequence[Tool] = ()
     exemplars: Sequence[Example] = ()
     method: Method = REACT
+    observation_chars: int | None = None
+    system_for: Callable[[str, Sequence[Tool]], str] | None = None
+    """The system prompt of a conversation that has its own instructions or tools."""
 
-    def for_kind(self, kind: str) -> "Prompt":
-        """With only the exemplars that are meant for such a task."""
-        return self._by_kind.get(kind) or next(iter(self._by_kind.values()), self)
+    def for_episode(self, episode: Episode) -> "Prompt":
+        """With the episode's own system prompt and tools, and only the exemplars that are meant for its kind."""
+        kind = episode.kind if episode.kind in self._kinds else next(iter(self._kinds), None)
+        return self._variants(kind, episode.system, json.dumps(episode.tools) if self.method.uses_tools else "[]")
 
     @property
     def exemplars_shown(self) -> int:
-        return len(self.for_kind("").exemplars)
+        return sum(one.only_for in (None, *self._kinds[:1]) for one in self.exemplars)
 
     @cached_property
-    def _by_kind(self) -> dict[str, "Prompt"]:
-        kinds = dict.fromkeys(one.only_for for one in self.exemplars if one.only_for)
-        shown = {kind: [one for one in self.exemplars if one.only_for in (None, kind)] for kind in kinds}
-        return {kind: replace(self, exemplars=exemplars) for kind, exemplars in shown.items()}
+    def _kinds(self) -> list[str]:
+        return list(dict.fromkeys(one.only_for for one in self.exemplars if one.only_for))
+
+    @cached_property
+    def _variants(self) -> Callable[[str | None, str, str], "Prompt"]:
+        @lru_cache(maxsize=_MOST_VARIANTS)
+        def variant(kind: str | None, instructions: str, schemas: str) -> Prompt:
+            # A tool that the agent has is shown as it will be when served.
+            listed = [
+                find_tool(one["function"]["name"], self.tools) or described_tool(one) for one in json.loads(schemas)
+            ]
+            tools, shown = listed or self.tools, [one for one in self.exemplars if one.only_for in (None, kind)]
+            system = self.system_for(instructions, tools) if self.system_for else self.system
+            return replace(self, system=system, tools=tools, exemplars=shown, system_for=None)
+
+        return variant
 
     @cached_property
     def shared(self) -> list[Message]:
         """The messages that open every episode."""
         messages, calls = [self.form.system_turn(self.system, self.tools)], count()
         for example in self.exemplars:
-            messages += [self.form.question(example.question, example.opening), *self._turns(example.steps, calls)]
+            messages.append(self.form.question(example.question, example.opening))
+            self._add_turns(messages, [self._in_format(step) for step in example.steps], calls, last_word=False)
         return messages
 
     def messages(self, episode: Episode, steps: Sequence[Step]) -> list[Message]:
         """What the model is shown after `steps`."""
-        calls = count(sum(len(example.steps) for example in self.exemplars))
-        question = self.form.question(episode.question, episode.opening)
-        return [*self.shared, *map(self._earlier, episode.history), question, *self._turns(steps, calls)]
+        own = self.for_episode(episode)
+        messages = [
+            *own.shared,
+            *map(own._earlier, episode.history),
+            own.form.question(episode.question, episode.opening),
+        ]
+        own._add_turns(messages, own._shown(steps), count(sum(len(example.steps) for example in own.exemplars)))
+        return messages
 
-    def reply(self, steps: Sequence[Step]) -> Message:
-        """The turn in which the model makes these calls."""
-        return next(self._turns(steps, count()))
+    def reply(self, episode: Episode, steps: Sequence[Step]) -> Message:
+        """The turn in which the model takes these steps."""
+        written = self.for_episode(episode)._shown(steps)
+        return self.form.turn(written[next(turns(written))], 0)[0]
 
     def _earlier(self, said: Message) -> Message:
         # Written in the format, or a small model would answer in the plain words that it sees.
         if said.role == "user":
             return self.form.question(said.content)
-        return self.reply([Step(tool=FINISH, input=said.content)])
+        [reply] = self.form.turn([self._in_format(Step(tool=FINISH, input=said.content))], 0)
+        return reply.model_copy(update={"trained": False})
 
-    def _turns(self, steps: Sequence[Step], calls: Iterator[int]) -> Iterator[Message]:
-        written = [self._in_format(step) for step in steps]
-        for turn in turns(written):
-            numbers = [next(calls) for _ in written[turn]]
-            yield from self.form.turn(written[turn], numbers[0])
+    def _add_turns(
+        self, messages: list[Message], steps: Sequence[Step], calls: Iterator[int], *, last_word: bool = True
+    ) -> None:
+        """Without `last_word`, a message that ends the conversation is left out."""
+        for turn in turns(steps):
+            first, numbers = steps[turn.start], [next(calls) for _ in steps[turn]]
+            if not first.is_silence:
+                reply, *results = self.form.turn(steps[turn], numbers[0])
+                in_loss = all(step.in_loss for step in steps[turn])
+                messages += [reply if in_loss else reply.model_copy(update={"trained": False}), *results]
+            if (said := steps[turn][-1].user_message) and (last_word or turn.stop < len(steps)):
+                # Some templates refuse two user turns in a row.
+                before = f"{messages.pop().content}\n" if messages[-1].role == "user" else ""
+                messages.append(Message(role="user", content=before + self.form.question(said).content))
 
-    def _in_format(self, step: Step) -> Step:
+    def _shown(self, steps: Sequence[Step]) -> list[Step]:
+        return [self._in_format(step, self.observation_chars) for step in steps]
+
+    def _in_format(self, step: Step, limit: int | None = None) -> Step:
         """A step that may have been collected in another format."""
-        given: str | Arguments | None
+        given: str | Arguments
         if step.tool == FINISH:
-            given = final_answer(step)
-        elif self.form.names_arguments:
-            given = named_input(step, self.tools)
+            given = _reply_text(final_answer(step), self.form)
         else:
-            given = _plain_input(step, self.tools)
+            given = (
+                named_input(step, self.tools) if self.form.names_arguments else text_input(step, self.tools, self.form)
+            )
+        seen = step.observation if step.tool == FINISH or not step.observation else cut(step.observation, limit)
         together = step.parallel and self.form.has_parallel_calls
-        return step.model_copy(update={"input": given, "parallel": together})
+        return step.model_copy(update={"input": given, "observation": seen, "parallel": together})
+
+
+@lru_cache(maxsize=4096)  # each is shown again at every later step
+def _reply_text(text: str, form: Format) -> str:
+    """As JSON, where the format would take a part of it for a label."""
+    is_plain = not text or form.carries(Step(tool=FINISH, input=text))
+    return text if is_plain else json.dumps({"answer": text}, ensure_ascii=False)
 
 
 def _bound(given: str | Arguments, step: Step, tools: Sequence[Tool]) -> Arguments | None:
-    for tool in tools:
-        if tool.name.lower() == str(step.tool).lower():
-            with suppress(BadArguments):
-                return dict(as_json(tool.bind(given)))
+    if tool := find_tool(step.tool, tools):
+        with suppress(BadArguments):
+            return dict(as_json(tool.bind(given)))
     return None
 
 
@@ -92,10 +140,12 @@ def named_input(step: Step, tools: Sequence[Tool]) -> Arguments:
     return step.input if isinstance(step.input, dict) else {"input": step.input or ""}
 
 
-def _plain_input(step: Step, tools: Sequence[Tool]) -> str:
+def text_input(step: Step, tools: Sequence[Tool], form: Format) -> str:
     """Values with commas between, if they would be read back as the same arguments."""
     if isinstance(step.input, dict) and (bound := _bound(step.input, step, tools)) is not None:
-        plain = ", ".join(map(str, bound.values()))
-        if set(plain).isdisjoint("\n[]") and _bound(plain, step, tools) == bound:
+        plain = ", ".join(map(str, step.input.values()))
+        is_one_text = list(step.input.values()) == [plain] and "\n" not in plain
+        fits = set(plain).isdisjoint("\n[]") or (is_one_text and form.carries(Step(tool=step.tool, input=plain)))
+        if fits and _bound(plain, step, tools) == bound:
             return plain
     return step.input_text

@@ -1,25 +1,30 @@
-"""Running one step's call. Whatever goes wrong becomes the observation."""
+"""Running the calls of one reply. Whatever goes wrong becomes the observation."""
 
 import asyncio
+from collections.abc import Sequence
 
 from reactune.config.schema import AgentConfig
 from reactune.core.errors import ReactuneError
-from reactune.core.records import FINISH, Fault, Step
+from reactune.core.records import FINISH, Fault, Step, final_answer
 from reactune.core.secrets import storable
+from reactune.core.text import cut
 from reactune.envs.base import NotRun, Session
 from reactune.tools.tool import Arguments, BadArguments, Tool
 
+MAX_RESULT_CHARS = 2**20
+
 
 def bind(step: Step, session: Session) -> tuple[Tool, Arguments] | None:
-    """The call that a step makes, with its tool spelt as the tool does. An invalid one gets its fault instead."""
+    """The call that a step makes. The step is given its canonical form or, if it is invalid, its fault."""
     if step.tool is None:
         return None
     if step.tool.lower() == FINISH:
-        step.tool = FINISH
+        step.tool, step.input = FINISH, final_answer(step)
     elif tool := session.find(step.tool):
         step.tool = tool.name
         try:
-            return tool, tool.bind(step.input or "")
+            arguments, step.input = tool.bind(step.input or ""), tool.canonical(step.input or "")
+            return tool, arguments
         except BadArguments as problem:
             takes = ", ".join(tool.parameters) or "no input"
             step.observation, step.fault = (
@@ -32,19 +37,31 @@ def bind(step: Step, session: Session) -> tuple[Tool, Arguments] | None:
     return None
 
 
-async def act(step: Step, session: Session, limits: AgentConfig) -> None:
-    """Fill in the step's observation and fault."""
-    if (call := bind(step, session)) and session.runs(call[0]):
-        text, step.fault = await _call(*call, session, limits.tool_timeout)
-        step.observation = as_observation(text, limits)
-        if session.inject_fault and not step.fault:
+async def act(steps: Sequence[Step], session: Session, limits: AgentConfig) -> None:
+    """Fill in each step's observation and fault. Calls run at once, but those that share the state take turns."""
+    lanes: dict[int | None, list[tuple[Step, Tool, Arguments]]] = {}
+    for number, step in enumerate(steps):
+        if (call := bind(step, session)) and session.runs(call[0]):
+            try:
+                await session.approve(call[0], step)
+                lanes.setdefault(None if call[0].keeps_state else number, []).append((step, *call))
+            except NotRun as held:
+                step.observation, step.fault = str(held), held.fault
+
+    async def in_turn(calls: list[tuple[Step, Tool, Arguments]]) -> None:
+        for step, tool, arguments in calls:
+            if not session.done:
+                text, step.fault = await _call(tool, arguments, session, limits.tool_timeout)
+                step.observation = cut(storable(text), MAX_RESULT_CHARS)
+
+    await (in_turn(*lanes.values()) if len(lanes) == 1 else asyncio.gather(*map(in_turn, lanes.values())))
+    for step in steps:
+        if session.inject_fault and step.observation is not None and not step.fault:
             session.inject_fault(step)
 
 
 async def _call(tool: Tool, arguments: Arguments, session: Session, timeout: float) -> tuple[str, Fault | None]:
-    deadline = asyncio.timeout(None)
     try:
-        await session.approve(tool, arguments)
         async with (deadline := asyncio.timeout(timeout)):
             return await session.call(tool, arguments), None
     except NotRun as held:
@@ -56,8 +73,3 @@ async def _call(tool: Tool, arguments: Arguments, session: Session, timeout: flo
             doubt = " It may still have taken effect." * tool.has_effects
             return f"{tool.name} timed out after {timeout:g} seconds.{doubt}", "timeout"
         return f"{tool.name} failed: {type(error).__name__}: {error}", "tool_error"
-
-
-def as_observation(result: str, limits: AgentConfig) -> str:
-    text, limit = storable(result), limits.max_observation_chars
-    return text if len(text) <= limit else f"{text[:limit]} [cut: {len(text) - limit} more characters]"

@@ -1,7 +1,7 @@
 """An agent: an environment, a prompt and limits. Give it a model and a task, and it runs the loop."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 from reactune.config.fingerprints import shaping
@@ -21,6 +21,7 @@ from reactune.prompts.methods import COT, REACT, Method
 from reactune.prompts.prompt import Prompt
 from reactune.rollout.loop import OnStep, run_episode
 from reactune.rollout.plans import Job
+from reactune.rollout.replay import replay
 from reactune.rollout.tool_failures import FaultInjector
 from reactune.tools.tool import Tool
 
@@ -63,14 +64,23 @@ class Agent:
         def prompt(method: Method) -> Prompt:
             form = method.form or agent_form
             offered = (env.tools if tools is None else tools) if method.uses_tools else []
-            system = (systems or {}).get(method.name)
-            if system is None:
-                told = "\n".join(
-                    filter(None, [env.instructions if instructions is None else instructions, method.note])
-                )
-                system = form.system_prompt(told, offered, short=style == "short", thinks=method.thinks)
-            shown = _exemplars(method, env, exemplars) if style == "few-shot" else []
-            return Prompt(system, form, offered, shown, method)
+            usual = env.instructions if instructions is None else instructions
+
+            def system_for(own: str, shown: Sequence[Tool]) -> str:
+                # A student may have shorter instructions for the part that all conversations share.
+                told = (own.replace(env.instructions, usual, 1) if env.instructions else own) or usual
+                if (learnt := (systems or {}).get(method.name)) is not None and (told, list(shown)) == (
+                    usual,
+                    list(offered),
+                ):
+                    return learnt
+                told = "\n".join(filter(None, [told, method.note]))
+                return form.system_prompt(told, shown, short=style == "short", thinks=method.thinks)
+
+            examples = _exemplars(method, env, exemplars) if style == "few-shot" else []
+            return Prompt(
+                system_for("", offered), form, offered, examples, method, config.max_observation_chars, system_for
+            )
 
         methods = {method.name: method for one in (strategy, *others) for method in one.methods}
         if not env.is_question_answering and (idle := [name for name, one in methods.items() if not one.uses_tools]):
@@ -122,6 +132,11 @@ class Agent:
         on_step: OnStep | None = None,
     ) -> Episode:
         """One episode of a bulk stage."""
+        if job.logged:
+            # Where the exemplars leave no room for the history, going without is better than giving up.
+            bare = replace(self, prompts={name: replace(one, exemplars=()) for name, one in self.prompts.items()})
+            policies = [agent.policy(model, seed=seed) for agent in (self, bare)]
+            return await replay(job, policies, self.prompt.for_episode(job.logged).tools, self.config, source)
         session, policy = self.start(job.task), self.policy(model, job.temperature, seed, voted=job.voted)
         session.name = digest(arm or job.round or None, job.task.shown, source, job.sample)
         session.inject_fault = self.injector.for_task(job.task) if self.injector else None
@@ -130,7 +145,9 @@ class Agent:
 
 async def run_guide(env: Env, job: Job, limits: AgentConfig) -> Episode:
     assert env.guide
-    return await run_episode(job, env.start(job.task), GuidePolicy(env.guide, job.task), limits, source="guide")
+    session = env.start(job.task)
+    policy = GuidePolicy(env.guide, job.task, session.tools, limits.max_observation_chars)
+    return await run_episode(job, session, policy, limits, source="guide")
 
 
 def _with_its_limits(config: AgentConfig) -> AgentConfig:

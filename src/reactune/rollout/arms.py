@@ -7,7 +7,6 @@ from pathlib import Path
 
 from reactune.config.schema import Config, ModelConfig
 from reactune.core.errors import InputError, did_you_mean
-from reactune.core.files import read_records
 from reactune.core.records import Episode, Example, Source
 from reactune.models import open_model
 from reactune.models.base import Model
@@ -22,6 +21,8 @@ from reactune.store.folder import RunFolder
 
 TEACHER, FEW_SHOT, ZERO_SHOT = "teacher-few-shot", "student-few-shot", "student-zero-shot"
 TUNED, SERVED = "student-tuned", "student-served"
+LOGGED_ARM = "logged"
+"""The outcomes in a log, which no model has to play."""
 
 
 @dataclass(frozen=True)
@@ -116,8 +117,10 @@ def what_it_lacks(name: str, config: Config, folder: RunFolder) -> str | None:
 
 
 def few_shot_exemplars(run: RunContext, is_held_out: Callable[[Episode], bool] = lambda _: False) -> Sequence[Example]:
-    kept = (one for one in read_records(run.folder.kept, Episode, appended=True) if not (one.round or is_held_out(one)))
-    return run.env.exemplars or draw(list(kept), run.config.compare.drawn_exemplars)
+    kept = (one for one in run.folder.read(run.folder.kept) if not (one.round or is_held_out(one)))
+    return run.env.exemplars or draw(
+        list(kept), run.config.compare.drawn_exemplars, run.config.agent.max_observation_chars
+    )
 
 
 def build_arm(name: str, run: RunContext, exemplars: Sequence[Example] | None = None) -> Arm:

@@ -2,6 +2,7 @@
 
 from copy import copy
 from functools import cached_property
+from typing import Any
 
 from reactune.config.schema import Config
 from reactune.core.events import Observer
@@ -10,8 +11,8 @@ from reactune.core.tasks import Tasks
 from reactune.envs.base import Env
 from reactune.envs.loading import open_env
 from reactune.rollout.grading import with_agreed_answers
+from reactune.rollout.users import check_users, user_identity
 from reactune.store.folder import RunFolder
-from reactune.store.ledger import read_episodes
 
 
 class RunContext:
@@ -30,8 +31,15 @@ class RunContext:
 
     def scorable(self, tasks: list[Task]) -> list[Task]:
         if self.config.score.unanswered == "agreement":
-            tasks = with_agreed_answers(tasks, read_episodes(self.folder.episodes))
-        return list(filter(self.env.can_score, tasks))
+            tasks = with_agreed_answers(tasks, self.folder.read(self.folder.episodes))
+        return [task for task in tasks if self.env.can_run(task) and self.env.can_score(task)]
+
+    def task_identity(self, task: Task) -> list[Any]:
+        return [*self.env.task_identity(task), *user_identity(self.config.user, task)]
+
+    def check_playable(self) -> None:
+        self.env.check_bulk_use()
+        check_users(self.config, [*self.env.tasks.collect, *self.env.tasks.held_out])
 
     def but(self, **changes: object) -> "RunContext":
         other = copy(self)

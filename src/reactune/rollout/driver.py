@@ -4,7 +4,7 @@ import asyncio
 import gc
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, starmap
 from typing import Any
@@ -19,6 +19,7 @@ from reactune.rollout.grading import Grader
 from reactune.rollout.loop import OnStep
 from reactune.rollout.plans import Job, Plan
 from reactune.rollout.showcase import Showcase
+from reactune.rollout.users import Users
 from reactune.store.ledger import Ledger
 
 MAX_ERRORS_IN_A_ROW = 32
@@ -91,13 +92,14 @@ class Driver:
         showcase: Showcase | None = None,
     ) -> None:
         """The player is opened only if there is something to play. `earlier` episodes count in the progress shown."""
-        observer, tally = self._run.observer, Tally()
+        observer, tally, users = self._run.observer, Tally(), Users(self._run.config, self._run.folder)
         for episode in earlier:
             tally.add(episode)
 
         async def work(play: Play, job: Job) -> None:
+            job = job if job.logged else replace(job, user=users.of(job.task))
             episode = await play(job, showcase.started(job) if showcase else None)
-            await self._finish(episode, job.task)
+            await self._finish(episode, job)
             if showcase:
                 showcase.ended(job, episode)
             plan.report(job, episode)
@@ -108,18 +110,19 @@ class Driver:
                 raise ReactuneError(f"Stopped after {MAX_ERRORS_IN_A_ROW} errors in a row. The last: {episode.error}")
 
         async def play_all() -> None:
-            async with aclosing(self.grader), player() as play:
+            async with aclosing(self.grader), aclosing(users), player() as play:
                 with observer.progress(label, plan.done, plan.total):
                     await _run_jobs(lambda: work(play, job) if (job := plan.take()) else None, concurrency)
 
         if plan.has_jobs:
             run_to_end(play_all())
 
-    async def _finish(self, episode: Episode, task: Task) -> None:
+    async def _finish(self, episode: Episode, job: Job) -> None:
         """It is stored even if the judge stops the run, as it has been paid for."""
         episode.fingerprint = self._fingerprint(episode)
         try:
-            await self.grader.ask_judge(episode, task)
+            if not job.logged:
+                await self.grader.ask_judge(episode, job.task)
         finally:
             if self._ledger:
                 self._ledger.add(redact_episode(episode, self._run.env.redact))

@@ -1,10 +1,11 @@
-"""One arm on its share of the held-out tasks."""
+"""One arm on its share of the held-out tasks, or of the held-out conversations of a log."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from reactune.core.errors import ReactuneError
-from reactune.core.records import Episode, Task
+from reactune.core.records import Episode
 from reactune.core.text import digest
 from reactune.rollout.agent import settings_to_match
 from reactune.rollout.arms import SERVED, Arm
@@ -16,75 +17,76 @@ from reactune.store.ledger import Ledger
 
 
 class Evaluation:
-    def __init__(self, arm: Arm, tasks: list[Task], run: RunContext, *, whole: bool = False) -> None:
+    def __init__(self, arm: Arm, jobs: Sequence[Job], run: RunContext, *, whole: bool = False) -> None:
         """With `whole`, no `compare.subsets` applies."""
-        self.arm, self._run, config = arm, run, run.config
-        self._env, self._identity = arm.agent.env, arm.agent.identity
-        self._identity |= {"seed": config.seed} if arm.agent.strategy.with_vote else {}
-        known = [*self._env.tasks.held_out, *tasks]
-        self._held_out = {task.id: task for task in known}
+        self.arm, self._run, config = arm, run.but(env=arm.agent.env), run.config
+        self._identity = arm.agent.identity | ({"seed": config.seed} if arm.agent.strategy.with_vote else {})
+        known = [*map(Job, arm.agent.env.tasks.held_out), *jobs]
+        self._known = {(job.task.id, job.sample): job for job in known}
         # One seeded order, so that a subset is a fair sample, and a larger one holds every smaller one.
-        shuffled = sorted(tasks, key=lambda task: digest("subset", config.seed, task.id))
+        shuffled = sorted(jobs, key=lambda job: digest("subset", config.seed, job.task.id))
         subsets = {} if whole else config.compare.subsets
         chosen = shuffled[: subsets.get(arm.name, subsets.get(arm.base))]
-        self._tasks = [task for task in chosen if run.folder.shard.has(task.id)]
-        self._ledger = Ledger(run.folder, arm.name, self._is_current, renamer(known))
-        self._driver = Driver(run.but(env=self._env), self._ledger, self._fingerprint)
+        self.jobs = [job for job in chosen if run.folder.shard.has(job.task.id)]
+        self._scored = [job.task for job in self.jobs if not job.logged]
+        self._ledger = Ledger(run.folder, arm.name, self._is_current, renamer([job.task for job in known]))
+        self._driver = Driver(self._run, self._ledger, self._fingerprint)
 
     def episodes(self) -> list[Episode] | None:
-        """One for each task, or None while any is missing."""
-        by_task = {one.task_id: one for one in (*self._ledger.errors.values(), *self._ledger.episodes.values())}
-        if all(task.id in by_task for task in self._tasks):
-            return [by_task[task.id] for task in self._tasks]
-        if by_task or self._ledger.outdated:
+        """One for each job, or None while any is missing."""
+        found = {(one.task_id, one.sample): one for one in self._ledger.errors.values()} | self.finished
+        if all((job.task.id, job.sample) in found for job in self.jobs):
+            return [found[job.task.id, job.sample] for job in self.jobs]
+        if found or self._ledger.outdated:
             self._run.observer.note(f"{self.arm.name} is unfinished or out of date, and is left out of the report.")
         return None
 
     @property
     def unscored(self) -> int:
-        return self._driver.unscored(self._tasks)
+        return self._driver.unscored(self._scored)
 
     @property
-    def finished(self) -> dict[str, Episode]:
-        return {episode.task_id: episode for episode in self._ledger.episodes.values()}
+    def finished(self) -> dict[tuple[str, int], Episode]:
+        return {(episode.task_id, episode.sample): episode for episode in self._ledger.episodes.values()}
 
     def check_whole(self) -> None:
-        if left := self._driver.what_is_left(self._tasks):
+        if left := self._driver.what_is_left(self._scored):
             raise ReactuneError(f"{self.arm.name}: {left}")
 
     def run(
-        self,
-        *,
-        only_score: bool = False,
-        voted: Mapping[str, Episode] | None = None,
-        others: Iterable["Evaluation"] = (),
+        self, *, only_score: bool = False, voted: "Evaluation | None" = None, others: Iterable["Evaluation"] = ()
     ) -> None:
-        """`voted` holds this model's `cot-sc` episodes, by task. Of the `others`, one may have the same student."""
+        """`voted` is this model's `cot-sc` arm. Of the `others`, one may have the same student."""
         run, name = self._run, self.arm.name
         self._ledger.open()
         twins = [one for one in others if self.arm.student and SERVED not in (one.arm.base, self.arm.base)]
         for episode in (episode for one in twins for episode in one.finished.values()):
             if episode.key not in self._ledger.episodes and self._is_current(episode):
                 self._ledger.add(episode.model_copy())
-        done = self.finished
-        left = [] if only_score else [task for task in self._tasks if task.id not in done]
+        done, votes = self.finished, voted.finished if voted else {}
+        left = [] if only_score else [job for job in self.jobs if (job.task.id, job.sample) not in done]
         if not (left or self.unscored):
             run.observer.note(f"{name} is up to date.")
             return
-        plan = FixedPlan(
-            (Job(task, voted=(voted or {}).get(task.id)) for task in left), done=len(self._tasks) - len(left)
-        )
+        left = [
+            job if job.task.is_conversation or job.logged else replace(job, voted=votes.get((job.task.id, 0)))
+            for job in left
+        ]
         with run.folder.timing(name, resumed=bool(done)):
-            self._driver.score(self._tasks)
-            player = partial(self.arm.playing, run, evaluated=True)
+            self._driver.score(self._scored)
+            plan, player = (
+                FixedPlan(left, done=len(self.jobs) - len(left)),
+                partial(self.arm.playing, run, evaluated=True),
+            )
             self._driver.play(name, plan, player, run.config.compare.concurrency, earlier=self.finished.values())
 
     def _fingerprint(self, episode: Episode) -> str:
-        arm = self.arm
+        arm, job = self.arm, self._known[episode.task_id, episode.sample]
         agent = self._identity | settings_to_match(episode, arm.agent.config)
         model = self._run.config.student_server.model if arm.base == SERVED else arm.model.model
         own = digest(agent, model, arm.model.revision, arm.student and arm.student.fingerprint)
-        return digest(own, self._env.task_identity(self._held_out[episode.task_id]))
+        logged = [[step.model_dump() for step in job.logged.steps]] if job.logged else []
+        return digest(own, self._run.task_identity(job.task), *logged)
 
     def _is_current(self, episode: Episode) -> bool:
-        return episode.task_id in self._held_out and episode.fingerprint == self._fingerprint(episode)
+        return (episode.task_id, episode.sample) in self._known and episode.fingerprint == self._fingerprint(episode)

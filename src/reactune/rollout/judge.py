@@ -4,7 +4,7 @@ import json
 import re
 
 from reactune.core.messages import Message
-from reactune.core.records import Episode
+from reactune.core.records import FINISH, Episode
 from reactune.envs.base import Score
 from reactune.models.base import CacheHandle, Model, ModelFault, Sampling
 from reactune.prompts.formats.labels import label, without_reasoning
@@ -24,10 +24,17 @@ _LONGEST_REASON = 400
 def judge_messages(episode: Episode, rubric: str, instructions: str) -> list[Message]:
     # Without thoughts or the model's name, so that it grades what was done, and not whose style it is.
     record = {
-        "assistant_instructions": instructions,
+        "assistant_instructions": episode.system or instructions,
         "earlier_turns": [turn.model_dump() for turn in episode.history],
         "question": episode.question,
-        "calls": [{"tool": one.tool, "input": one.input, "result": one.observation} for one in episode.calls],
+        "user_goal": episode.user_goal,
+        "conversation" if episode.is_conversation else "calls": [
+            {"reply": one.input, "user": one.observation}
+            if one.tool == FINISH
+            else {"tool": one.tool, "input": one.input, "result": one.observation}
+            for one in (episode.steps if episode.is_conversation else episode.calls)
+            if one.tool
+        ],
         "answer": episode.answer,
         "expected_answers": episode.expected,
     }

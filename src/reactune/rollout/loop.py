@@ -1,16 +1,17 @@
-"""The ReAct loop: one episode, from the question to the score."""
+"""The ReAct loop: one conversation, from the first message to the score."""
 
 import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 
 from reactune.config.schema import AgentConfig
-from reactune.core.records import FINISH, Episode, Source, Step, final_answer, turns
+from reactune.core.records import FINISH, Episode, Source, Step, last_exchange, turns
 from reactune.envs.base import Session
 from reactune.models.base import ContextFull, ModelFault
 from reactune.policies.base import Policy
 from reactune.rollout.actions import act
 from reactune.rollout.plans import Job
+from reactune.rollout.users import User
 
 OnStep = Callable[[Step], None]
 
@@ -18,45 +19,68 @@ OnStep = Callable[[Step], None]
 async def run_episode(
     job: Job, session: Session, policy: Policy, limits: AgentConfig, *, source: Source, on_step: OnStep | None = None
 ) -> Episode:
-    """Run a task to its end. The job's `start` steps are taken as done, and their calls are not repeated."""
-
-    async def take(steps: list[Step]) -> None:
-        for step in steps:
-            await act(step, session, limits)
-            episode.steps.append(step)
-            if on_step:
-                on_step(step)
-            if step.tool == FINISH or session.done:
-                episode.answer = final_answer(step) if step.tool == FINISH else None
-                episode.stop_reason = "finished"
-                return
-        if any(step.observation is None for step in steps):  # the caller runs those
-            episode.stop_reason = "finished"
-
+    """Play a job in a new session, score it, and close the session."""
     async with aclosing(session):
         await session.restore(job.start)
-        began, opening = time.perf_counter(), session.opening
-        episode = Episode.of(
-            job.task,
-            source=source,
-            round=job.round,
-            sample=job.sample,
-            opening=opening,
-            steps=list(job.start),
-            stop_reason="max_steps",
-        )
-        try:
-            try:
-                while episode.stop_reason != "finished" and len(list(turns(episode.steps))) < limits.max_steps:
-                    await take(await policy.next_steps(episode))
-            except ContextFull:
-                episode.stop_reason = "context_full"
-            if not (episode.answer or session.done):
-                with suppress(ContextFull):
-                    await take(await policy.back_off(episode))
-        except ModelFault as fault:
-            episode.stop_reason, episode.error = "error", str(fault)
-        episode.seconds = round(episode.seconds + time.perf_counter() - began, 3)
+        episode = await play(job, session, policy, limits, source=source, on_step=on_step)
         if job.task.id:  # a person's question has no id, and nothing to be scored by
             await session.grade(episode)
     return episode
+
+
+async def play(
+    job: Job, session: Session, policy: Policy, limits: AgentConfig, *, source: Source, on_step: OnStep | None = None
+) -> Episode:
+    """Go on from the job's `start`, where the session must stand, until the user or the world ends the episode."""
+    user, show = job.user or User(job.task.user_messages), on_step or (lambda _: None)
+    episode = Episode.of(job.task, source=source, round=job.round, sample=job.sample, opening=session.opening)
+    episode.steps = list(job.start)
+    try:
+        episode.question = episode.question or await user.speak(episode) or ""
+        while True:
+            began = time.perf_counter()  # the time that the user takes is not the agent's
+            await _respond(episode, session, policy, limits, show)
+            episode.seconds = round(episode.seconds + time.perf_counter() - began, 3)
+            has_replied = episode.answer is not None
+            may_go_on = has_replied or (user.is_patient and episode.stop_reason == "max_steps")
+            if not (may_go_on and (message := await user.speak(episode))):
+                return episode
+            if has_replied:
+                episode.steps[-1].observation = message
+            else:
+                episode.steps.append(Step.silence(message))
+            show(Step.silence(message))
+    except ModelFault as fault:
+        episode.stop_reason, episode.error = "error", str(fault)
+    return episode
+
+
+async def _respond(episode: Episode, session: Session, policy: Policy, limits: AgentConfig, show: OnStep) -> None:
+    """The agent's steps after one message of the user's."""
+
+    async def take(steps: list[Step]) -> bool:
+        """Return whether the agent has had its say."""
+        # A reply that is written beside calls cannot rest on their results.
+        steps = [step for step in steps if str(step.tool).lower() != FINISH] or steps[:1]
+        await act(steps, session, limits)
+        for number, step in enumerate(step for step in steps if step.observation is not None or not session.done):
+            step.parallel = bool(number)
+            episode.steps.append(step)
+            show(step)
+        # With no observation, a step is the reply, or a call that the caller must run.
+        if session.done or any(step.observation is None for step in steps):
+            episode.stop_reason = "finished"
+            episode.answer = steps[0].input_text if steps[0].tool == FINISH else None
+            return True
+        return False
+
+    episode.answer, episode.stop_reason = None, "max_steps"
+    try:
+        for _ in range(len(list(turns(episode.steps[last_exchange(episode.steps)]))), limits.max_steps):
+            if await take(await policy.next_steps(episode)):
+                break
+    except ContextFull:
+        episode.stop_reason = "context_full"
+    if not (episode.answer or session.done):
+        with suppress(ContextFull):
+            await take(await policy.back_off(episode))

@@ -10,6 +10,7 @@ from itertools import count
 from typing import Protocol
 
 from reactune.core.records import Episode, Step, Task
+from reactune.rollout.users import User
 
 # A running episode counts as part of a success. So does a failure, by a little, so that a kind which the
 # teacher cannot do at all does not take the whole budget.
@@ -29,6 +30,10 @@ class Job:
     """Steps to go on from."""
     voted: Episode | None = None
     """A `cot-sc` episode of the same model and task, whose samples need not be drawn again."""
+    user: User | None = None
+    """By default, the task's script."""
+    logged: Episode | None = None
+    """A conversation to replay turn by turn, in place of playing the task."""
 
 
 class Plan(Protocol):

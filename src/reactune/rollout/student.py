@@ -35,6 +35,8 @@ class Student(BaseModel):
     tools: list[dict[str, Any]] = []
     """As a chat request lists them."""
     instructions: str = ""
+    own_systems: bool = False
+    """Whether it learnt from conversations that had system prompts of their own."""
     chosen_by: str | None = None
     """The judge, if one chose the training episodes."""
     training: TrainingResult
@@ -65,7 +67,9 @@ class Student(BaseModel):
         if tools is not None:
             learnt = {tool.name: list(tool.parameters) for tool in self.learnt_tools}
             tools = [_in_order(tool, learnt.get(tool.name, [])) for tool in tools]
-            if {tool.name: list(tool.parameters) for tool in tools} != learnt:
+            if {tool.name: list(tool.parameters) for tool in tools} == learnt:
+                tools = sorted(tools, key=lambda tool: list(learnt).index(tool.name))
+            else:
                 systems = {}
         style, mix = config.train.prompt, [] if strategy else list(self.other_prompts)
         return Agent.build(env, settings, style, instructions=self.instructions, systems=systems, tools=tools, mix=mix)

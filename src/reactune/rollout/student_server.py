@@ -12,9 +12,8 @@ from pydantic import BaseModel
 
 from reactune.config.schema import Config, ModelConfig
 from reactune.core.errors import InputError, ReactuneError
-from reactune.core.files import read_record, read_records, write_record
+from reactune.core.files import read_record, write_record
 from reactune.core.messages import Message
-from reactune.core.records import Episode
 from reactune.core.text import common_length
 from reactune.models import open_model
 from reactune.models.base import CacheHandle, ContextFull, Model, ModelFault, Sampling
@@ -74,7 +73,7 @@ async def _probes(config: Config, agent: Agent, folder: RunFolder) -> list[Probe
     student = Student.load(folder.student(None))
     if folder.probes.exists() and (saved := read_record(folder.probes, Probes)).fingerprint == student.fingerprint:
         return saved.probes
-    episodes = list(islice(read_records(folder.kept, Episode), _PROBES))
+    episodes = list(islice(folder.read(folder.kept), _PROBES))
     # First and last turns alike, since a template may differ only in how it writes earlier replies.
     chats = [agent.prompt.messages(one, one.steps[:-1] if odd % 2 else []) for odd, one in enumerate(episodes, 1)]
     if not chats:

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 
-from reactune.config.schema import Config, VariantConfig
+from reactune.config.schema import Config, ModelConfig, VariantConfig
 from reactune.core.errors import InputError
-from reactune.core.files import read_records
+from reactune.core.files import read_text
 from reactune.core.records import FINISH, Episode, Step
 from reactune.core.text import digest
+from reactune.envs.base import Env
+from reactune.envs.copies import described_tools
 from reactune.envs.loading import open_small_talk
+from reactune.rollout.agent import Agent
+from reactune.rollout.context import RunContext
+from reactune.rollout.student import Student
 from reactune.store.folder import RunFolder
 
 
@@ -21,7 +26,7 @@ def check_sources(config: Config) -> None:
 def training_episodes(config: Config, folder: RunFolder, variant: str | None) -> Iterator[Episode]:
     """What it imitates first: the kept episodes of its source, and then small talk up to its share of the whole."""
     own, count = config.all_variants.get(variant or "", VariantConfig()), 0
-    kept = (one for one in read_records(folder.kept, Episode) if not one.round and own.source in (None, one.source))
+    kept = (one for one in folder.read(folder.kept) if not one.round and own.source in (None, one.source))
     for episode in some_of(kept, own.episodes, config.seed) if own.episodes else kept:
         count += 1
         yield episode
@@ -41,7 +46,7 @@ def _small_talk(config: Config, count: int) -> Iterator[Episode]:
 
 def practice_episodes(config: Config, folder: RunFolder, number: int, *, own: bool, corrected: bool) -> list[Episode]:
     """What a round kept and, so that it is not forgotten, some of what came before. Empty if the round kept nothing."""
-    kept = read_records(folder.kept, Episode)
+    kept = folder.read(folder.kept)
     practised = [one for one in kept if 0 < one.round <= number and (corrected if one.is_correction else own)]
     new = [one for one in practised if one.round == number]
     earlier = [*training_episodes(config, folder, None), *(one for one in practised if one.round < number)]
@@ -51,3 +56,19 @@ def practice_episodes(config: Config, folder: RunFolder, number: int, *, own: bo
 def some_of(episodes: Iterable[Episode], count: int, seed: object) -> list[Episode]:
     """A seeded sample, which holds every smaller one."""
     return sorted(episodes, key=lambda one: digest(seed, one.key))[:count]
+
+
+def student_instructions(config: Config, env: Env) -> str:
+    return read_text(config.student.instructions).strip() if config.student.instructions else env.instructions
+
+
+def training_agent(run: RunContext, variant: str | None) -> tuple[Agent, ModelConfig]:
+    """The agent and model of a student, trained yet or not. No code is run."""
+    config, folder = run.config, run.folder
+    if student := Student.load(folder.student(variant)) if variant else Student.find(folder.student(None)):
+        return student.agent(run.env, config, student.learnt_tools), student.model(config)
+    settings = config.agent.model_copy(update={"format": config.student.format or config.agent.format})
+    told, tools = student_instructions(config, run.env), described_tools(folder)
+    return Agent.build(
+        run.env, settings, config.train.prompt, instructions=told, tools=tools, mix=config.train.mix
+    ), config.student

@@ -1,8 +1,9 @@
 """The run folder: where each thing lives, who may write, and what each stage last did."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, RootModel
 
 from reactune.core.errors import InputError, ReactuneError
-from reactune.core.files import read_record, write_record
+from reactune.core.files import append_record, read_record, read_records, write_record, write_records
+from reactune.core.records import Episode, Task
+from reactune.core.text import digest
 from reactune.store.shard import Shard
 
 
@@ -21,6 +24,10 @@ class StageRecord(BaseModel):
 
 
 class _Stages(RootModel[dict[str, StageRecord]]):
+    pass
+
+
+class _Values(RootModel[dict[str, Any]]):
     pass
 
 
@@ -35,6 +42,8 @@ class RunFolder:
         self.errors = self.path / "errors.jsonl"
         self.corrections = self.path / "corrections.jsonl"
         self.imported_tasks = self.path / "imported_tasks.jsonl"
+        self.imported_agent = self.path / "imported_agent.json"
+        self.shared_values = self.path / "shared.json"
         self.unread = self.path / "unread.jsonl"
         self.tool_results = self.path / "tool_results.jsonl"
         self.effects = self.path / "effects.jsonl"
@@ -75,6 +84,32 @@ class RunFolder:
     @property
     def episode_files(self) -> list[Path]:
         return [self.episodes, self.corrections, *sorted(self.evaluations.glob("*.jsonl")), self.errors]
+
+    @cached_property
+    def shared(self) -> dict[str, Any]:
+        """The system prompts and tool schemas that several records have, by digest."""
+        path = self.whole.shared_values
+        return read_record(path, _Values).root if path.exists() else {}
+
+    def share(self, records: Iterable[Task | Episode]) -> None:
+        """From now on, store once what several of these have in common."""
+        seen, before = set(), len(self.shared)
+        for value in (value for one in records for value in (one.system, one.tools) if value):
+            if (name := digest(value)) in seen:
+                self.shared.setdefault(name, value)
+            seen.add(name)
+        if len(self.shared) > before:
+            write_record(self.whole.shared_values, _Values(self.shared))
+
+    def read(self, path: Path) -> Iterator[Episode]:
+        """The episodes in one of its files, which may not exist yet."""
+        return read_records(path, Episode, appended=True, shared=self.shared)
+
+    def write(self, path: Path, records: Iterable[BaseModel]) -> None:
+        write_records(path, records, self.shared)
+
+    def append(self, path: Path, episode: Episode) -> None:
+        append_record(path, episode, shared=self.shared)
 
     def student(self, variant: str | None) -> Path:
         return self.path / "variants" / variant if variant else self.path / "adapter"

@@ -1,15 +1,9 @@
 """A file of episodes that a run appends to, survives a crash in, and never deletes from."""
 
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
-from reactune.core.files import append_record, read_records, write_records
 from reactune.core.records import Episode, Key
 from reactune.store.folder import RunFolder
-
-
-def read_episodes(path: Path) -> list[Episode]:
-    return list(read_records(path, Episode, appended=True))
 
 
 class Ledger:
@@ -29,7 +23,7 @@ class Ledger:
         self._arm, self._is_current = arm, is_current
         self._path = folder.evaluation(arm) if arm else folder.episodes
         self.aside = folder.superseded / self._path.relative_to(folder.path)
-        self._live, self._set_aside = (list(map(rename, read_episodes(path))) for path in (self._path, self.aside))
+        self._live, self._set_aside = (list(map(rename, folder.read(path))) for path in (self._path, self.aside))
         self.episodes: dict[Key, Episode] = {}
         for episode in (*self._live, *filter(is_current, self._set_aside)):
             if is_current(episode) is not False and episode.stop_reason != "error":
@@ -37,7 +31,7 @@ class Ledger:
         self.outdated = [episode for episode in self._live if not self._holds(episode)]
         self.errors = {
             episode.key: episode
-            for episode in read_episodes(folder.errors)
+            for episode in folder.read(folder.errors)
             if episode.arm == arm and is_current(episode) and episode.key not in self.episodes
         }
 
@@ -46,23 +40,23 @@ class Ledger:
         # In this order, a crash between two writes leaves an episode in both files, never in neither.
         aside = _distinct([*self._set_aside, *self.outdated])
         if self.outdated:
-            write_records(self.aside, aside)
+            self._folder.write(self.aside, aside)
         self.save()
         if aside:
-            write_records(self.aside, (episode for episode in aside if not self._holds(episode)))
+            self._folder.write(self.aside, (episode for episode in aside if not self._holds(episode)))
         self.errors = {}
         if self._folder.errors.exists():
-            errors = read_episodes(self._folder.errors)
+            errors = self._folder.read(self._folder.errors)
             others = [episode for episode in errors if episode.arm != self._arm or self._is_current(episode) is None]
-            write_records(self._folder.errors, others)
+            self._folder.write(self._folder.errors, others)
 
     def save(self) -> None:
-        write_records(self._path, self.episodes.values())
+        self._folder.write(self._path, self.episodes.values())
 
     def add(self, episode: Episode) -> None:
         episode.arm = self._arm
         failed = episode.stop_reason == "error"
-        append_record(self._folder.errors if failed else self._path, episode)
+        self._folder.append(self._folder.errors if failed else self._path, episode)
         (self.errors if failed else self.episodes)[episode.key] = episode
 
     def _holds(self, episode: Episode) -> bool:

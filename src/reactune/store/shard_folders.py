@@ -13,7 +13,7 @@ from pathlib import Path
 
 from reactune.core.errors import ReactuneError
 from reactune.core.events import Observer
-from reactune.core.files import numbered_lines, read_records, write_records, write_text
+from reactune.core.files import numbered_lines, write_text
 from reactune.core.records import Episode
 from reactune.core.text import counted
 from reactune.store.folder import RunFolder
@@ -28,7 +28,8 @@ class ShardFolder(RunFolder):
         super().__init__(run.shards / f"{stage_name}-{shard.number}-of-{shard.count}")
         self.run, self.stage_name, self.shard = run, stage_name, shard
         self.finished = self.path / "finished"
-        self.imported_tasks, self.kept = run.imported_tasks, run.kept
+        self.imported_tasks, self.imported_agent, self.kept = run.imported_tasks, run.imported_agent, run.kept
+        self.shared = run.shared
         if stage_name == "compare":
             self.episodes = run.episodes
 
@@ -52,8 +53,8 @@ class ShardFolder(RunFolder):
         self.finished.unlink(missing_ok=True)
         for name in self.ledgers(self.run):
             if not (self.path / name).exists():
-                episodes = read_records(self.run.path / name, Episode, appended=True)
-                write_records(self.path / name, (one for one in episodes if self.shard.has(one.task_id)))
+                episodes = self.read(self.run.path / name)
+                self.write(self.path / name, (one for one in episodes if self.shard.has(one.task_id)))
         for ours, theirs in (self.effects, self.run.effects), (self.tool_results, self.run.tool_results):
             if not ours.exists():
                 _add_lines(ours, [theirs])
@@ -105,14 +106,14 @@ def merge(run: RunFolder, folders: Sequence[ShardFolder]) -> None:
 
 def _merge_ledger(run: RunFolder, name: Path, folders: Sequence[ShardFolder]) -> None:
     def episodes(paths: Sequence[Path]) -> "chain[Episode]":
-        return chain.from_iterable(read_records(path, Episode, appended=True) for path in paths)
+        return chain.from_iterable(map(run.read, paths))
 
     live, aside = [one.path / name for one in folders], [one.superseded / name for one in folders]
     _add_lines(run.superseded / name, aside)
     # A shard may have scored its copy again, or set it aside.
     taken_over = {(one.key, one.fingerprint) for one in episodes(live + aside)}
     others = (one for one in episodes([run.path / name]) if (one.key, one.fingerprint) not in taken_over)
-    write_records(run.path / name, chain(others, episodes(live)))
+    run.write(run.path / name, chain(others, episodes(live)))
 
 
 def _add_lines(target: Path, sources: Sequence[Path], *, repeats: bool = False) -> None:

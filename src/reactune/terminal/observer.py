@@ -19,7 +19,7 @@ from reactune.core.events import Observer
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode, Step, Task
 from reactune.core.report import Report
-from reactune.core.text import well_formed
+from reactune.core.text import counted, well_formed
 from reactune.store.folder import RunFolder
 from reactune.terminal.tables import funnel_table, report_tables
 from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
@@ -48,11 +48,20 @@ class Terminal(Observer):
 
     def funnel(self, funnel: Funnel) -> None:
         self._console.print(funnel_table(funnel))
+        if funnel.turns:
+            self.note(funnel.turns_in_words)
 
     def report(self, report: Report, folder: Path, example_question: str | None) -> None:
         for table in report_tables(report):
             self._console.print(table)
-        self.note(f"Success is judged by {report.scorer}.")
+        if replay := report.replay:
+            self.note(
+                "Agreement is not success. It is how often an arm did as the log did, given the logged history, in "
+                f"{counted(replay.conversations, 'held-out conversation')}. "
+                f"The intervals take {counted(replay.clusters, 'group')} of those as independent."
+            )
+        if report.arms:
+            self.note(f"{report.how_judged} Harm is failing after changing something.")
         for name, arm in report.arms.items():
             if arm.cost is not None:
                 self.note(f"{name} costs {1000 * arm.cost:,.2f} per 1,000 tasks.")

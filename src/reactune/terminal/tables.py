@@ -8,7 +8,7 @@ from rich.text import Text
 
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
-from reactune.core.report import Rate, Report
+from reactune.core.report import Comparison, Rate, Replay, Report
 from reactune.terminal.text import outcome, plain
 
 _MOST_ARMS_ACROSS = 5
@@ -36,16 +36,52 @@ def _counts(counts: dict[str, int]) -> Text:
 
 
 def report_tables(report: Report) -> Iterator[Table]:
+    yield from _replay_tables(report.replay) if report.replay else ()
+    yield from _arm_tables(report) if report.arms else ()
+
+
+def _replay_tables(replay: Replay) -> Iterator[Table]:
+    def share(rate: Rate | None) -> str:
+        return f"{rate.rate:.1%} of {rate.n}" if rate else ""
+
+    by_tool = _table("same tool, same arguments", "calls", *(name.removeprefix("student-") for name in replay.arms))
+    for tool in dict.fromkeys(tool for arm in replay.arms.values() for tool in arm.by_tool):
+        found = [arm.by_tool.get(tool) for arm in replay.arms.values()]
+        counts = (f"{one.tool.successes}, {one.arguments.successes}" if one else "" for one in found)
+        by_tool.add_row(plain(tool), str(max(one.tool.n for one in found if one)), *counts)
+    yield from [by_tool] if by_tool.rows else ()
+    arms = _table("agreement", "talk or call", "tool", "arguments", "unseen value")
+    for name, arm in replay.arms.items():
+        arms.add_row(name, *map(share, (arm.decision, arm.tool, arm.arguments, arm.unseen_values)))
+    yield arms
+    paired = _table("tuned against", "agreement on", "points", "95% interval")
+    for name, measures in replay.comparisons.items():
+        for measure, one in measures.items():
+            paired.add_row(name, measure.replace("decision", "talk or call"), *_points(one))
+    yield from [paired] if paired.rows else ()
+
+
+def _points(one: Comparison) -> tuple[str, str]:
+    return f"{100 * one.difference:+.1f}", "{:+.1f} to {:+.1f}".format(*(100 * end for end in one.interval))
+
+
+def _arm_tables(report: Report) -> Iterator[Table]:
     has_f1 = any(arm.f1 is not None for arm in report.arms.values())
     measures = {name: None for arm in report.arms.values() for name in arm.measures}
     more = [*["F1"] * has_f1, *measures, *["forbidden calls"] * report.forbids_calls]
-    success = _table("arm", "solved", "success", "95% interval", *more)
+    success = _table(
+        "arm", "solved" if report.measure == "success" else "agreed", report.measure, "95% interval", "harm", *more
+    )
     costs = _table("per task", "steps", "invalid", "tokens", "median s", "p95 s")
     for name, arm in report.arms.items():
         interval = "{:.1%} to {:.1%}".format(*arm.interval)
         optional = [f"{arm.f1 or 0:.1%}"] * has_f1 + [f"{arm.measures[one]:.1%}" for one in measures]
         optional += [str(arm.forbidden_calls)] * report.forbids_calls
-        success.add_row(name, _solved(arm), f"{arm.rate:.1%}", interval, *optional)
+        success.add_row(
+            name, _solved(arm), f"{arm.rate:.1%}", interval, f"{arm.harm.rate:.1%}" if arm.harm else "", *optional
+        )
+        if name == "logged":
+            continue
         seconds = f"{arm.median_seconds:.1f}", f"{arm.p95_seconds:.1f}"
         costs.add_row(name, f"{arm.steps:.1f}", f"{arm.invalid_actions:.2f}", f"{arm.tokens:,.0f}", *seconds)
     yield costs
@@ -59,8 +95,7 @@ def report_tables(report: Report) -> Iterator[Table]:
     if report.comparisons:
         paired = _table("tuned against", "tasks", "points", "95% interval", last="verdict")
         for name, one in report.comparisons.items():
-            interval = "{:+.1f} to {:+.1f}".format(*(100 * end for end in one.interval))
-            paired.add_row(name, str(one.n), f"{100 * one.difference:+.1f}", interval, one.in_words)
+            paired.add_row(name, str(one.n), *_points(one), one.in_words)
         yield paired
 
 

@@ -29,12 +29,16 @@ def labelled(label: str, text: object, style: str = "") -> Text:
 
 
 def step_lines(step: Step) -> list[Text]:
-    if step.tool is None:
+    if step.is_silence:
+        lines = []
+    elif step.tool is None:
         lines = [labelled("Reply", step.reply or "", "italic")]
     else:
         lines = [labelled("Thought", step.thought, "italic")] if step.thought else []
-        lines.append(labelled("Action", f"{step.tool}[{step.input_text}]", "cyan"))
-    if step.observation is not None:
+        lines.append(labelled("Action", step.spelt, "cyan"))
+    if step.user_message:
+        lines.append(labelled("User", step.user_message))
+    elif step.observation is not None:
         lines.append(labelled("Observation", step.observation, "red" if step.fault else "dim"))
     return lines
 

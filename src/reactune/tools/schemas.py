@@ -73,6 +73,8 @@ def langchain_tool(tool: Any) -> Tool:
     async def run(arguments: Arguments, workspace: Workspace) -> Any:
         # `ainvoke` would put a plain function in a pool, which waits at exit for one that hangs.
         is_plain = getattr(tool, "func", None) and not getattr(tool, "coroutine", None)
-        return await workspace.run(lambda: (tool.invoke if is_plain else tool.ainvoke)(as_json(arguments)))
+        return await workspace.run(
+            lambda: (tool.invoke if is_plain else tool.ainvoke)(as_json(arguments)), anywhere=True
+        )
 
     return schema_tool(tool.name, tool.description, schema, run)

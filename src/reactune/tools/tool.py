@@ -2,7 +2,8 @@
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -13,10 +14,12 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_mode
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
+from reactune.core.records import Step
 from reactune.tools.arguments import other_spellings, readings
 from reactune.tools.workspace import Workspace
 
 Arguments = dict[str, Any]
+TOOL_NAME = re.compile(r"[^\W\d][\w.-]*")
 
 
 class BadArguments(ValueError):
@@ -64,6 +67,20 @@ class Tool:
             except BadArguments as problem:
                 problems.append(problem)
         raise problems[0]
+
+    def canonical(self, given: str | Arguments) -> Arguments:
+        """An input as named JSON values in the parameters' order: the same however it was spelt."""
+        bound = self.bind(given)
+        named = {name: _plain(as_json(bound[name])) for name in self.parameters if name in bound}
+        with suppress(BadArguments):
+            if self.bind(named) == bound:
+                return named
+        # Some types, such as bytes, do not come back from their JSON.
+        return next(one for one in readings(given, list(self.parameters)) if set(one) >= set(bound))
+
+    @property
+    def keeps_state(self) -> bool:
+        return self.stateful or bool(self.stand_in and self.stand_in.stateful)
 
     def _check(self, arguments: Arguments) -> Arguments:
         if unknown := [name for name in arguments if name not in self.parameters]:
@@ -114,6 +131,22 @@ class _Untitled(GenerateJsonSchema):
         return False
 
 
+def _plain(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def find_tool(name: str | None, tools: Iterable[Tool]) -> Tool | None:
+    return next((tool for tool in tools if tool.name.lower() == str(name).lower()), None)
+
+
+def canonical(step: Step, tools: Iterable[Tool]) -> Step:
+    """A step that was stored as text, or never run, as it would be stored now."""
+    if tool := find_tool(step.tool, tools):
+        with suppress(BadArguments):
+            return step.model_copy(update={"tool": tool.name, "input": tool.canonical(step.input or "")})
+    return step
+
+
 def as_json(value: Any) -> Any:
     return to_jsonable_python(value, fallback=str, bytes_mode="base64")
 
@@ -137,7 +170,7 @@ def function_tool(function: Callable[..., Any], *, stateful: bool = False, state
             positional = [named.pop(one.name, one.default) for one in declared if one.kind is one.POSITIONAL_ONLY]
             return function(*positional, **named)
 
-        return await workspace.run(call)
+        return await workspace.run(call, anywhere=not (stateful or for_state))
 
     description = " ".join((inspect.getdoc(function) or "").split())
     return Tool(function.__name__, description, parameters, run, stateful=stateful or bool(for_state))

@@ -12,7 +12,7 @@ from reactune.core.errors import InputError, did_you_mean
 from reactune.core.records import FINISH
 from reactune.core.user_code import blaming, load_module
 from reactune.tools.schemas import is_langchain_tool, langchain_tool
-from reactune.tools.tool import Arguments, Tool, function_tool
+from reactune.tools.tool import TOOL_NAME, Arguments, Tool, function_tool
 from reactune.tools.workspace import Workspace
 
 
@@ -75,7 +75,7 @@ def _is_defined_as(value: Any, name: str, module: types.ModuleType) -> bool:
 def _tool(item: Any, state_type: type | None) -> Tool:
     if is_langchain_tool(item):
         return langchain_tool(item)
-    if not (callable(item) and getattr(item, "__name__", "").isidentifier()):
+    if not (callable(item) and TOOL_NAME.fullmatch(getattr(item, "__name__", ""))):
         raise TypeError("TOOLS must list named functions or LangChain tools")
     return function_tool(item, state_type=state_type)
 

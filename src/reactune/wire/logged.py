@@ -1,16 +1,15 @@
-"""What a log says of one task, whatever its format."""
+"""What a log says of one conversation, whatever its format."""
 
-import re
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 from pydantic import BaseModel
 
-from reactune.core.messages import Message
-from reactune.core.records import FINISH, Step, final_answer
-from reactune.core.text import from_json
-
-_REWARD = re.compile(r"Episode finished, reward = (true|false|\d+(?:\.\d+)?)", re.I)
+from reactune.core.records import FINISH, final_answer
+from reactune.core.text import digest
+from reactune.wire.conversation import Conversation
+from reactune.wire.labels import Labels
 
 
 class Unread(BaseModel):
@@ -20,34 +19,23 @@ class Unread(BaseModel):
 
 
 @dataclass
-class Logged:
-    line: int
-    question: str
-    steps: list[Step] = field(default_factory=list)
-    history: list[Message] = field(default_factory=list)
-    group: str | None = None
-    system: str = ""
-    score: float | None = None
-    expected: list[str] = field(default_factory=list)
+class Logged(Conversation):
+    line: int = 0
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    labels: Labels = field(default_factory=Labels)
 
     @property
     def answer(self) -> str | None:
-        return final_answer(self.steps[-1]) if self.steps and self.steps[-1].tool == FINISH else None
+        """The last reply."""
+        replies = (step for step in reversed(self.steps) if step.tool == FINISH and not step.is_silence)
+        return next(map(final_answer, replies), None)
 
-    def observe(self, step: Step, observation: str) -> None:
-        """The ReAct and FireAct code put the outcome, and their verdict on a call, in the observation."""
-        if reward := _REWARD.match(observation):
-            self.score = float({"true": 1, "false": 0}.get(reward[1].lower(), reward[1]))
-        if observation.startswith("Invalid action") and step.tool:
-            step.reply, step.tool, step.input, step.fault = f"{step.tool}[{step.input_text}]", None, None, "no_action"
-        if step.tool != FINISH:
-            step.observation = observation
-
-    def take_outcome(self, record: dict[str, Any]) -> None:
-        for key in ("reward", "success"):
-            if isinstance(value := from_json(str(record.get(key)).lower()), int | float):
-                self.score = float(min(max(value, 0), 1))
-        for key in ("gt_answer", "ground_truth", "expected"):
-            given = record.get(key)
-            answers = given if isinstance(given, list) else [given]
-            self.expected += [str(one) for one in answers if isinstance(one, str | int | float) and one != ""]
+    def beginnings(self) -> list[str]:
+        """A name for each point that it has passed, up to its end. Labels and weights play no part."""
+        said: list[object] = [self.question]
+        for step in self.steps:
+            said += [
+                [step.thought, step.tool, step.input, step.reply],
+                *([] if step.observation is None else [step.observation]),
+            ]
+        return list(accumulate(said, digest, initial=digest(self.system, self.history)))[1:]

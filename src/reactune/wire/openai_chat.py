@@ -4,13 +4,16 @@ import json
 from collections.abc import Sequence
 from functools import lru_cache
 from operator import not_
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import BaseModel, Field, model_validator
 
 from reactune.core.messages import Message, Reply, ToolCall
-from reactune.core.text import well_formed, well_formed_json
+from reactune.core.records import FINISH
+from reactune.core.text import from_json, well_formed, well_formed_json
 from reactune.prompts.escaping import Escaper
+
+_OTHER_ROLES = {"developer": "system", "function": "tool"}
 
 
 class Body(BaseModel):
@@ -64,20 +67,28 @@ class TextFormat(BaseModel):
 
 class ChatRequest(Body):
     model: str = Field("", description="Any name: the student answers.")
-    messages: list[Turn] = Field(description="System turns are left out, as the student keeps its own prompt.")
+    messages: list[Turn] = Field(description="The whole conversation so far, with earlier calls and their results.")
     tools: list[OfferedTool] | None = Field(None, max_length=128, description="Given these, the caller runs the calls.")
     tool_choice: Literal["auto", "none"] | None = None
     stream: bool | None = False
     stream_options: dict[str, Any] | None = None
     temperature: float | None = Field(None, ge=0, le=2, description="By default 0, as in the report.")
     seed: int | None = None
+    user: str | None = Field(None, description="Keeps apart the conversations of different people.")
     n: Literal[1] | None = None
     response_format: TextFormat | None = None
 
 
-def write_chat(messages: Sequence[Message], escaper: Escaper, *, parsed_arguments: bool = False) -> dict[str, Any]:
-    """The `messages` and `tools` of a request or, with `parsed_arguments`, of a chat template."""
+def write_chat(
+    messages: Sequence[Message], escaper: Escaper, *, parsed_arguments: bool = False, weights: bool = False
+) -> dict[str, Any]:
+    """The `messages` and `tools` of a request or, with `parsed_arguments`, of a chat template.
+
+    With `weights`, a reply that is left out of the loss has the weight 0, as in a file for fine-tuning.
+    """
     chat = {"messages": [dict(_write_message(message, escaper, parsed_arguments)) for message in messages]}
+    for message, written in zip(messages, chat["messages"], strict=True):
+        written |= {"weight": 0} if weights and not message.trained else {}
     tools = [json.loads(escaper.text(tool)) for message in messages for tool in message.tools]
     return chat | ({"tools": tools} if tools else {})
 
@@ -94,6 +105,58 @@ def _write_message(message: Message, escaper: Escaper, parsed_arguments: bool) -
         "tool_call_id": message.call_id,
     }
     return {"role": message.role, "content": escaper.text(message.content)} | {k: v for k, v in optional.items() if v}
+
+
+def read_message(given: dict[str, Any]) -> Message:
+    """One whose content is text, or parts of text."""
+    role = str(given.get("role")).strip().lower()
+    calls = [read_call(one.get("function", one), one.get("id")) for one in given.get("tool_calls") or ()]
+    calls += [read_call(given["function_call"])] if given.get("function_call") else []
+    if (role := _OTHER_ROLES.get(role, role)) not in ("system", "user", "assistant", "tool"):
+        raise ValueError("a turn has an unknown role")
+    content = given.get("content")
+    if isinstance(content, list) and content and all(isinstance(one, dict) and "text" in one for one in content):
+        content = "\n".join(str(one["text"]) for one in content)
+    if not isinstance(content, str | None) and role != "tool":
+        raise ValueError("a turn holds something other than text")
+    text = content or "" if isinstance(content, str | None) else json.dumps(content, ensure_ascii=False)
+    return Message(
+        role=cast(Any, role),
+        content=text.strip(),
+        calls=tuple(calls),
+        call_id=str(given.get("tool_call_id") or ""),
+        reasoning=str(given.get("thought") or "").strip(),
+        is_error=given.get("is_error") is True,
+        trained=given.get("weight") not in (0, "0"),
+    )
+
+
+def read_tools(given: Any) -> list[dict[str, Any]]:
+    """As a request lists them, from any of the usual layouts. Only functions are kept."""
+    listed = from_json(given) if isinstance(given, str) else given
+    tools = []
+    for entry in listed if isinstance(listed, list) else ():
+        function = entry.get("function") or entry if isinstance(entry, dict) else {}
+        if isinstance(name := function.get("name"), str) and name.lower() != FINISH:
+            schema = function.get("parameters") or function.get("input_schema") or {}
+            own = {
+                "name": name,
+                "description": function.get("description") or "",
+                "parameters": from_json(schema) if isinstance(schema, str) else schema,
+            }
+            tools.append({"type": "function", "function": own})
+    return tools
+
+
+def read_exchange(record: dict[str, Any], key: str) -> tuple[dict[str, Any], list[Any]]:
+    """The request in a logged record, and its response's message if there is one. `key` names its messages."""
+    request = next(
+        (one for name in ("request", "body") if isinstance(one := record.get(name), dict) and key not in record), record
+    )
+    response = record.get("response") or record
+    if isinstance(response, str):
+        return request, [{"role": "assistant", "content": response}]
+    return request, [choice["message"] for choice in response.get("body", response).get("choices", [])[:1]]
 
 
 def read_call(function: dict[str, Any], call_id: object = None) -> ToolCall:

@@ -1,14 +1,16 @@
 """Trajectories as an agent prints them: a question, then labelled thoughts, actions and observations."""
 
-import ast
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from itertools import pairwise, takewhile
+from typing import Any
 
 from reactune.core.records import FINISH, Step
+from reactune.core.text import from_python
 from reactune.prompts.formats.json_input import JsonFormat
 from reactune.prompts.formats.labels import label
 from reactune.prompts.formats.pause import PauseFormat
+from reactune.wire.labels import LogLayout
 from reactune.wire.logged import Logged, Unread
 
 REPLY = re.compile(r"\s*+\**" + label("thought|action|request|final answer|answer"), re.I)
@@ -19,20 +21,36 @@ _REQUEST = re.compile(r"^\**request\b|\bPAUSE\s*$", re.I | re.M)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # Rules, running totals and LangChain's banners.
 _DECORATION = re.compile(r"[-=_*#\s]++|[\d.e\s-]++|> (?:Entering new|Finished chain).*\s*")
-_LONGEST_SUMMARY = 10_000
+_NUMBERED = re.compile(r"[A-Z][A-Za-z ]{0,30} (\d+):")
+_REWARD = re.compile(
+    r"(?:Episode finished, reward =|Your score \(min 0\.0, max 1\.0\):) (true|false|\d+(?:\.\d+)?)", re.I
+)
+_RESET = "Action: reset"
+_INSTRUCTION = re.compile(r"Instruction:\s*(.+)")
+_TOTALS = re.compile(r"\d+(?: [\d.e-]+){3}")
 
 
 def parse_reply(text: str) -> Step:
     step = (PauseFormat() if _REQUEST.search(text) else JsonFormat()).parse(text)
-    if step.tool and step.tool.lower() == FINISH:
-        step.tool = FINISH
+    # ReAct's prompts write Search[...] for the tool search.
+    if step.tool and (step.tool.istitle() or step.tool.lower() == FINISH):
+        step.tool = step.tool.lower()
     return step
 
 
 def add_steps(logged: Logged, lines: Iterable[str]) -> None:
     """Each reply runs up to its observation, and each observation up to the next reply."""
     parts: list[tuple[list[str], list[str]]] = []
-    for line in lines:
+    for line, following in pairwise([*lines, ""]):
+        # Such as "ActionPath 2:", just before "Thought 2:". An observation's own "Step 2:" stays.
+        if (
+            (other := _NUMBERED.match(line))
+            and not (REPLY.match(line) or OBSERVATION.match(line))
+            and REPLY.match(following)
+            and (known := _NUMBERED.match(following))
+            and known[1] == other[1]
+        ):
+            continue
         observed = OBSERVATION.match(line)
         if not parts or (parts[-1][1] and REPLY.match(line)):
             parts.append(([], []))
@@ -41,10 +59,21 @@ def add_steps(logged: Logged, lines: Iterable[str]) -> None:
             line[observed.end() :] if observed and not observation else line
         )
     for reply, observation in parts:
-        if logged.answer is None:
+        if not logged.reply:
             logged.steps.append(parse_reply("\n".join(reply).strip()))
         if observation:
-            logged.observe(logged.steps[-1], "\n".join(observation).strip())
+            observe(logged, "\n".join(observation).strip())
+
+
+def observe(logged: Logged, observation: str) -> None:
+    """The ReAct and FireAct code put the outcome, and their verdict on a call, in the observation."""
+    step = logged.steps[-1]
+    if reward := _REWARD.match(observation):
+        logged.labels.score = float({"true": 1, "false": 0}.get(reward[1].lower(), reward[1]))
+    if observation.startswith("Invalid action") and step.tool:
+        step.reply, step.tool, step.input, step.fault = f"{step.tool}[{step.input_text}]", None, None, "no_action"
+    if step.tool != FINISH:
+        step.observation = observation
 
 
 def read_text_log(lines: Iterable[tuple[int, str]]) -> Iterator[Logged | Unread]:
@@ -54,12 +83,14 @@ def read_text_log(lines: Iterable[tuple[int, str]]) -> Iterator[Logged | Unread]
     for number, raw in lines:
         line = _COLOUR.sub("", raw).rstrip()
         question, summary = _QUESTION.match(line), _summary(line)
-        if logged and (question or summary):
+        if logged and (question or summary or line == _RESET):
             yield _finished(logged, body, summary)
             logged = None
         if question:
             text = f"Claim: {question[2]}" if question[1].lower() == "claim" else question[2]
-            logged, body, in_aside, in_stray_text = Logged(number, text), [], False, False
+            logged, body, in_aside, in_stray_text = Logged(text, line=number), [], False, False
+        elif line == _RESET:
+            logged, body, in_aside, in_stray_text = Logged(line=number), [line], False, False
         elif logged:
             # The ReAct notebooks print a reply that they cannot split, and then ask again.
             in_aside = line.startswith("ohh...") or (in_aside and not _THOUGHT.match(line))
@@ -71,18 +102,48 @@ def read_text_log(lines: Iterable[tuple[int, str]]) -> Iterator[Logged | Unread]
         yield _finished(logged, body, {})
 
 
-def _summary(line: str) -> dict[str, object]:
+def read_field(record: dict[str, Any], line: int) -> Logged | None:
+    """The trajectory in some text field of a record. Any before the last in that text are exemplars."""
+    for text in record.values():
+        if isinstance(text, str) and "\nAction" in text:
+            asked = (
+                "" if any(map(_QUESTION.match, text.splitlines())) else f"Question: {record.get('question') or ''}\n"
+            )
+            *_, last = None, *read_text_log((line, one) for one in (asked + text).splitlines())
+            if isinstance(last, Logged):
+                return last
+    return None
+
+
+def _summary(line: str) -> dict[str, Any]:
     """The dictionary that the ReAct notebooks print after an episode."""
-    if line.startswith("{'") and "'gt_answer'" in line and len(line) <= _LONGEST_SUMMARY:
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return dict(ast.literal_eval(line))
-    return {}
+    summary = from_python(line) if line.startswith("{'") and "'gt_answer'" in line else None
+    return summary if isinstance(summary, dict) else {}
 
 
-def _finished(logged: Logged, body: list[str], summary: dict[str, object]) -> Logged | Unread:
+def _finished(logged: Logged, body: list[str], summary: dict[str, Any]) -> Logged | Unread:
     while body and _DECORATION.fullmatch(body[-1] or " ") and not (len(body) > 1 and body[-2].endswith(":")):
         body.pop()
-    add_steps(logged, body)
-    logged.take_outcome(summary)
-    has_a_move = any(step.tool for step in logged.steps) or (logged.steps and summary)
+    if logged.question:
+        add_steps(logged, body)
+    else:
+        _add_webshop_steps(logged, body)
+    if summary:
+        logged.labels = LogLayout().labels({key: summary.get(key) for key in ("reward", "gt_answer")})
+    has_a_move = logged.question and (any(step.tool for step in logged.steps) or (logged.steps and summary))
     return logged if has_a_move else Unread(line=logged.line, cause="a question with no action or answer after it")
+
+
+def _add_webshop_steps(logged: Logged, body: list[str]) -> None:
+    """ReAct's WebShop notebook shows the task in answer to `reset`, and thinks by an action."""
+    add_steps(logged, takewhile(lambda line: not _TOTALS.fullmatch(line), body))
+    reset, *taken = logged.steps
+    task = _INSTRUCTION.search(reset.observation or "")
+    logged.question, logged.steps, thought = task[1].strip() if task else "", [], ""
+    for step in taken:
+        if step.tool == "think":
+            thought = f"{thought} {step.input_text}".strip()
+        else:
+            logged.steps.append(step.model_copy(update={"thought": thought}))
+            thought = ""
+    logged.labels.score = logged.labels.score or 0.0  # as the notebook counts an episode that buys nothing

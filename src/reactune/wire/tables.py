@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import datetime, time
 from decimal import ROUND_HALF_UP, Decimal
@@ -25,15 +25,15 @@ Row = tuple[int, dict[str, str]]
 
 
 class Header:
-    """Finds the header among a table's first rows: the one with the key column, and the most other known ones."""
+    """Finds the header among a table's first rows: the one with a key column, and the most other known ones."""
 
-    def __init__(self, key: str, known: Collection[str]) -> None:
-        self._key = key
+    def __init__(self, keys: Sequence[str], known: Collection[str]) -> None:
+        self._keys = keys
         self._known = known
 
     def fit(self, cells: list[str]) -> tuple[int, int]:
         names = {cell.strip().lower() for cell in cells} - {""}
-        return (sum(name in self._known for name in names), len(names)) if self._key in names else (0, 0)
+        return (sum(name in self._known for name in names), len(names)) if names.intersection(self._keys) else (0, 0)
 
     def best_fit(self, table: Iterable[Cells]) -> tuple[int, int]:
         return max((self.fit(cells) for _, cells in islice(table, _ROWS_TO_SEARCH)), default=(0, 0))
@@ -45,7 +45,7 @@ class Header:
         start, header = max(filled[:_ROWS_TO_SEARCH], key=lambda row: self.fit(row[1]))
         if not any(self.fit(header)):
             raise InputError(
-                f"{place} {start}: no column {self._key!r} (it has: {', '.join(header)[:200]}). "
+                f"{place} {start}: no column {self._keys[0]!r} (it has: {', '.join(header)[:200]}). "
                 "Name yours with env.columns.question."
             )
         names = [cell.strip().lower() for cell in header]

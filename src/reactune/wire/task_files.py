@@ -10,7 +10,7 @@ from reactune.core.errors import InputError
 from reactune.core.files import first_cause, reading
 from reactune.core.messages import Message
 from reactune.core.records import Task, with_plain_keys
-from reactune.core.tasks import CALL, FIELDS
+from reactune.core.tasks import CALL, TASK_FIELDS
 from reactune.core.text import digest, from_json, well_formed_json
 from reactune.wire.json_rows import Unreadable, json_rows
 from reactune.wire.tables import Header, delimited_rows, sheet_rows
@@ -25,9 +25,12 @@ class _Spelt(NamedTuple):
     """With its numbers as text: an answer of 1.50 is not 1.5."""
 
 
-def read_tasks(path: Path, columns: Columns | None = None, sheet: str | None = None) -> list[Task]:
+def read_tasks(
+    path: Path, columns: Columns | None = None, sheet: str | None = None, *, lenient: bool = False
+) -> list[Task]:
+    """With `lenient`, a named column may be missing, as it may be meant for a log."""
     names = _names(columns or {})
-    header = Header(names["question"], names.values())
+    header = Header([names["question"], names["user_goal"]], names.values())
     rows: Iterable[tuple[int, Any]]
     match Path(path.name.lower().removesuffix(".gz")).suffix:
         case ".csv" | ".tsv" | ".txt":
@@ -40,7 +43,7 @@ def read_tasks(path: Path, columns: Columns | None = None, sheet: str | None = N
             raise InputError(f"{path}: this kind of spreadsheet is not read. Save it as xlsx or CSV.")
         case _:
             rows, unit = _json_rows(path), "line"
-    return _tasks(rows, names, str(path), unit)
+    return _tasks(rows, names, str(path), unit, lenient)
 
 
 def hub_tasks(dataset: str, subset: str | None, split: str, columns: Columns) -> list[Task]:
@@ -55,7 +58,7 @@ def hub_tasks(dataset: str, subset: str | None, split: str, columns: Columns) ->
 
 
 def _names(columns: Columns) -> dict[str, str]:
-    return {field: columns.get(field, field).strip().lower() for field in FIELDS}
+    return {field: columns.get(field, field).strip().lower() for field in TASK_FIELDS}
 
 
 def _json_rows(path: Path) -> Iterator[tuple[int, Any]]:
@@ -76,7 +79,9 @@ def _parquet_rows(path: Path) -> Iterator[tuple[int, Any]]:
         raise InputError(f"{path}: not a Parquet file ({error})") from error
 
 
-def _tasks(rows: Iterable[tuple[int, Any]], names: dict[str, str], source: str, unit: str) -> list[Task]:
+def _tasks(
+    rows: Iterable[tuple[int, Any]], names: dict[str, str], source: str, unit: str, lenient: bool = False
+) -> list[Task]:
     found: dict[str, tuple[int, Task]] = {}
     present: set[str] = set()
     for number, row in rows:
@@ -93,7 +98,7 @@ def _tasks(rows: Iterable[tuple[int, Any]], names: dict[str, str], source: str, 
     if not found:
         raise InputError(f"{source}: holds no tasks")
     for field, name in names.items():
-        if name != field and name not in present:
+        if name != field and name not in present and not lenient:
             raise InputError(f"{source}: no column {name!r}, which env.columns.{field} names")
     return [task for _, task in found.values()]
 
@@ -110,13 +115,21 @@ def _task(cells: dict[str, Any], names: dict[str, str]) -> Task:
     metadata = {key: _value(cell) for key, cell in cells.items() if key not in names.values()}
     given = {field: _as_text(cells.get(name)) for field, name in names.items()}
     given = {field: value for field, value in given.items() if value not in (None, "", [])}
-    if not isinstance(given.get("question"), str):
+    if not isinstance(given.get("question", given.get("user_goal")), str):
         filled = [name for name, cell in cells.items() if cell != ""]
         raise ValueError(f"no text under {names['question']!r} (it has: {', '.join(filled) or 'nothing'})")
-    readers = {"answer": _answers, "history": _history, "required": _calls, "forbidden": _calls}
+    readers = {
+        "answer": _answers,
+        "history": _history,
+        "required": _calls,
+        "forbidden": _calls,
+        "user_messages": _messages,
+    }
     given = {field: readers[field](value) if field in readers else value for field, value in given.items()}
     answers = given.pop("answer", [])
     given.setdefault("id", digest(given, answers, metadata))
+    own = [given.get(field) for field in ("system_prompt", "user_messages")]
+    given |= {"system": given.pop("system_prompt", ""), "world": digest(own) if any(own) else ""}
     return Task(**given, answers=answers, metadata=metadata)
 
 
@@ -151,6 +164,15 @@ def _history(value: Any) -> list[Message]:
         if all(role in ("user", "assistant") and isinstance(text, str) for role, text in said):
             return [Message.model_validate({"role": role, "content": text}) for role, text in said]
     raise ValueError('\'history\' must be a JSON list of {"role": "user" or "assistant", "content": "..."}')
+
+
+def _messages(value: Any) -> list[str]:
+    """A JSON list or, in a table's cell, one on each line."""
+    listed = from_json(value) if isinstance(value, str) and value.startswith("[") else value
+    messages = listed.splitlines() if isinstance(listed, str) else _as_text(listed)
+    if not (isinstance(messages, list) and all(isinstance(one, str) for one in messages)):
+        raise ValueError("'user_messages' must be a list of texts")
+    return [one.strip() for one in messages if one.strip()]
 
 
 def _calls(value: Any) -> list[str]:

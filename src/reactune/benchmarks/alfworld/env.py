@@ -118,6 +118,9 @@ class AlfworldEnv(Env):
     def start(self, task: Task) -> Session:
         return _Session(self, task)
 
+    def changed_something(self, episode: Episode) -> bool:
+        return any((step.observation or "").startswith("You pick up") for step in episode.calls)
+
     def measures(self, episodes: Sequence[Episode]) -> dict[str, float]:
         early = (bool(episode.success) and len(episode.steps) <= _PAPERS_ACTIONS for episode in episodes)
         return {f"won within {_PAPERS_ACTIONS}": fmean(early)}

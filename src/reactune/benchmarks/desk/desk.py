@@ -10,6 +10,9 @@ from reactune.benchmarks.desk.world import World
 from reactune.core.text import digest, mentions
 from reactune.tools.tool import function_tool
 
+CHANGES = ("Seat booked.", "Room booked.", "Email sent.")
+"""How the results start that tell of an effect."""
+
 
 class Effects(BaseModel):
     seats: list[tuple[str, str]] = []

@@ -11,12 +11,12 @@ import yaml
 from pydantic import Field, PositiveInt
 
 from reactune.benchmarks.demonstration import demonstrate
-from reactune.benchmarks.desk.desk import Desk, Effects
+from reactune.benchmarks.desk.desk import CHANGES, Desk, Effects
 from reactune.benchmarks.desk.kinds import KINDS, Draw
 from reactune.benchmarks.desk.world import Region, World
 from reactune.config.schema import EnvSettings
 from reactune.core.errors import InputError, did_you_mean
-from reactune.core.records import Example, Step, Task
+from reactune.core.records import Episode, Example, Step, Task
 from reactune.core.tasks import Tasks
 from reactune.core.text import mentions
 from reactune.envs.base import Env, Score, Session
@@ -65,6 +65,9 @@ class DeskEnv(Env):
 
     def start(self, task: Task) -> Session:
         return _Session(self._desk(task), task)
+
+    def changed_something(self, episode: Episode) -> bool:
+        return any((step.observation or "").startswith(CHANGES) for step in episode.calls)
 
     def _desk(self, task: Task) -> Desk:
         return Desk(self._world, task.metadata.get("prices", {}))

@@ -13,7 +13,7 @@ from reactune.benchmarks.multiwoz.bureau import NO_MATCH, Bureau, load_databases
 from reactune.benchmarks.multiwoz.dialogues import load_turns
 from reactune.benchmarks.multiwoz.states import BOOKING_SLOTS, SLOTS, State, slot_matches, write_request
 from reactune.core.errors import InputError
-from reactune.core.records import FINISH, Example, Step, Task
+from reactune.core.records import FINISH, Episode, Example, Step, Task
 from reactune.core.tasks import Tasks, sample
 from reactune.core.text import digest
 from reactune.envs.base import Env, Guide, Score, Session
@@ -103,6 +103,9 @@ class MultiwozEnv(Env):
 
     def start(self, task: Task) -> Session:
         return _Session(Bureau(self._databases), task)
+
+    def changed_something(self, episode: Episode) -> bool:
+        return any(step.tool == "book" and not step.fault for step in episode.calls)
 
 
 class _Session(Session):

@@ -29,6 +29,7 @@ DOWNLOADS = {
         "items_human_ins.json": "14Kb5SPBk_jfdLZ_CDBNitW98QLDlKR5O",
     }.items()
 }
+_NO_PURCHASE = "bought nothing"
 _HELD_OUT_PRODUCTS = 0.3
 _OPTIONS_IN_EXEMPLARS = (2, 0, 1, 2)
 
@@ -100,6 +101,9 @@ class WebshopEnv(Env):
     def saw_evidence(self, task: Task, episode: Episode) -> bool:
         return any(f"[{task.group}]" in text for text in observed(episode))
 
+    def changed_something(self, episode: Episode) -> bool:
+        return episode.verdict not in (None, _NO_PURCHASE)
+
     def measures(self, episodes: Sequence[Episode]) -> dict[str, float]:
         return {"score": fmean(episode.score or 0 for episode in episodes)}
 
@@ -117,6 +121,6 @@ class _Session(Session):
         if not self._task.metadata:
             return None
         if not (bought := self._shop.bought):
-            return Score(False, reason="bought nothing")
+            return Score(False, reason=_NO_PURCHASE)
         earned = reward(self._catalogue, Goal(**self._task.metadata), bought, list(self._shop.chosen.values()))
         return Score(earned == 1, reward=earned, reason=f"bought {bought.asin}, for a reward of {earned:.2f}")

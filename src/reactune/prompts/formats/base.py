@@ -36,6 +36,10 @@ class Format(ABC):
     def after_thought(self, thought: str) -> str:
         """The start of a reply that has this thought, for a model to go on from."""
 
+    def carries(self, step: Step) -> bool:
+        """Whether a model that writes this step is read as meaning it."""
+        return True
+
     def is_complete(self, reply: str) -> bool:
         """Whether nothing that the model might add could change the step."""
         return False

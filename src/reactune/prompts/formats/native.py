@@ -16,21 +16,9 @@ def call_steps(thought: str, calls: Sequence[ToolCall]) -> list[Step]:
     steps = []
     for number, call in enumerate(calls):
         named = from_json(call.arguments)
+        named = from_json(named) if isinstance(named, str) else named  # JSON inside JSON
         given = well_formed_json(named) if isinstance(named, dict) else call.arguments
         steps.append(Step(thought="" if number else thought, tool=call.name, input=given, parallel=bool(number)))
-    return steps
-
-
-def answered_steps(thought: str, calls: Sequence[ToolCall], results: Sequence[Message]) -> list[Step]:
-    """Calls with their results, which may come in any order if they have ids."""
-    by_id = {result.call_id: result for result in results if result.call_id}
-    if len(by_id) == len(calls) and all(call.id in by_id for call in calls):
-        results = [by_id[call.id] for call in calls]
-    elif len(results) != len(calls) or (len(by_id) == len(calls) and all(call.id for call in calls)):
-        raise ValueError("each tool call needs one result, with its id")
-    steps = call_steps(thought, calls)
-    for step, result in zip(steps, results, strict=True):
-        step.observation = result.content
     return steps
 
 
@@ -58,7 +46,8 @@ class NativeFormat(Format):
         # Nine letters and digits, which the strictest templates demand.
         numbered = {f"call{number:05}": step for number, step in enumerate(steps, first_call) if step.tool != FINISH}
         calls = [ToolCall(id=name, name=str(step.tool), arguments=step.input_text) for name, step in numbered.items()]
-        results = [Message(role="tool", content=one.observation or "", call_id=name) for name, one in numbered.items()]
+        answered = {name: step.observation for name, step in numbered.items() if step.observation is not None}
+        results = [Message(role="tool", content=text, call_id=name) for name, text in answered.items()]
         return [Message(role="assistant", content=first.thought, calls=tuple(calls)), *results]
 
     def read(self, reply: Reply) -> list[Step]:

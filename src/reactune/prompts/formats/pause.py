@@ -12,7 +12,7 @@ _PAUSE = re.compile(r"(?:^[ \t*`]{0,12}|(?<= ))PAUSE[*`.]{0,4}[ \t]*+$", re.M)
 _RESULT = re.compile(LINE_START + label("result|observation"), re.I | re.M)
 _NEXT_TURN = re.compile(LINE_START + label("thought|request|question"), re.I | re.M)
 _PIECE_OF_PAUSE = re.compile(r"\nP(?:A|AU|AUS)?\s*\Z")
-_CALL = re.compile(r"\s*+[`*]*+([A-Za-z_][\w.-]*+)[`*]*+[ \t]*+(?::(.*)|\[(.*)\]\s*+|\s*+)", re.DOTALL)
+_CALL = re.compile(r"\s*+[`*]*+([^\W\d][\w.-]*+)[`*]*+[ \t]*+(?::(.*)|\[(.*)\]\s*+|\s*+)", re.DOTALL)
 
 
 class PauseFormat(TextFormat):

@@ -14,11 +14,11 @@ _ANY_LABEL = re.compile(LINE_START + label("thought|action|act|observation|obs|q
 _ANSWER_LABEL = re.compile(r"[ \t*]{0,12}" + label("final answer"), re.I)
 _INLINE_MOVE = re.compile(r"(?<=\s)\*{0,2}" + label("(?P<action>Action)|Final Answer"))
 _INLINE_OBSERVATION = re.compile(r"(?<=\s)\*{0,2}" + label("Observation"))
-_BARE_CALL = re.compile(r"^(?P<action>)(?=[ \t`]{0,12}[A-Za-z_]\w{0,63}\[.*\][ \t`]*$)", re.M)
-_CALL_THAT_ENDS_A_TURN = re.compile(r"[ \t`*]*+\w++\[.*\](?:[ \t`*.]*+$|[ \t*]++Observation)", re.M)
+_BARE_CALL = re.compile(r"^(?P<action>)(?=[ \t`]{0,12}[^\W\d][\w.-]{0,63}\[.*\][ \t`]*$)", re.M)
+_CALL_THAT_ENDS_A_TURN = re.compile(r"[ \t`*]*+[\w.-]++\[.*\](?:[ \t`*.]*+$|[ \t*]++Observation)", re.M)
 _INPUT_LABEL = re.compile(r"\s*+[*_]{0,2}" + label("action input"), re.I)
 _BOLD = re.compile(r"\A(?:\*\*)?([^*]+)\*\*\.?\Z")
-_TOOL_NAME = re.compile(r"\s*+(?:```\w*\n)?[\s`*]*+([A-Za-z_][\w.-]*+)[`*]*+[ \t]*+")
+_TOOL_NAME = re.compile(r"\s*+(?:```\w*\n)?[\s`*]*+([^\W\d][\w.-]*+)[`*]*+[ \t]*+")
 _SECOND_CALL = re.compile(r"\w\[|" + label("Thought|Action|Observation"))
 # Brackets inside a JSON object's strings close nothing.
 _JSON_INPUT = re.compile(r'\[(\{(?:"(?:[^"\\\n]|\\.)*+"|[^"\[\]\n])*+)(?<=\})\][ \t]*+$', re.M)
@@ -67,7 +67,8 @@ class ReactFormat(TextFormat):
         rest = lines[move.end() :]
         name = _TOOL_NAME.match(rest)
         closed = move["action"] and name and _balanced_end(rest[name.end() :]) is not None
-        return bool(closed or _next_label(text[move.end() :]))
+        is_open_reply = name and name[1].lower() == FINISH and rest.startswith("[", name.end())
+        return bool(closed or (not is_open_reply and _next_label(text[move.end() :])))
 
 
 def _find_move(text: str) -> re.Match[str] | None:
@@ -82,7 +83,11 @@ def _find_move(text: str) -> re.Match[str] | None:
 def _next_label(rest: str) -> re.Match[str] | None:
     """Where the model went on past its move. An input's own text may have a line that starts with "Question:"."""
     name = _TOOL_NAME.match(rest)
-    return (_STEP_LABEL if name and rest.startswith("[", name.end()) else _ANY_LABEL).search(rest, 1)
+    if not (name and rest.startswith("[", name.end())):
+        return _ANY_LABEL.search(rest, 1)
+    # A reply to the user may have any line, until its bracket closes.
+    end = _balanced_end(rest[name.end() :]) if name[1].lower() == FINISH else None
+    return _STEP_LABEL.search(rest, name.end() + (end or 0))
 
 
 def _read_call(move: re.Match[str], rest: str, cut_off: bool) -> tuple[str, str] | None:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from reactune.core.messages import Message, Reply
-from reactune.core.records import Fault, Step
+from reactune.core.records import FINISH, Fault, Step
 from reactune.prompts.formats.base import Format
 from reactune.tools.tool import Tool
 
@@ -63,9 +63,17 @@ class TextFormat(Format):
     def turn(self, steps: Sequence[Step], first_call: int) -> list[Message]:
         [step] = steps
         reply = Message(role="assistant", content=self.render_reply(step))
-        if step.observation is None:
+        if step.observation is None or step.tool == FINISH:
             return [reply]
         return [reply, Message(role="user", content=f"{self.observation_label}: {step.observation}")]
+
+    def carries(self, step: Step) -> bool:
+        text = self.render_call(step)
+        if any(stop in step.input_text for stop in self.stop):
+            return False
+        read = self.parse(text)
+        stops_early = any(self.is_complete(text[: line.end()]) for line in re.finditer("\n(?!PAUSE$)", text))
+        return (read.tool, read.input_text.strip()) == (step.tool, step.input_text.strip()) and not stops_early
 
     def read(self, reply: Reply) -> list[Step]:
         return [self.parse(reply.text, cut_off=reply.cut_off)]

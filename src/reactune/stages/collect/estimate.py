@@ -25,18 +25,25 @@ def dry_run(collection: Collection, config: Config) -> Iterator[str]:
         yield "The teacher has nothing left to do."
         return
     episodes = [Episode.of(job.task, source="teacher") for job in jobs[:_TASKS_TO_MEASURE]]
+    # How many messages the user has, at least and at most.
+    fewest = fmean(1 + len(job.task.user_messages) for job in jobs)
+    most_said = fmean(
+        max(1 + len(job.task.user_messages), config.user.max_turns * bool(job.task.user_goal)) for job in jobs
+    )
     prompts = [agent.prompt.messages(episode, []) for episode in episodes]
     yield f"The first request to {config.teacher.model}. Those of the other tasks differ in the last turn."
     yield from _shown(prompts[0])
 
     first, steps = fmean(map(_tokens, prompts)), limits.max_steps
     longest = limits.max_reply_tokens, limits.max_observation_chars // CHARS_PER_TOKEN
-    least = _episode_tokens(first, min(2, steps), _SHORT_REPLY_TOKENS, _SHORT_OBSERVATION_TOKENS)
-    most = _episode_tokens(first, steps, *longest)
+    least = _episode_tokens(first, round(min(2, steps) * fewest), _SHORT_REPLY_TOKENS, _SHORT_OBSERVATION_TOKENS)
+    most = _episode_tokens(first, round(steps * most_said), *longest)
     tries = len(jobs) if not config.collect.target_successes else len(agent.env.tasks.collect) * config.collect.samples
     yield "\n" + counted(len(jobs), "episode") + f", or up to {tries:,} if many fail" * (tries != len(jobs)) + "."
     yield _line("With two short steps each", config.teacher, len(jobs), *least)
     yield _line("With every limit reached", config.teacher, tries, *most)
+    if any(job.task.user_goal for job in jobs):
+        yield f"The user is played by {config.user.model}, whose tokens are not counted here. user.budget limits them."
     if config.score.uses_judge:
         asked = judge_messages(
             episodes[0].model_copy(update={"answer": "…"}), config.score.rubric, agent.env.instructions

@@ -49,7 +49,7 @@ class Collection:
         return self._driver.unscored(self._scored_tasks())
 
     def _scored_tasks(self) -> list[Task]:
-        tasks = list(self._env.tasks.by_id.values())
+        tasks = [task for task in self._env.tasks.by_id.values() if not task.logged_answer]
         by_agreement = self._config.score.unanswered == "agreement"
         return with_agreed_answers(tasks, self.ledger.episodes.values()) if by_agreement else tasks
 
@@ -57,7 +57,7 @@ class Collection:
         config = self._config
         has_imports = any(episode.source == "import" for episode in self.ledger.episodes.values())
         if not (self._tasks or has_imports):
-            raise InputError("No tasks. Give --tasks FILE, or set env.tasks.")
+            raise InputError("No tasks. Give --tasks FILE, or set env.tasks or env.logs.")
         if not (config.teacher.model or has_imports) and config.collect.teacher_tasks != 0:
             alone = " To learn from the guide alone, set collect.teacher_tasks to 0." * config.collect.guide
             raise InputError(f"No teacher. Give --model NAME, or set teacher.model.{alone}")
@@ -65,7 +65,9 @@ class Collection:
             raise InputError(
                 "Scoring by agreement needs collect.samples of 2 or more, and no collect.target_successes."
             )
-        self._env.check_bulk_use()
+        self._run.check_playable()
+        if (job := self._teacher_plan().take()) and not self._env.can_run(job.task):
+            raise InputError("The teacher needs tools that run, and these are known only from a log. Set env.tools.")
         if config.collect.guide and self._env.guide is None:
             raise InputError("collect.guide is on, but this environment has no guide")
 
@@ -93,6 +95,7 @@ class Collection:
                 raise InputError(f"{change} Use another --out, or add --replace to move them to {self.ledger.aside}.")
             self._run.observer.note(f"{change} They move to {self.ledger.aside}, and come back if those settings do.")
         seconds = self._folder.stage("collect").seconds if self.ledger.episodes else 0.0
+        self._folder.share(self._tasks.values())
         self.ledger.open()
         self._folder.record_stage("collect", StageRecord(settings=self._sampled, seconds=seconds))
 
@@ -164,7 +167,7 @@ class Collection:
                 self._driver.play("guide", FixedPlan(jobs), partial(guide_playing, self._run), settings.concurrency)
 
     def _fingerprint(self, episode: Episode) -> str:
-        task = self._env.task_identity(self._tasks[episode.task_id])
+        task = self._run.task_identity(self._tasks[episode.task_id])
         if episode.source == "guide":
             return digest(self._guided, task)
         settings = self._sampled if episode.sample else self._greedy

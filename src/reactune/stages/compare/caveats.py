@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from reactune.core.records import Episode, Task
-from reactune.core.report import ArmResult
+from reactune.core.report import ArmResult, Replay
 from reactune.core.text import counted
 from reactune.rollout.arms import FEW_SHOT, TUNED, Arm
 from reactune.rollout.context import RunContext
@@ -19,9 +19,12 @@ def caveats(
     config, env = run.config, run.env
     if FEW_SHOT in figures and not figures[FEW_SHOT].exemplars:
         yield "The few-shot arms had no exemplars, so they are weaker baselines than they could be. Set env.exemplars."
-    if unscored := len(env.tasks.held_out) - len(tasks):
-        yield f"{unscored} held-out tasks have no answer to score by, and are left out."
-    if agreed := sum(bool(task.answers) for task in tasks) - sum(bool(task.answers) for task in env.tasks.held_out):
+    if 0 < (logged := sum(task.logged_answer for task in tasks)) < len(tasks):
+        yield f"On {counted(logged, 'task')}, success means agreeing with the logged answer, right or not."
+    if tasks and (unscored := len(env.tasks.held_out) - len(tasks)):
+        yield f"{unscored} held-out tasks cannot be played and scored, and are left out of the success rates."
+    unanswered = {task.id for task in env.tasks.held_out if not task.answers}
+    if agreed := sum(bool(task.answers) for task in tasks if task.id in unanswered):
         yield f"On {counted(agreed, 'task')}, success means agreeing with most of the teacher's samples, right or not."
     judge = config.judge.model if any(map(env.needs_judge, tasks)) else None
     if judge and any((student := arms[name].student) and student.chosen_by == judge for name in results):
@@ -39,6 +42,21 @@ def caveats(
                 yield f"{name} is prompted for {new[0]}, which it never learnt. Add that to train.mix."
             if name == TUNED and student.base_model != config.student.model:
                 yield f"{name} was trained from {student.base_model}, which is not the prompted arms' model."
+
+
+def replay_caveats(replay: Replay | None, episodes: Mapping[str, Sequence[Episode]]) -> Iterator[str]:
+    for name, own in episodes.items():
+        if not (arm := replay.arms.get(name) if replay else None):
+            yield f"{name} replayed no turn: its context is too small, or its model failed."
+        elif arm.turns_left_out:
+            cause = (
+                "an error ended their replay"
+                if any(one.error for one in own)
+                else "their history does not fit its context"
+            )
+            yield f"{name}: {counted(arm.turns_left_out, 'turn')} left out, as {cause}."
+        if arm and name == FEW_SHOT and not arm.exemplars:
+            yield f"{name} had no exemplars, so it is a weaker baseline than it could be. Set env.exemplars."
 
 
 def _of_figures(name: str, arm: ArmResult) -> Iterator[str]:

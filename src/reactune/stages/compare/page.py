@@ -1,6 +1,7 @@
 """`report.html`: one file, with no script and nothing fetched."""
 
 from dataclasses import dataclass
+from itertools import islice
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -9,6 +10,7 @@ from reactune.config.schema import Config
 from reactune.core.records import Episode, solved
 from reactune.core.report import Report
 from reactune.rollout.arms import FEW_SHOT
+from reactune.stages.compare.agreement import Replayed, ReplayedTurn
 from reactune.stages.compare.failures import CAUSES
 from reactune.stages.compare.summary import Results
 
@@ -30,7 +32,17 @@ class TaskRow:
         return ("both" if prompted else "gained") if tuned else ("lost" if prompted else "neither")
 
 
-def render_page(report: Report, results: Results, config: Config) -> str:
+def _disagreements(replayed: Replayed, subject: str) -> list[tuple[ReplayedTurn, dict[str, ReplayedTurn]]]:
+    """The turns in which the subject parts from the log, each with what every arm did."""
+    by_arm = {name: {turn.name: turn for turn in own} for name, own in replayed.items()}
+    parted = (turn for turn in replayed.get(subject, ()) if not turn.decision or turn.arguments is False or turn.unseen)
+    return [
+        (turn, {name: own[turn.name] for name, own in by_arm.items() if turn.name in own})
+        for turn in islice(parted, MAX_TASKS)
+    ]
+
+
+def render_page(report: Report, results: Results, replayed: Replayed, config: Config) -> str:
     rows: dict[str, TaskRow] = {}
     for name, episodes in results.items():
         for episode in episodes:
@@ -47,11 +59,12 @@ def render_page(report: Report, results: Results, config: Config) -> str:
     return templates.get_template("report.html").render(
         report=report,
         rows=list(rows.values())[:MAX_TASKS],
+        disagreements=_disagreements(replayed, report.subject),
         all_tasks=len(rows),
         config=config,
         config_text=dump_config(config),
         tuned=report.subject,
         few_shot=FEW_SHOT,
-        has_student=any(name.startswith("student") for name in report.arms),
+        has_student=any(name.startswith("student") for name in (*report.arms, *replayed)),
         causes=[cause for cause in CAUSES if any(cause in arm.failures for arm in report.arms.values())],
     )

@@ -5,14 +5,14 @@ from itertools import chain
 
 from reactune.config.schema import Config
 from reactune.core.errors import InputError
-from reactune.core.files import read_records, write_record, write_text
-from reactune.core.records import Episode, Task
+from reactune.core.files import write_record, write_text
 from reactune.core.report import Report
 from reactune.envs.base import Env
 from reactune.envs.loading import open_small_talk
 from reactune.policies.strategies import STRATEGIES
 from reactune.rollout.agent import Agent
 from reactune.rollout.arms import (
+    LOGGED_ARM,
     TUNED,
     Arm,
     arm_names,
@@ -24,30 +24,40 @@ from reactune.rollout.arms import (
 )
 from reactune.rollout.context import RunContext
 from reactune.rollout.evaluation import Evaluation
+from reactune.rollout.plans import Job
 from reactune.rollout.tool_failures import FaultInjector
+from reactune.stages.compare.caveats import replay_caveats
+from reactune.stages.compare.held_out import HeldOut
 from reactune.store.folder import RunFolder
 
 
-def check_comparable(config: Config, env: Env, asked: list[str]) -> None:
+def check_comparable(run: RunContext, asked: list[str]) -> None:
+    config, env = run.config, run.env
     for name in (*asked, *(config.compare.arms or ()), *config.compare.subsets):
-        check_name(name, config)
+        if name != LOGGED_ARM:
+            check_name(name, config)
         if strategy := split_name(name)[1]:
             Agent.build(env, config.agent.model_copy(update={"strategy": strategy}), "short")
     if config.chat.eval_tasks or config.chat.share:
         _ = open_small_talk(config).tasks
     if not env.tasks.held_out:
         raise InputError("No task is held out. Add tasks, raise env.eval_share, or set env.eval_tasks.")
-    if config.score.unanswered != "agreement" and not any(map(env.can_score, env.tasks.held_out)):
+    if config.score.unanswered != "agreement" and not (run.scorable(env.tasks.held_out) or HeldOut.of(run).replays):
+        if not all(map(env.can_run, env.tasks.held_out)):
+            raise InputError(
+                "No tool can run, and no held-out conversation can be replayed. Add logs, or raise env.eval_share."
+            )
         raise InputError("No held-out task has an 'answer', so nothing can be scored. Add some, or set a judge.")
-    env.check_bulk_use()
+    run.check_playable()
 
 
 @dataclass(frozen=True)
 class Evaluations:
     """Of every arm that has a model, whether it ran now or not."""
 
-    tasks: list[Task]
-    by_arm: dict[str, Evaluation]
+    held_out: HeldOut
+    by_arm: dict[str, Evaluation] = field(default_factory=dict)
+    replays: dict[str, Evaluation] = field(default_factory=dict)
     on_chat: dict[str, Evaluation] = field(default_factory=dict)
     with_failures: dict[tuple[str, str], Evaluation] = field(default_factory=dict)
     """By arm, and by how its tools fail."""
@@ -66,7 +76,7 @@ def _on_small_talk(arm: Arm, chat: Env) -> Arm:
 
 
 def _injectors(config: Config, env: Env, folder: RunFolder) -> dict[str, FaultInjector]:
-    kept = (one for one in read_records(folder.kept, Episode, appended=True) if not one.round)
+    kept = (one for one in folder.read(folder.kept) if not one.round)
     return {
         how: FaultInjector.wrong(share, config.seed, chain(env.exemplars, kept))
         if how == "wrong"
@@ -81,56 +91,65 @@ def _with_failing_tools(arm: Arm, how: str, injector: FaultInjector) -> Arm:
 
 def run_arms(run: RunContext, asked: list[str]) -> Evaluations:
     config, env, folder = run.config, run.env, run.folder
-    check_comparable(config, env, asked)
+    check_comparable(run, asked)
     named = {*asked, *(config.compare.arms or ()), *(path.stem for path in folder.evaluations.glob("*.jsonl"))}
     ends = ["", *(f"+{strategy}" for strategy in STRATEGIES)]
     names = [base + end for base in arm_names(config) for end in ends if not end or base + end in named]
     lacking = {name: what_it_lacks(name, config, folder) for name in names}
     wanted = asked or config.compare.arms or [name for name, need in lacking.items() if not need or name == TUNED]
     for name in wanted:
-        if need := lacking[name]:
+        if need := lacking.get(name):
             raise InputError(f"The arm {name} has no model yet. {need}, or name other arms with --arms.")
 
-    if not (tasks := run.scorable(env.tasks.held_out)):
+    held_out = HeldOut.of(run)
+    if not (held_out.tasks or held_out.replays):
         raise InputError("The teacher's samples agree on no held-out task, so nothing can be scored.")
-    exemplars = few_shot_exemplars(run, lambda episode: env.tasks.overlaps(episode.question_key))
+    exemplars = few_shot_exemplars(run, env.tasks.holds_out)
     arms = [build_arm(name, run, exemplars) for name, need in lacking.items() if not need]
     if chat := open_small_talk(config) if config.chat.eval_tasks else None:
         chat.tools = env.tools
-    done, injectors = Evaluations(tasks, {}), _injectors(config, env, folder)
-    voted: dict[str, dict[str, Episode]] = {}
+    done, injectors, jobs = Evaluations(held_out), _injectors(config, env, folder), list(map(Job, held_out.tasks))
     for arm in arms:
-        own = [Evaluation(arm, tasks, run)]
-        done.by_arm[arm.name] = own[0]
+        own = []
+        if jobs:
+            own.append(done.by_arm.setdefault(arm.name, Evaluation(arm, jobs, run)))
+        if held_out.replays:
+            own.append(Evaluation(replace(arm, name=f"{arm.name}+replay"), held_out.replays, run))
+            done.replays[arm.name] = own[-1]
         if chat and arm.agent.prompt.tools and not arm.agent.strategy.with_vote:
-            own.append(Evaluation(_on_small_talk(arm, chat), chat.tasks.held_out, run))
+            own.append(Evaluation(_on_small_talk(arm, chat), list(map(Job, chat.tasks.held_out)), run))
             done.on_chat[arm.name] = own[-1]
-        for how, injector in injectors.items() if arm.agent.prompt.tools else ():
-            own.append(Evaluation(_with_failing_tools(arm, how, injector), tasks, run))
+        for how, injector in injectors.items() if arm.agent.prompt.tools and jobs else ():
+            own.append(Evaluation(_with_failing_tools(arm, how, injector), jobs, run))
             done.with_failures[arm.name, how] = own[-1]
-        if arm.name in wanted:
-            for evaluation in own:
-                evaluation.run(voted=voted.get(arm.base), others=done.ran)
-                done.ran.append(evaluation)
-        elif own[0].unscored:
-            own[0].run(only_score=True)
-            done.ran.append(own[0])
-        if arm.agent.config.strategy == "cot-sc":
-            voted[arm.base] = own[0].finished
+        votes = (
+            one for one in done.by_arm.values() if (one.arm.base, one.arm.agent.config.strategy) == (arm.base, "cot-sc")
+        )
+        voted = next((one for one in votes if one.arm is not arm), None)
+        for evaluation in own if arm.name in wanted else filter(lambda one: one.unscored, own[:1]):
+            evaluation.run(only_score=arm.name not in wanted, voted=voted, others=done.ran)
+            done.ran.append(evaluation)
     return done
 
 
 def write_report(run: RunContext, done: Evaluations, *, outdated: list[str]) -> Report:
     """`outdated` names the tuned arms whose training data or settings have changed since."""
     from reactune.stages.compare import studies
+    from reactune.stages.compare.agreement import replayed_turns, summarise_replay
     from reactune.stages.compare.page import render_page
     from reactune.stages.compare.summary import summarise
 
     config, folder = run.config, run.folder
-    arms = {name: evaluation.arm for name, evaluation in done.by_arm.items()}
+    arms = {name: evaluation.arm for name, evaluation in (done.replays | done.by_arm).items()}
     results = {name: episodes for name, evaluation in done.by_arm.items() if (episodes := evaluation.episodes())}
+    replays = {name: episodes for name, evaluation in done.replays.items() if (episodes := evaluation.episodes())}
     unscored = {name: done.by_arm[name].unscored for name in results}
-    report = summarise(run, arms, results, done.tasks, unscored)
+    results |= {LOGGED_ARM: done.held_out.logged} if done.held_out.logged else {}
+    report = summarise(run, arms, results, done.held_out.tasks, unscored, replayed=list(replays))
+    turns = {name: own for name in replays if (own := list(replayed_turns(done.replays[name], replays[name])))}
+    if turns:
+        report.replay = summarise_replay(done.replays, replays, turns, report.subject, config.compare.margin)
+    report.warnings += replay_caveats(report.replay, replays)
     report.chat = {
         name: studies.on_chat(episodes) for name, one in done.on_chat.items() if (episodes := one.episodes())
     }
@@ -144,8 +163,8 @@ def write_report(run: RunContext, done: Evaluations, *, outdated: list[str]) -> 
     report.warnings += [
         f"{name} was trained on other episodes or settings than the run's present ones. Run `reactune train` again."
         for name in outdated
-        if name in results
+        if name in results or name in replays
     ]
     write_record(folder.report_json, report)
-    write_text(folder.report_html, render_page(report, results, config))
+    write_text(folder.report_html, render_page(report, results, turns, config))
     return report

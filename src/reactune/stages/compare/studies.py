@@ -51,10 +51,11 @@ def by_size(config: Config, arms: Mapping[str, Arm], report: Report) -> dict[int
 
 
 def with_failures(config: Config, arm: Arm, episodes: Sequence[Episode], sound: Sequence[Episode]) -> FailingTools:
-    assert arm.agent.injector
+    against = paired(episodes, sound, config.compare.margin)
+    assert arm.agent.injector and against
     return FailingTools(
         **dict(rate_of([solved(episode) for episode in episodes])),
         share=arm.agent.injector.share,
         spoiled_calls=sum(step.spoiled for episode in episodes for step in episode.steps),
-        against_sound_tools=paired(episodes, sound, config.compare.margin),
+        against_sound_tools=against,
     )

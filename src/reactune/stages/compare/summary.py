@@ -6,14 +6,14 @@ from statistics import fmean
 
 from numpy import percentile
 
-from reactune.config.schema import Config
 from reactune.core.event_loop import run_to_end
 from reactune.core.files import read_record
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode, Task, solved
 from reactune.core.report import ArmResult, Comparison, Report
-from reactune.core.statistics import difference_interval, rate_of, verdict
+from reactune.core.statistics import compared, rate_of
 from reactune.core.text import normalise
+from reactune.envs.base import Env
 from reactune.rollout.arms import SERVED, TEACHER, TUNED, Arm
 from reactune.rollout.context import RunContext
 from reactune.stages.compare.caveats import caveats
@@ -25,64 +25,78 @@ Results = Mapping[str, Sequence[Episode]]
 
 
 def summarise(
-    run: RunContext, arms: Mapping[str, Arm], results: Results, tasks: Sequence[Task], unscored: Mapping[str, int]
+    run: RunContext,
+    arms: Mapping[str, Arm],
+    results: Results,
+    tasks: Sequence[Task],
+    unscored: Mapping[str, int],
+    replayed: Sequence[str],
 ) -> Report:
-    """`tasks` are the held-out ones that can be scored."""
+    """`tasks` are the held-out ones that can be scored. `replayed` names the arms that have replayed conversations."""
     config, env, folder = run.config, run.env, run.folder
-    subject = SERVED if SERVED in results and TUNED not in results else TUNED
+    played = {name: episodes for name, episodes in results.items() if name in arms}
+    ran = list(dict.fromkeys([*played, *replayed]))
+    subject = SERVED if SERVED in ran and TUNED not in ran else TUNED
     others = [name for name in results if name != subject] if subject in results else []
     # One set of weights may run in several arms.
-    first_of = {arms[name].weights: name for name in [*reversed(list(results)), subject] if name in results}
+    first_of = {arms[name].weights: name for name in [*reversed(ran), subject] if name in ran}
     by_id = {task.id: task for task in tasks}
-    figures = {name: _arm_result(arms[name], one, by_id, config, unscored[name]) for name, one in results.items()}
+    figures = {
+        name: _arm_result(arms.get(name), one, by_id, run, unscored.get(name, 0)) for name, one in results.items()
+    }
     return Report(
         environment=config.env.name,
         scorer=env.scorer,
         held_out=len(env.tasks.held_out),
+        measure="agreement" if tasks and all(task.logged_answer for task in tasks) else "success",
         forbids_calls=any(task.forbidden for task in tasks),
         subject=subject,
         arms=figures,
-        comparisons={name: paired(results[subject], results[name], config.compare.margin) for name in others},
+        comparisons={
+            name: one for name in others if (one := paired(results[subject], results[name], config.compare.margin))
+        },
         training={
-            name: student.training for name in results if (student := arms[name].student) and name in first_of.values()
+            name: student.training for name in ran if (student := arms[name].student) and name in first_of.values()
         },
         constant_guess=_constant_guess(tasks),
-        by_votes=run_to_end(success_by_votes(env, arms, results, by_id)),
+        by_votes=run_to_end(success_by_votes(env, arms, played, by_id)),
         funnel=read_record(folder.funnel, Funnel) if folder.funnel.exists() else None,
         stage_seconds={name: round(stage.seconds, 1) for name, stage in folder.stages().items() if stage.seconds},
-        warnings=list(caveats(run, arms, results, figures, tasks)),
+        warnings=list(caveats(run, arms, played, figures, tasks)),
     )
 
 
 def _constant_guess(tasks: Sequence[Task]) -> float | None:
     answers = Counter(answer for task in tasks for answer in set(map(normalise, task.answers)))
-    return max(answers.values()) / len(tasks) if all(task.answers for task in tasks) else None
+    return max(answers.values()) / len(tasks) if tasks and all(task.answers for task in tasks) else None
 
 
 def _arm_result(
-    arm: Arm, episodes: Sequence[Episode], tasks: Mapping[str, Task], config: Config, unscored: int
+    arm: Arm | None, episodes: Sequence[Episode], tasks: Mapping[str, Task], run: RunContext, unscored: int
 ) -> ArmResult:
+    """Without an arm, the episodes are a log's."""
+    config, env = run.config, run.env
+    model = "the log" if not arm else config.student_server.model if arm.base == SERVED else str(arm.model.model)
     prompt = fmean(episode.usage.prompt_tokens for episode in episodes)
     completion = fmean(episode.usage.completion_tokens for episode in episodes)
     f1_scores = [episode.f1 for episode in episodes if episode.f1 is not None]
     median, p95 = percentile([episode.seconds for episode in episodes], [50, 95])
     endings = Counter(episode.stop_reason for episode in episodes)
     kinds = sorted({episode.kind for episode in episodes})
-    env = arm.agent.env
     causes = Counter(cause_of_failure(one, tasks[one.task_id], env) for one in episodes if not solved(one))
     grounded = [env.is_grounded(tasks[one.task_id], one) for one in episodes if one.answer]
     told = [one for one in grounded if one is not None]
     return ArmResult(
         **dict(rate_of([solved(one) for one in episodes])),
-        model=config.student_server.model if arm.base == SERVED else str(arm.model.model),
-        exemplars=arm.agent.prompt.exemplars_shown,
+        model=model,
+        exemplars=arm.agent.prompt.exemplars_shown if arm else 0,
         f1=fmean(f1_scores) if f1_scores else None,
         steps=fmean(len(episode.steps) for episode in episodes),
         invalid_actions=fmean(sum(step.invalid for step in episode.steps) for episode in episodes),
         tokens=prompt + completion,
         prompt_tokens=prompt,
         completion_tokens=completion,
-        cost=config.teacher.cost(prompt, completion) if arm.base == TEACHER else None,
+        cost=config.teacher.cost(prompt, completion) if arm and arm.base == TEACHER else None,
         forbidden_calls=sum(episode.forbidden_calls for episode in episodes),
         replay_misses=sum(step.fault == "not_recorded" for episode in episodes for step in episode.steps),
         unscored=unscored,
@@ -91,24 +105,20 @@ def _arm_result(
         errors=endings["error"],
         stop_reasons=endings,
         by_kind={kind: rate_of([solved(one) for one in episodes if one.kind == kind]) for kind in kinds},
-        strategy=arm.agent.config.strategy,
+        strategy=(arm.agent.config if arm else config.agent).strategy,
         measures=env.measures(episodes),
         failures={cause: causes[cause] for cause in CAUSES if causes[cause]},
         grounded=rate_of(told) if told else None,
+        harm=rate_of([not solved(one) and _changed_something(one, env) for one in episodes]),
     )
 
 
-def paired(tuned: Sequence[Episode], other: Sequence[Episode], margin: float) -> Comparison:
+def _changed_something(episode: Episode, env: Env) -> bool:
+    return env.changed_something(episode) if episode.changed is None else episode.changed
+
+
+def paired(tuned: Sequence[Episode], other: Sequence[Episode], margin: float) -> Comparison | None:
+    """None if they share no task."""
     theirs = {episode.task_id: solved(episode) for episode in other}
     gains = [solved(episode) - theirs[episode.task_id] for episode in tuned if episode.task_id in theirs]
-    n, wins, losses = len(gains), gains.count(1), gains.count(-1)
-    interval = difference_interval(wins, losses, n)
-    return Comparison(
-        n=n,
-        wins=wins,
-        losses=losses,
-        difference=(wins - losses) / n,
-        interval=interval,
-        margin=margin,
-        verdict=verdict(interval, margin),
-    )
+    return compared(gains, margin) if gains else None

@@ -4,22 +4,17 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from reactune.config.schema import Config
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.files import write_record, write_text
-from reactune.core.records import Episode, turns
+from reactune.core.messages import Message
 from reactune.envs.base import Env
-from reactune.envs.copies import described_tools
 from reactune.prompts.escaping import Escaper
-from reactune.prompts.prompt import Prompt
-from reactune.rollout.agent import Agent
 from reactune.rollout.context import RunContext
 from reactune.rollout.student import RECORD_FILE, Student
-from reactune.rollout.training_set import training_episodes
+from reactune.rollout.training_set import training_agent, training_episodes
 from reactune.stages.export.ollama import modelfile
-from reactune.store.folder import RunFolder
 from reactune.wire.openai_chat import write_chat
 
 TARGETS = ("merged", "gguf", "ollama", "messages")
@@ -43,7 +38,7 @@ def export(run: RunContext, target: str, *, out: Path | None, quantize: str | No
     if out.is_file() or out.resolve() in (folder.path.resolve(), folder.student(variant).resolve()):
         raise InputError(f"{out} cannot take an export. Name a folder of its own.")
     if target == "messages":
-        write_text(out / "messages.jsonl", _chats(config, env, folder, variant))
+        write_text(out / "messages.jsonl", _chats(run, variant))
         return out / "messages.jsonl"
 
     student = Student.load(folder.student(variant))
@@ -81,28 +76,20 @@ def _write_model(
     return "Modelfile" if target == "ollama" else name
 
 
-def _chats(config: Config, env: Env, folder: RunFolder, variant: str | None) -> Iterator[str]:
-    if not folder.kept.exists():
-        raise InputError(f"{folder.path} has no kept episodes. Run `reactune filter` first.")
-    if student := Student.load(folder.student(variant)) if variant else Student.find(folder.student(None)):
-        agent = student.agent(env, config, student.learnt_tools)
-    else:
-        settings = config.agent.model_copy(update={"format": config.student.format or config.agent.format})
-        agent = Agent.build(env, settings, config.train.prompt, tools=described_tools(folder), mix=config.train.mix)
-    episodes = training_episodes(config, folder, variant)
-    chats = (_chat(one, prompt) for one in episodes for prompt in agent.prompts.values() if prompt.method.steps(one))
+def _chats(run: RunContext, variant: str | None) -> Iterator[str]:
+    if not run.folder.kept.exists():
+        raise InputError(f"{run.folder.path} has no kept episodes. Run `reactune filter` first.")
+    prompts, escaper = training_agent(run, variant)[0].prompts.values(), Escaper()
+    chats = (
+        write_chat(messages, escaper, weights=True)
+        for episode in training_episodes(run.config, run.folder, variant)
+        for prompt in prompts
+        if (messages := _up_to_the_last_target(prompt.messages(episode, prompt.method.steps(episode))))
+    )
     return (json.dumps(chat, ensure_ascii=False) + "\n" for chat in chats)
 
 
-def _chat(episode: Episode, prompt: Prompt) -> dict[str, Any]:
-    """A reply that training leaves out of the loss has the weight 0, as in OpenAI's fine-tuning files."""
-    steps, escaper = prompt.method.steps(episode), Escaper()
-    if not prompt.form.has_parallel_calls:
-        steps = [step.model_copy(update={"parallel": False}) for step in steps]
-    messages = prompt.messages(episode, steps)
-    chat = write_chat(messages, escaper)
-    imitated = [all(step.trained and not step.invalid for step in steps[turn]) for turn in turns(steps)]
-    for reply in reversed([turn for turn in chat["messages"] if turn["role"] == "assistant"]):
-        if not (imitated and imitated.pop()):
-            reply["weight"] = 0
-    return chat
+def _up_to_the_last_target(messages: list[Message]) -> list[Message]:
+    """Nothing is learnt from what follows, and some trainers refuse a chat that does not end in a reply."""
+    targets = [end for end, one in enumerate(messages, 1) if one.role == "assistant" and one.trained]
+    return messages[: max(targets, default=0)]

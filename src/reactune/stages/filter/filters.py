@@ -1,14 +1,17 @@
-"""The filters. Each takes the episodes still standing, and yields those to drop, with the reason."""
+"""The filters. Each takes the episodes still standing, and yields those to drop, or turns to keep out of the loss."""
 
 import math
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median_low
+from typing import NamedTuple
 
 from reactune.config.schema import FilterConfig
 from reactune.core.evidence import can_be_copied, is_supported
-from reactune.core.records import Episode, Step, Task, first_repeat
+from reactune.core.identifiers import Seen
+from reactune.core.records import FINISH, Episode, Task, first_cut, repeats, turns
 from reactune.core.tasks import Tasks
 from reactune.core.text import digest
 
@@ -18,6 +21,9 @@ class Context:
     settings: FilterConfig
     tasks: Tasks
     collected: Sequence[Episode]
+    told: str = ""
+    """The instructions and the tools' descriptions, which every turn has seen."""
+    observation_chars: int = sys.maxsize
 
     def task(self, episode: Episode) -> Task:
         known = self.tasks.by_id.get(episode.task_id)
@@ -26,7 +32,14 @@ class Context:
         return Task(id=episode.task_id, question=episode.question, kind=episode.kind)
 
 
-Drops = Iterator[tuple[Episode, str]]
+class Drop(NamedTuple):
+    episode: Episode
+    reason: str
+    step: int | None = None
+    """With this, only the turn of that step goes, and it stays as context."""
+
+
+Drops = Iterator[Drop]
 
 _ENDINGS = {"max_steps": "ran out of steps", "context_full": "context full", "error": "error"}
 
@@ -37,27 +50,51 @@ def success(episodes: Sequence[Episode], context: Context) -> Drops:
             finished = "wrong answer or end state" if episode.answer else "gave no answer"
             reason = "no expected answer to score by" if episode.success is None else finished
             reason = "made a forbidden call" if episode.forbidden_calls else reason
-            yield episode, _ENDINGS.get(episode.stop_reason, reason)
+            yield Drop(episode, _ENDINGS.get(episode.stop_reason, reason))
 
 
 def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
-        if context.tasks.overlaps(episode.question_key, context.task(episode).group):
-            yield episode, "held out for evaluation" + " or validation" * bool(context.tasks.validation)
+        if context.tasks.holds_out(episode):
+            yield Drop(episode, "held out for evaluation" + " or validation" * bool(context.tasks.validation))
 
 
 def invalid(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
-        if fault := next(
-            (step.fault for step in _imitated(episode) if step.invalid or step.fault == "not_recorded"), None
-        ):
-            yield episode, fault.replace("_", " ")
+        if any(step.fault == "not_recorded" and step.trained for step in episode.steps):
+            yield Drop(episode, "not recorded")  # all that follows rests on a result that no tool gave
+            continue
+        for number, step in enumerate(episode.steps):
+            if step.invalid or step.refused:
+                yield Drop(
+                    episode, str(step.fault).replace("_", " ") if step.invalid else "refused by the tool", number
+                )
 
 
 def repeated(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
-        if first_repeat(_imitated(episode)) is not None:
-            yield episode, "repeated action"
+        # A correction is meant to start with a mistake.
+        start = sum(not step.trained and not step.masked for step in episode.steps) if episode.is_correction else 0
+        yield from (Drop(episode, "repeated action", start + number) for number in repeats(episode.steps[start:]))
+
+
+def invented(episodes: Sequence[Episode], context: Context) -> Drops:
+    for episode in episodes:
+        seen = Seen(episode, context.told)
+        for turn in turns(episode.steps):
+            if not (episode.steps[turn.start].edited or episode.steps[turn.start].unaided) and seen.lacks(
+                episode.steps[turn]
+            ):
+                yield Drop(episode, "uses an identifier that it had not seen", turn.start)
+            seen.add_results(episode.steps[turn])
+
+
+def cut(episodes: Sequence[Episode], context: Context) -> Drops:
+    """A logged agent saw each result whole. Any other saw it as the student will."""
+    for episode in (one for one in episodes if one.source == "import"):
+        end = first_cut(episode.steps, context.observation_chars)
+        later = (turn for turn in turns(episode.steps) if turn.start >= end)
+        yield from (Drop(episode, "follows a result over agent.max_observation_chars", turn.start) for turn in later)
 
 
 def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
@@ -67,7 +104,7 @@ def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
         for episode in episodes
         if context.task(episode).extractive is not False
         and can_be_copied(episode.answer)
-        and not _is_corrected(episode)
+        and not (_is_corrected(episode) or episode.is_conversation)
     ]
     observed: defaultdict[str, list[bool]] = defaultdict(list)
     for episode, supported in judged:
@@ -75,27 +112,29 @@ def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
     extractive = {kind for kind, flags in observed.items() if 2 * sum(flags) >= len(flags)}
     for episode, supported in judged:
         if not supported and (context.task(episode).extractive or episode.kind in extractive):
-            yield episode, "answer not in any observation"
+            yield Drop(episode, "answer not in any observation")
 
 
 def duplicates(episodes: Sequence[Episode], context: Context) -> Drops:
     def actions(episode: Episode) -> Hashable:
-        calls = tuple(step.call for step in episode.steps)
-        return " ".join(episode.question.casefold().split()), tuple(episode.history), episode.opening, calls
+        calls = tuple((step.call, episode.source == "import" and step.thought) for step in episode.steps)
+        asked = " ".join(episode.question.casefold().split())
+        return asked, tuple(episode.history), episode.opening, calls, _circumstances(episode)
 
     for episode in _beyond(1, episodes, actions):
-        yield episode, "same question and actions"
+        yield Drop(episode, "same question and actions")
 
 
 def per_task(episodes: Sequence[Episode], context: Context) -> Drops:
     limit = context.settings.per_task or 0
-    for episode in _beyond(limit, episodes, lambda episode: episode.task_id):
-        yield episode, f"more than {limit} for one task"
+    for episode in _beyond(limit, episodes, lambda one: (one.task_id, one.source == "import" and _circumstances(one))):
+        yield Drop(episode, f"more than {limit} for one task")
 
 
 def balance(episodes: Sequence[Episode], context: Context) -> Drops:
     """Trims a kind that outdoes the median kind by the set ratio, both in episodes and in episodes per task."""
-    episodes = [one for one in episodes if not one.round]  # practice leans towards the hard kinds on purpose
+    # Practice leans towards the hard kinds on purpose, and a log is the mix that the student will meet.
+    episodes = [one for one in episodes if not one.round and one.source != "import"]
     tasks = Counter(task.kind for task in context.tasks.by_id.values())
     attempted = Counter({one.task_id: one.kind for one in context.collected}.values())
     standing = Counter(episode.kind for episode in episodes)
@@ -119,11 +158,12 @@ def balance(episodes: Sequence[Episode], context: Context) -> Drops:
     for _, episode in sorted(order, key=lambda entry: entry[0]):
         caps[episode.kind] -= 1
         if caps[episode.kind] < 0:
-            yield episode, f"too many of the kind {episode.kind}"
+            yield Drop(episode, f"too many of the kind {episode.kind}")
 
 
 FILTERS: dict[str, Callable[[Sequence[Episode], Context], Drops]] = {
-    one.__name__: one for one in (success, overlap, invalid, repeated, unsupported, duplicates, per_task, balance)
+    one.__name__: one
+    for one in (success, overlap, invalid, repeated, invented, cut, unsupported, duplicates, per_task, balance)
 }
 
 
@@ -137,9 +177,10 @@ def _beyond(limit: int, episodes: Sequence[Episode], group: Callable[[Episode], 
             yield episode
 
 
-def _imitated(episode: Episode) -> list[Step]:
-    """A correction is meant to start with a mistake."""
-    return [step for step in episode.steps if step.trained or not episode.is_correction]
+def _circumstances(episode: Episode) -> str:
+    """What it was told. Two customers may ask the same, and yet be different cases."""
+    told = (step.observation for step in episode.steps if episode.source == "import" or step.tool == FINISH)
+    return digest(episode.system, list(dict.fromkeys(filter(None, told))))
 
 
 def _is_corrected(episode: Episode) -> bool:

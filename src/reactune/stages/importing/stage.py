@@ -1,139 +1,171 @@
-"""Adding a log's trajectories to a run, as episodes and, where they are new, as tasks."""
+"""Adding logged conversations to a run, as episodes and, where they are new, as tasks."""
 
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import aclosing
-from dataclasses import dataclass
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain, count
+from typing import Any
 
-from reactune.config.schema import Config
-from reactune.core.errors import InputError
+from reactune.config.schema import ToolsConfig
 from reactune.core.event_loop import run_to_end
-from reactune.core.events import Observer
-from reactune.core.files import read_records, write_records
-from reactune.core.records import Episode, Task
-from reactune.core.redaction import redact_episode
+from reactune.core.files import file_digest, read_records, write_record, write_records
+from reactune.core.records import FINISH, Episode, Key, Task, question_key
+from reactune.core.redaction import Redact, redact_episode, redact_value
 from reactune.core.secrets import without_keys
-from reactune.core.text import digest
-from reactune.envs.base import Env, Session
-from reactune.rollout.actions import as_observation, bind
-from reactune.rollout.grading import LOGGED
-from reactune.store.folder import RunFolder
+from reactune.core.tasks import Tasks
+from reactune.core.text import common_length, digest
+from reactune.envs.tools_env import ToolsEnv
+from reactune.rollout.context import RunContext
+from reactune.rollout.grading import LOGGED, SCORE_FIELDS
+from reactune.stages.importing.episodes import as_episode, fit_to_tools, new_task, redact_task
+from reactune.stages.importing.reading import Logs
+from reactune.stages.importing.stored import StoredImports
+from reactune.stages.importing.summary import summary
+from reactune.store.folder import StageRecord
+from reactune.store.imported import ImportedAgent, imported_agent, imported_tasks
 from reactune.store.ledger import Ledger
+from reactune.tools.inference import infer_schemas
+from reactune.tools.schemas import described_tool
 from reactune.wire.logged import Logged, Unread
-from reactune.wire.logs import read_log
 
-_CAUSES_SHOWN = 3
-
-
-@dataclass(frozen=True)
-class Log:
-    path: Path
-    logged: list[Logged]
-    unread: list[Unread]
-
-    @classmethod
-    def read(cls, path: Path) -> "Log":
-        entries = list(read_log(path))
-        unread = [one.model_copy(update={"file": path.name}) for one in entries if isinstance(one, Unread)]
-        log = cls(path, [one for one in entries if isinstance(one, Logged)], sorted(unread, key=lambda one: one.line))
-        if not log.logged:
-            cause = f", line {log.unread[0].line}: {log.unread[0].cause}" if log.unread else ": it is empty"
-            raise InputError(f"No trajectory can be read in {path}{cause}")
-        return log
-
-    @property
-    def system_prompt(self) -> str | None:
-        """The one that all its conversations share."""
-        prompts = {one.system for one in self.logged}
-        return prompts.pop() or None if len(prompts) == 1 else None
+_STAGE = "import"
 
 
-def import_log(log: Log, config: Config, env: Env, folder: RunFolder, ledger: Ledger, observer: Observer) -> list[str]:
-    """Store what is not there yet. Return the fingerprints of all the log's episodes."""
-    known = {task.question_key: task for task in (*env.tasks.held_out, *env.tasks.collect)}
-    earlier = [episode for episode in ledger.episodes.values() if episode.source == "import"]
-    stored, samples = {episode.fingerprint for episode in earlier}, Counter(episode.task_id for episode in earlier)
-    repeats: Counter[str] = Counter()
-    names, new_tasks, new = [], [], []
+def import_named_logs(run: RunContext) -> bool:
+    """Those of `env.logs`, unless they are as they were when they were last read. Return whether any were."""
+    settings, folder = run.config.env, run.folder
+    if not (isinstance(settings, ToolsConfig) and settings.logs):
+        return False
+    before = folder.stage(_STAGE).settings
+    if before and not any(path.exists() for path in settings.logs):
+        run.observer.note("The files of env.logs are gone, so what was imported from them is used.")
+        return False
+    read_by = [settings.columns, settings.outcomes, run.env.identity, [task.id for task in run.env.tasks.collect]]
+    if before != (inputs := {"logs": digest(list(map(file_digest, settings.logs)), read_by)}):
+        import_logs(run, Logs.read(settings.logs, settings))
+        folder.record_stage(_STAGE, StageRecord(settings=inputs))
+    return before != inputs
 
-    async def convert() -> None:
-        for logged in log.logged:
-            content = digest(
-                logged.question, logged.history, [step.model_dump(exclude_defaults=True) for step in logged.steps]
-            )
-            repeats[content] += 1
-            names.append(digest(content, repeats[content]))
-            if names[-1] in stored:
-                continue
-            task = known.get(Task(id="", question=logged.question, history=logged.history).question_key)
-            episode = await _episode(logged, task, config, env)
-            if task is None:
-                new_tasks.append(task := _task(episode, logged.group))
-                episode.task_id, episode.redacted_from = task.id, episode.redacted_from and task.question_key
-                if episode.scored_by not in (None, LOGGED):
-                    episode.scored_by = env.scoring_identity(task)
-            episode.sample, episode.fingerprint = samples[task.id], names[-1]
-            samples[task.id] += 1
-            new.append(episode)
 
-    run_to_end(convert())
-    env.add_tasks(new_tasks)
-    ledger.episodes |= {episode.key: episode for episode in new}
+def import_logs(run: RunContext, logs: Logs) -> list[Key]:
+    """Return the keys of their episodes."""
+    env, folder, conversations = run.env, run.folder, logs.conversations
+    run.observer.heading("Import")
+    ledger = Ledger(folder, None, lambda _: None, lambda episode: episode)
+    redact = cache(lambda text: (env.redact or str)(without_keys(text)))
+    trails = [one.beginnings() for one in conversations]
+    replaced = StoredImports(ledger.episodes.values(), redact).claim(conversations, trails)
+    for episode in chain.from_iterable(replaced):
+        del ledger.episodes[episode.key]
+    known, stored_tasks = _KnownTasks(env.tasks), {task.id: task for task in imported_tasks(folder)}
+    agent = _agent_of(conversations, list(ledger.episodes.values()), imported_agent(folder), redact)
+    tools = [tool for tool in env.tools if tool.run] or list(map(described_tool, agent.tools))
+    tasks = {one.task_id: stored_tasks[one.task_id] for one in ledger.episodes.values() if one.task_id in stored_tasks}
+    reserved = {one.key for one in chain.from_iterable(replaced)}
+    samples: defaultdict[str, Iterator[int]] = defaultdict(count)
+
+    async def add(logged: Logged, name: str, old: Episode | None) -> Episode:
+        fit_to_tools(logged, tools)
+        own, given = new_task(logged, stored_tasks.get(old.task_id) if old else None), known.find(logged)
+        episode = redact_episode(await as_episode(logged, given or own, env), redact)
+        task = redact_task(own, redact)
+        if old and not (logged.labels.task_id or logged.labels.conversation_id or logged.labels.group):
+            task.world = stored_tasks.get(old.task_id, task).world
+        if not given:
+            episode.task_id, episode.world = task.id, task.world
+            episode.redacted_from = question_key(logged.question, logged.history) if env.redact else None
+        if not given or task.split or logged.labels.group:
+            _add_task(tasks, task.model_copy(update={"id": episode.task_id}))
+        if not given and episode.scored_by not in (None, LOGGED):
+            episode.scored_by = env.scoring_identity(task)
+        free = (
+            n
+            for n in samples[episode.task_id]
+            if (key := (episode.task_id, "import", 0, n)) not in ledger.episodes and key not in reserved
+        )
+        episode.sample, episode.fingerprint = old.sample if old and old.task_id == episode.task_id else next(free), name
+        if (
+            old
+            and logged.labels.score is None
+            and old.fingerprint == name
+            and old.scored_by != LOGGED
+            and not episode.scored_by
+        ):
+            episode = episode.model_copy(
+                update={key: getattr(old, key) for key in SCORE_FIELDS}
+            )  # a judge was paid for it
+        ledger.episodes[episode.key] = episode
+        return episode
+
+    async def add_all() -> list[Episode]:
+        return [
+            await add(one, trail[-1], next(iter(old), None))
+            for one, trail, old in zip(conversations, trails, replaced, strict=True)
+        ]
+
+    episodes = run_to_end(add_all())
+    folder.share(ledger.episodes.values())
+    if isinstance(env, ToolsEnv):
+        write_record(folder.imported_agent, agent)
+        folder.write(folder.imported_tasks, tasks.values())
+        env.take_in_logs()
     ledger.save()
-    observer.note(f"{log.path}: {len(names)} trajectories, {len(new)} of them new.")
-    _record_unread(log, folder, observer)
-    _note_foreign_calls(new, env, observer)
-    return names
+    others = [
+        one
+        for one in read_records(folder.unread, Unread, appended=True)
+        if one.file not in {path.name for path in logs.paths}
+    ]
+    if logs.unread or folder.unread.exists():
+        write_records(
+            folder.unread, [*others, *(one.model_copy(update={"cause": redact(one.cause)}) for one in logs.unread)]
+        )
+    for line in summary(run, logs, episodes, new=replaced.count([])):
+        run.observer.note(line)
+    return [episode.key for episode in episodes]
 
 
-async def _episode(logged: Logged, task: Task | None, config: Config, env: Env) -> Episode:
-    task = task or Task(id="", question=logged.question, answers=logged.expected)
-    episode = Episode.of(task, source="import", steps=logged.steps, answer=logged.answer)
-    episode.question, episode.history = logged.question, logged.history
-    episode.stop_reason = "max_steps" if logged.answer is None else "finished"
-    async with aclosing(env.start(task)) as session:
-        _fit_to_tools(episode, session, config)
-        if logged.score is not None:
-            episode.success, episode.score, episode.scored_by = logged.score >= 1, logged.score, LOGGED
-        # Now or never: a benchmark scores an episode only once, and redaction may hide the answer.
-        elif env.scoring_identity(task) is None or (env.redact and task.answers):
-            await session.restore(episode.steps)
-            await session.grade(episode)
-    episode.expected = (
-        task.answers or logged.expected or ([episode.answer] if episode.success and episode.answer else [])
-    )
-    return redact_episode(episode, lambda text: (env.redact or str)(without_keys(text)))
+class _KnownTasks:
+    """Those of the user's files, or of the benchmark."""
+
+    def __init__(self, tasks: Tasks) -> None:
+        logged = {task.id for task in tasks.imported}
+        given = [task for task in (*tasks.held_out, *tasks.collect) if task.id not in logged]
+        self._by_id = {task.id: task for task in given}
+        self._by_key = {(task.question_key, *task.user_messages): task for task in given}
+
+    def find(self, logged: Logged) -> Task | None:
+        said = [step.user_message for step in logged.steps[:-1] if step.user_message]
+        by_key, by_id = (
+            self._by_key.get((question_key(logged.question, logged.history), *said)),
+            self._by_id.get(logged.labels.task_id),
+        )
+        return by_id if by_id and (not by_key or by_id.question_key == by_key.question_key) else by_key
 
 
-def _fit_to_tools(episode: Episode, session: Session, config: Config) -> None:
-    """Spell and cut the steps as the loop would have, and mark the calls that the run's tools would refuse."""
-    for step in episode.steps:
-        seen = step.observation
-        if session.tools:
-            bind(step, session)
-        elif step.tool and step.tool.istitle():
-            step.tool = step.tool.lower()
-        step.observation = seen and as_observation(seen, config.agent)
+def _add_task(tasks: dict[str, Task], task: Task) -> None:
+    """The first of a task's conversations stands for it. If any is held out, all are."""
+    first = tasks.setdefault(task.id, task)
+    if (
+        task.answers
+        and (not first.answers or (first.logged_answer and not task.logged_answer))
+        and first.question == task.question
+    ):
+        first.answers, first.logged_answer = task.answers, task.logged_answer
+    first.split = max(first.split, task.split, key=[None, "train", "validation", "test"].index)
 
 
-def _task(episode: Episode, group: str | None) -> Task:
-    task = Task(id="", question=episode.question, history=episode.history, answers=episode.expected, group=group)
-    return task.model_copy(update={"id": task.question_key})
+def _agent_of(new: Sequence[Logged], stored: Sequence[Episode], before: ImportedAgent, redact: Redact) -> ImportedAgent:
+    if any(one.source == "teacher" and not one.round for one in stored):
+        return before  # another prompt would outdate what the teacher was paid for
+    systems = [*(redact(one.system) for one in new), *(one.system for one in stored if one.source == "import")]
+    lines = [system.split("\n") for system in set(systems) - {""}] or [[]]
+    opening = "\n".join(lines[0][: min(common_length(lines[0], other) for other in lines)])
+    return ImportedAgent(instructions=opening.strip(), tools=_tools_of(new, stored, redact))
 
 
-def _record_unread(log: Log, folder: RunFolder, observer: Observer) -> None:
-    others = [one for one in read_records(folder.unread, Unread, appended=True) if one.file != log.path.name]
-    if log.unread or folder.unread.exists():
-        write_records(folder.unread, [*others, *log.unread])
-    if log.unread:
-        observer.note(f"{len(log.unread)} could not be read. {folder.unread} lists them all.")
-    for one in log.unread[:_CAUSES_SHOWN]:
-        observer.note(f"  line {one.line}: {one.cause}")
-
-
-def _note_foreign_calls(episodes: Sequence[Episode], env: Env, observer: Observer) -> None:
-    own = {tool.name for tool in env.tools}
-    if foreign := sorted({str(step.tool) for episode in episodes for step in episode.calls} - own):
-        advice = "The filter drops those episodes." if own else "Set env.tools before you train, compare or serve."
-        observer.note(f"The log calls tools that the run lacks: {', '.join(foreign[:20])}. {advice}")
+def _tools_of(new: Sequence[Logged], stored: Sequence[Episode], redact: Redact) -> list[dict[str, Any]]:
+    """Those that the logs list, and then any others that they call."""
+    logged: list[Logged | Episode] = [*(one for one in stored if one.source == "import"), *new]
+    listed = {tool["function"]["name"]: tool for one in logged for tool in one.tools}
+    calls = [step for one in logged if not one.tools for step in one.steps if step.tool not in (None, FINISH, *listed)]
+    return list(redact_value([*listed.values(), *infer_schemas(calls)], redact))

@@ -14,6 +14,7 @@ from reactune.core.errors import ReactuneError
 from reactune.rollout.arms import Live
 from reactune.stages.serve.chat_routes import chat_routes
 from reactune.stages.serve.guard import Refusal
+from reactune.stages.serve.memory import Memory
 from reactune.stages.serve.page_routes import Side, page_routes
 from reactune.store.folder import RunFolder
 
@@ -25,10 +26,12 @@ _PAGE_HEADERS = {
 }
 
 
-def build_app(live: Live, open_side: Callable[[Side], Awaitable[Live]], config: Config, folder: RunFolder) -> FastAPI:
+def build_app(
+    live: Live, memory: Memory, open_side: Callable[[Side], Awaitable[Live]], config: Config, folder: RunFolder
+) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from another site.
     app = FastAPI(title="reactune", version=version("reactune"), docs_url=None, redoc_url=None)
-    app.include_router(chat_routes(live, config))
+    app.include_router(chat_routes(live, memory, config))
     app.include_router(page_routes(open_side, live.arm.agent.env, folder))
     for kind in (Refusal, RequestValidationError, HTTPException, ReactuneError, OSError):
         app.add_exception_handler(kind, _as_openai_error)

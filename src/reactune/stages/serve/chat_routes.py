@@ -3,30 +3,38 @@
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import AsyncExitStack, aclosing
 from typing import Any
 
 from fastapi import APIRouter
 
 from reactune.config.schema import Config
-from reactune.core.records import Episode
+from reactune.core.records import Episode, Step, Task
 from reactune.envs.base import Session
-from reactune.rollout.actions import as_observation
 from reactune.rollout.arms import Live
-from reactune.rollout.loop import OnStep, run_episode
+from reactune.rollout.loop import OnStep, play
 from reactune.rollout.plans import Job
 from reactune.stages.serve.guard import Refusal
-from reactune.stages.serve.protocol import Completion, Responder, offered_tools, task_of
+from reactune.stages.serve.memory import Memory
+from reactune.stages.serve.protocol import Completion, Responder, conversation_of, offered_tools
 from reactune.stages.serve.streams import event_stream, outcome
-from reactune.tools.tool import Arguments, Tool
+from reactune.tools.tool import Tool, canonical
 from reactune.wire.openai_chat import ChatRequest
 
 
-def chat_routes(live: Live, config: Config) -> APIRouter:
+def chat_routes(live: Live, memory: Memory, config: Config) -> APIRouter:
     router, started = APIRouter(prefix="/v1"), int(time.time())
     own, student = live.arm.agent, live.arm.student
 
-    async def is_allowed(tool: Tool, arguments: Arguments) -> bool:
-        return tool.name in config.serve.allow
+    async def is_allowed(step: Step) -> bool:
+        return step.tool in config.serve.allow
+
+    def system_prompt(given: str) -> str:
+        """As the student met it in training: in place of the instructions if it learnt so, and else after them."""
+        told = own.env.instructions
+        if not given or given == own.prompt.system:
+            return ""
+        return given if told in given or (student and student.own_systems) else f"{told}\n\n{given}"
 
     @router.get("/models")
     async def models() -> dict[str, Any]:
@@ -40,28 +48,41 @@ def chat_routes(live: Live, config: Config) -> APIRouter:
 
     @router.post("/chat/completions", response_model=Completion)
     async def complete(request: ChatRequest) -> Any:
-        """Run one episode. With `stream`, each step arrives as it happens."""
+        """Take the agent's next turn in a conversation. With `stream`, each step arrives as it happens."""
         try:
-            task, start = task_of(request)
+            said = conversation_of(request)
             tools: Sequence[Tool] = offered_tools(request)
         except ValueError as error:
             raise Refusal(400, "invalid_request", str(error)) from None
-        for step in start:
-            step.observation = as_observation(step.observation or "", own.config)
+        task = Task(id="", question=said.question, history=said.history, system=system_prompt(said.system))
         agent = student.agent(own.env, config, tools) if student and request.tools else own
+        caller_runs_tools = bool(request.tools) or not own.env.can_run(task)
+        sent = [canonical(step, agent.prompt.tools) for step in said.steps]
         seed = secrets.randbits(32) if request.seed is None else request.seed
         policy = agent.policy(live.model, request.temperature or 0.0, seed)
 
-        async def run(on_step: OnStep) -> Episode:
-            session = Session() if request.tools else agent.start(task)
-            session.permit = is_allowed
-            if request.tools:
-                session.tools = agent.prompt.tools
-            return await run_episode(
-                Job(task, start=start), session, policy, own.config, source="student", on_step=on_step
-            )
+        async def until_a_call(on_step: OnStep) -> Episode:
+            session = Session()
+            session.tools = agent.prompt.tools
+            return await play(Job(task, start=sent), session, policy, agent.config, source="student", on_step=on_step)
 
-        responder = Responder(live.arm.name, agent.prompt.tools if request.tools else [])
+        async def to_the_reply(on_step: OnStep) -> Episode:
+            start, held = memory.recall(request.user, task, sent)
+            async with AsyncExitStack() as on_failure:
+                session = await on_failure.enter_async_context(aclosing(held or agent.start(task)))
+                session.permit = is_allowed
+                if not held:
+                    await session.restore(start)
+                episode = await play(
+                    Job(task, start=start), session, policy, agent.config, source="student", on_step=on_step
+                )
+                if episode.steps and episode.stop_reason != "error":
+                    on_failure.pop_all()
+                    memory.remember(request.user, task, episode.steps, session)
+            return episode
+
+        run = until_a_call if caller_runs_tools else to_the_reply
+        responder = Responder(live.arm.name, agent.prompt.tools if caller_runs_tools else [])
         if not request.stream:
             return responder.completion(await outcome(run))
         with_usage = bool((request.stream_options or {}).get("include_usage"))

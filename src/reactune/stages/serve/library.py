@@ -5,11 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from reactune.core.files import append_record, mend, read_records
+from reactune.core.files import mend, read_records
 from reactune.core.funnel import Dropped
 from reactune.core.records import Episode
 from reactune.store.folder import RunFolder
-from reactune.store.ledger import read_episodes
 
 
 class Entry(BaseModel):
@@ -31,7 +30,8 @@ class Library:
         return self._read(tuple(paths), changed)
 
     def _read_entries(self, paths: tuple[Path, ...], changed: tuple[int, ...]) -> list[Entry]:
-        kept = {episode.key for episode in read_episodes(self._folder.kept)}
+        vars(self._folder).pop("shared", None)  # an import may have added to it
+        kept = {episode.key for episode in self._folder.read(self._folder.kept)}
         dropped = {one.key: one for one in read_records(self._folder.dropped, Dropped, appended=True)}
 
         def fate(episode: Episode) -> tuple[str, str]:
@@ -43,11 +43,15 @@ class Library:
                 return "dropped", f"{drop.filter}: {drop.reason}"
             return "waiting", "the filters have not seen it yet"
 
-        fates = [(episode, *fate(episode)) for path in paths for episode in read_episodes(path)]
+        fates = [(episode, *fate(episode)) for path in paths for episode in self._folder.read(path)]
         return [Entry(episode=episode, fate=word, why=why) for episode, word, why in fates]
 
     def add_correction(self, episode: Episode) -> None:
-        earlier = [one for one in mend(self._folder.corrections, Episode) if one.task_id == episode.task_id]
+        earlier = [
+            one
+            for one in mend(self._folder.corrections, Episode, self._folder.shared)
+            if one.task_id == episode.task_id
+        ]
         if all(one.steps != episode.steps for one in earlier):
             sample = max((one.sample + 1 for one in earlier), default=0)
-            append_record(self._folder.corrections, episode.model_copy(update={"sample": sample}))
+            self._folder.append(self._folder.corrections, episode.model_copy(update={"sample": sample}))

@@ -17,7 +17,7 @@ from reactune.stages.serve.guard import Refusal
 from reactune.stages.serve.library import Library
 from reactune.stages.serve.streams import event_stream
 from reactune.store.folder import RunFolder
-from reactune.wire.openai_chat import Body
+from reactune.wire.openai_chat import Body, read_tools
 
 PAGE_SIZE = 50
 
@@ -28,9 +28,13 @@ class Draft(Body):
     question: str = Field(pattern=r"\S")
     history: list[Message] = Field([])
     steps: list[Step] = Field([])
+    system: str = ""
+    tools: list[dict[str, Any]] = Field([])
 
     def task(self) -> Task:
-        return Task(id="", question=self.question, history=self.history)
+        return Task(
+            id="", question=self.question, history=self.history, system=self.system, tools=read_tools(self.tools)
+        )
 
 
 class Question(Draft):

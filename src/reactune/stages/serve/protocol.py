@@ -1,6 +1,5 @@
 """OpenAI's chat completions: a request as a task, and an episode as a response."""
 
-import json
 import time
 import uuid
 from collections.abc import Sequence
@@ -9,26 +8,26 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from reactune.core.messages import Message, ToolCall
-from reactune.core.records import FINISH, Episode, Step, StopReason, Task
-from reactune.prompts.formats.native import answered_steps
-from reactune.prompts.prompt import named_input
+from reactune.core.records import FINISH, Episode, Step, StopReason, last_exchange
 from reactune.tools.schemas import described_tool
 from reactune.tools.tool import Tool
-from reactune.wire.openai_chat import Call, CalledFunction, ChatRequest, Turn
+from reactune.wire.conversation import Conversation
+from reactune.wire.openai_chat import Call, CalledFunction, ChatRequest, Turn, read_message
 
 
-def task_of(request: ChatRequest) -> tuple[Task, list[Step]]:
-    """The last user turn, with the talk before it and the steps that the caller has run since."""
-    last = max((number for number, turn in enumerate(request.messages) if turn.role == "user"), default=None)
-    if last is None or not request.messages[last].text.strip():
+def conversation_of(request: ChatRequest) -> Conversation:
+    """Raises `ValueError` unless it is the agent's turn."""
+    conversation = Conversation()
+    for turn in request.messages:
+        conversation.add(read_message(turn.model_dump()))
+    last_said = next((turn.text.strip() for turn in reversed(request.messages) if turn.role == "user"), "")
+    if not last_said:
         raise ValueError("messages needs a user turn with text in it")
-    history = [
-        Message(role=turn.role, content=turn.text)
-        for turn in request.messages[:last]
-        if (turn.role == "user" or turn.role == "assistant") and turn.text and not turn.tool_calls
-    ]
-    return Task(id="", question=request.messages[last].text, history=history), _steps(request.messages[last + 1 :])
+    if conversation.is_waiting:
+        raise ValueError("each tool call needs one result, with its id")
+    if conversation.reply:
+        raise ValueError("only tool calls and their results may follow the last user turn")
+    return conversation
 
 
 def offered_tools(request: ChatRequest) -> list[Tool]:
@@ -41,26 +40,10 @@ def offered_tools(request: ChatRequest) -> list[Tool]:
     return [] if request.tool_choice == "none" else tools
 
 
-def _steps(turns: Sequence[Turn]) -> list[Step]:
-    replies: list[tuple[Turn, list[Message]]] = []
-    for turn in turns:
-        if turn.role == "assistant" and turn.tool_calls:
-            replies.append((turn, []))
-        elif turn.role == "tool" and replies:
-            replies[-1][1].append(Message(role="tool", content=turn.text, call_id=turn.tool_call_id or ""))
-        elif turn.role in ("assistant", "tool"):
-            raise ValueError("only tool calls and their results may follow the last user turn")
-    steps = []
-    for reply, results in replies:
-        calls = [ToolCall(id=call.id, **call.function.model_dump()) for call in reply.tool_calls or ()]
-        steps += answered_steps(reply.text, calls, results)
-    return steps
-
-
 class Trace(BaseModel):
     answered: bool = Field(description="False if the episode ended with neither an answer nor calls to run.")
     stop_reason: StopReason
-    steps: list[Step]
+    steps: list[Step] = Field(description="Those since the last user turn.")
 
 
 class Choice(BaseModel):
@@ -90,7 +73,8 @@ class Responder:
     created: int = field(default_factory=lambda: int(time.time()))
 
     def completion(self, episode: Episode) -> Completion:
-        waiting = [step for step in episode.calls if step.observation is None and self.tools]
+        steps = episode.steps[last_exchange(episode.steps)]
+        waiting = [step for step in steps if step.observation is None and step.tool != FINISH and self.tools]
         answered = bool(waiting or episode.answer)
         # The thought goes with the calls, so that it comes back in the next request.
         text = waiting[0].thought or None if waiting else episode.answer or ""
@@ -102,11 +86,11 @@ class Responder:
             model=self.model,
             choices=[Choice(message=message, finish_reason=ending)],
             usage=episode.usage.model_dump() | {"total_tokens": episode.usage.total},
-            reactune=Trace(answered=answered, stop_reason=episode.stop_reason, steps=episode.steps),
+            reactune=Trace(answered=answered, stop_reason=episode.stop_reason, steps=steps),
         )
 
     def _call(self, step: Step) -> Call:
-        arguments = json.dumps(named_input(step, self.tools), ensure_ascii=False)
+        arguments = step.input_text
         return Call(
             id=f"call_{uuid.uuid4().hex[:24]}", function=CalledFunction(name=str(step.tool), arguments=arguments)
         )
@@ -117,7 +101,7 @@ class Responder:
 
     def step_chunk(self, step: Step) -> dict[str, Any]:
         """Chat front ends show `reasoning_content` as the model's thinking."""
-        call = f"{step.tool}[{step.input_text}]" if step.tool not in (None, FINISH) else None
+        call = step.spelt if step.tool not in (None, FINISH) else None
         text = "".join(f"{line}\n\n" for line in (step.thought, call, step.observation) if line)
         return self.chunk({"reasoning_content": text}, reactune={"step": step.model_dump()})
 

@@ -5,7 +5,7 @@ import signal
 import socket
 import threading
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager
 
 import uvicorn
 
@@ -15,6 +15,7 @@ from reactune.rollout.arms import FEW_SHOT, Live, live_arm
 from reactune.rollout.context import RunContext
 from reactune.stages.serve.app import build_app
 from reactune.stages.serve.guard import Guard, is_loopback
+from reactune.stages.serve.memory import Memory
 from reactune.stages.serve.page_routes import Side
 
 KEY_VARIABLE = "REACTUNE_API_KEY"
@@ -32,7 +33,7 @@ async def open_server(run: RunContext, host: str) -> AsyncIterator[uvicorn.Serve
 
     async with AsyncExitStack() as models:
         sides: dict[Side, Live] = {"tuned": await models.enter_async_context(Live.open(live_arm(config), run))}
-        loading = asyncio.Lock()
+        loading, memory = asyncio.Lock(), await models.enter_async_context(aclosing(Memory(config.serve)))
 
         async def open_side(side: Side) -> Live:
             async with loading:
@@ -40,7 +41,7 @@ async def open_server(run: RunContext, host: str) -> AsyncIterator[uvicorn.Serve
                     sides[side] = await models.enter_async_context(Live.open(FEW_SHOT, run))
             return sides[side]
 
-        app = build_app(sides["tuned"], open_side, config, folder)
+        app = build_app(sides["tuned"], memory, open_side, config, folder)
         guarded = Guard(app, config.serve, key=api_key(KEY_VARIABLE), on_loopback=is_loopback(host))
         yield uvicorn.Server(
             uvicorn.Config(

@@ -7,8 +7,8 @@ from torch import Tensor
 from trl import SFTTrainer
 
 from reactune.models.engine import has_plain_attention
+from reactune.rollout.rows import IGNORED
 from reactune.stages.train import packing
-from reactune.stages.train.rows import IGNORED
 
 
 class TrainedPositionsTrainer(SFTTrainer):  # type: ignore[misc]

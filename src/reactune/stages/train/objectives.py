@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from reactune.config.schema import TrainConfig
 from reactune.core.errors import InputError
-from reactune.core.files import read_records
 from reactune.core.records import Episode, Task
 from reactune.core.report import TrainingResult
 from reactune.core.text import counted
@@ -44,8 +43,8 @@ def on_preferences(training: Training, attempts: Sequence[Episode]) -> Path:
     from reactune.stages.train.pairs import pairs
 
     config, own = training.config, training.config.dpo
-    kept = (one for one in read_records(training.folder.kept, Episode) if one.round <= 1 and not one.is_correction)
-    if not (found := list(pairs(kept, attempts, own.pairs_per_task))):
+    kept = (one for one in training.folder.read(training.folder.kept) if one.round <= 1 and not one.is_correction)
+    if not (found := list(pairs(kept, attempts, own.pairs_per_task, training.env.tools))):
         return _unchanged(training, "No failed attempt parts from a success")
 
     def train(job: "TrainingJob") -> TrainingResult:
@@ -74,7 +73,7 @@ def on_preferences(training: Training, attempts: Sequence[Episode]) -> Path:
     settings = _settings(training, own.learning_rate, 0.02, epochs=own.epochs, micro_batch_size=at_once)
     episodes = [one for pair in found for one in (pair.success, pair.failure)]
     name = fingerprint(training, episodes, settings, "dpo", own.beta, own.sft_weight)
-    return training.run(name, settings, (one.question_key for one in episodes), train)
+    return training.run(name, settings, episodes, train)
 
 
 def by_reinforcement(training: Training, attempts: Sequence[Episode], tasks: Sequence[Task]) -> Path:
@@ -106,10 +105,10 @@ def by_reinforcement(training: Training, attempts: Sequence[Episode], tasks: Seq
         training, own.learning_rate, 0.1, batch_size=own.group * own.tasks_per_step, micro_batch_size=1
     )
     played = [training.agent.identity, config.practice.temperature, own.steps, own.group]
-    shapes = [[training.env.task_identity(task), training.env.scoring_identity(task)] for task in uneven]
+    shapes = [[training.context.task_identity(task), training.env.scoring_identity(task)] for task in uneven]
     return training.run(
         fingerprint(training, [], settings, "grpo", played, shapes),
         settings,
-        (task.question_key for task in uneven),
+        uneven,
         train,
     )

@@ -17,6 +17,7 @@ from reactune.core.text import digest
 from reactune.rollout.arms import Arm, build_arm, tuned_arm
 from reactune.rollout.context import RunContext
 from reactune.rollout.evaluation import Evaluation
+from reactune.rollout.plans import Job
 from reactune.rollout.student import Student
 from reactune.rollout.training_set import practice_episodes, training_episodes
 from reactune.stages.train import objectives
@@ -47,6 +48,7 @@ class Practice:
     def check(self) -> None:
         """What can be told before any student exists."""
         config = self._config
+        self._run.check_playable()
         if config.practice.corrects:
             check_corrector(config, self._env)
         if student_setup(config, self._env, None)[0].strategy.with_vote:
@@ -130,7 +132,7 @@ class Practice:
         config, arm = self._config, self._arm(name)
         tasks = sample(self._scorable(self._split.validation), config.practice.validation_tasks, config.seed)
         arm = replace(arm, name=f"{arm.name}+validation")
-        evaluation = Evaluation(arm, tasks, self._run, whole=True)
+        evaluation = Evaluation(arm, list(map(Job, tasks)), self._run, whole=True)
         evaluation.run(others=self._validations)
         self._validations.append(evaluation)
         evaluation.check_whole()
@@ -147,7 +149,9 @@ class Practice:
 
     def _scorable(self, tasks: list[Task]) -> list[Task]:
         if not (scorable := self._run.scorable(tasks)):
-            raise InputError("Practice needs training tasks that can be scored. Give them answers, or set a judge.")
+            raise InputError(
+                "Practice needs training tasks that can be scored, by answers or a judge, and tools that run."
+            )
         return scorable
 
     def _fingerprint(self) -> str:

@@ -10,6 +10,7 @@ from reactune.core.events import Observer
 from reactune.core.records import FINISH, Episode, Step
 from reactune.models.meter import CHARS_PER_TOKEN
 from reactune.rollout.agent import Agent
+from reactune.rollout.rows import Row, episode_rows, write_rows
 
 
 def check_students(setups: Sequence[tuple[Agent, ModelConfig]], config: Config, observer: Observer) -> None:
@@ -27,14 +28,13 @@ def check_students(setups: Sequence[tuple[Agent, ModelConfig]], config: Config, 
 def _train_one_step(agent: Agent, model: ModelConfig, config: Config) -> None:
     from reactune.models import hardware
     from reactune.models.weights import load_template
-    from reactune.stages.train.rows import Row, episode_rows, write_rows
     from reactune.stages.train.sft import fine_tune
     from reactune.stages.train.trainer import TrainingJob, check_settings
 
     check_settings(model, config.train)
     calls = [Step(thought="I ask.", tool=tool.name, input="a", observation="b") for tool in agent.prompt.tools[:1]]
     episode = Episode(task_id="", source="guide", question="Why?", steps=[*calls, Step(tool=FINISH, input="b")])
-    row = episode_rows(episode, agent, load_template(str(model.model), model.revision))[-1]
+    row = episode_rows(episode, agent, load_template(str(model.model), model.revision)).rows[-1]
     batch = 1
     if hardware.choose(model)[0] != "cpu":
         # As large as a real step could be. On a CPU that takes minutes, and memory is seldom the limit.

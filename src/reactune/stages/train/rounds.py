@@ -9,6 +9,7 @@ from reactune.core.errors import InputError, ReactuneError
 from reactune.core.records import Episode, Source, Step, Task, solved
 from reactune.core.text import digest
 from reactune.envs.base import Env
+from reactune.policies.guide import GuidePolicy
 from reactune.rollout.arms import TEACHER, Arm, build_arm, guide_playing
 from reactune.rollout.context import RunContext
 from reactune.rollout.driver import Driver
@@ -43,7 +44,7 @@ class Round:
 
         def fingerprint(episode: Episode) -> str | None:
             task = self._tasks.get(episode.task_id)
-            return digest(self._played_under, self._env.task_identity(task)) if task else None
+            return digest(self._played_under, self._run.task_identity(task)) if task else None
 
         def plan(ledger: Ledger) -> Plan:
             played = [one for one in ledger.episodes.values() if one.source == "student"]
@@ -64,7 +65,7 @@ class Round:
         def fingerprint(episode: Episode) -> str | None:
             if (start := starts.get((episode.task_id, episode.sample))) is None:
                 return None
-            task = self._env.task_identity(self._tasks[episode.task_id])
+            task = self._run.task_identity(self._tasks[episode.task_id])
             return digest(under, self._played_under, task, [step.model_dump() for step in start])
 
         def plan(ledger: Ledger) -> Plan:
@@ -97,9 +98,9 @@ class Round:
         starts: dict[tuple[str, int], list[Step]] = {}
         for name in order[: self._config.practice.corrected_tasks]:
             if guide:
-                mistake = mistakes.by_guide(guide, self._tasks[name], failed[name])
+                mistake = mistakes.by_guide(GuidePolicy(guide, self._tasks[name], self._env.tools), failed[name])
             else:
-                mistake = mistakes.by_comparison(failed[name], successes[name])
+                mistake = mistakes.by_comparison(failed[name], successes[name], self._env.tools)
             starts |= {(name, sample): one for sample, one in enumerate(mistakes.takeovers(failed[name], mistake))}
         return starts
 

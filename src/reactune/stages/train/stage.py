@@ -9,11 +9,12 @@ from reactune.config.fingerprints import shaping
 from reactune.config.schema import Config, ModelConfig, TrainConfig
 from reactune.core.errors import InputError, ReactuneError
 from reactune.core.events import Observer
-from reactune.core.records import Episode
+from reactune.core.records import Episode, first_cut
 from reactune.core.report import TrainingResult
 from reactune.core.tasks import SMALL_TALK
 from reactune.core.text import counted, digest
 from reactune.rollout.agent import Agent
+from reactune.rollout.rows import IGNORED, Row, episode_rows, write_rows
 from reactune.rollout.student import Student
 from reactune.rollout.training_set import training_episodes
 from reactune.stages.train import ranks
@@ -22,7 +23,7 @@ from reactune.stages.train.training import Training
 if TYPE_CHECKING:
     from reactune.stages.train.trainer import TrainingJob
 
-_LEARNT = {"question", "history", "opening", "steps"}
+_LEARNT = {"question", "history", "opening", "steps", "system", "tools"}
 
 
 def is_outdated(training: Training) -> bool:
@@ -37,9 +38,13 @@ def is_outdated(training: Training) -> bool:
 
 
 def fingerprint(training: Training, episodes: Iterable[Episode], settings: TrainConfig, *more: object) -> str:
-    agent, model = training.agent, training.model
+    agent, model, limit = training.agent, training.model, training.config.agent.max_observation_chars
+
+    def is_cut(episode: Episode) -> bool:
+        return first_cut(episode.steps, limit) < len(episode.steps)
+
     return digest(
-        [digest(one.model_dump(include=_LEARNT, exclude_defaults=True)) for one in episodes],
+        [digest(one.model_dump(include=_LEARNT, exclude_defaults=True), *[limit] * is_cut(one)) for one in episodes],
         [
             *(prompt.system for prompt in agent.prompts.values()),
             *agent.prompt.shared[0].tools,
@@ -59,7 +64,7 @@ def imitate(training: Training, episodes: Callable[[], Iterable[Episode]], setti
     return training.run(
         fingerprint(training, episodes(), settings),
         settings,
-        (episode.question_key for episode in episodes()),
+        episodes(),
         lambda job: _train(episodes(), training.agent, job, training.config, training.observer),
     )
 
@@ -81,7 +86,8 @@ def _train(
     summary = make_rows(episodes, agent, model, config.train.max_tokens, job.rows)
     if summary.too_long:
         message = (
-            f"Left out: {counted(summary.too_long, 'row')} longer than train.max_tokens ({config.train.max_tokens})."
+            f"Left out: {summary.turns_left_out:,} of {counted(summary.turns + summary.turns_left_out, 'turn')}, "
+            f"in {counted(summary.too_long, 'episode')} longer than train.max_tokens ({config.train.max_tokens})."
         )
         if not summary.rows:
             raise InputError(f"{message} None remains.")
@@ -91,7 +97,7 @@ def _train(
     learnt = sum(summary.episodes_by_source.values())
     observer.note(
         f"{model.model}: {counted(learnt, 'episode')}, {counted(summary.rows, 'row')}, "
-        f"{summary.tokens:,} tokens, {summary.trained_tokens:,} of them in the loss."
+        f"{counted(summary.turns, 'turn')}, {summary.tokens:,} tokens, {summary.trained_tokens:,} of them in the loss."
     )
     ranks.hand_out(job)
     summary.losses = fine_tune(job, observer)["loss"]
@@ -102,7 +108,6 @@ def make_rows(
     episodes: Iterable[Episode], agent: Agent, model: ModelConfig, max_tokens: int, path: Path
 ) -> TrainingResult:
     from reactune.models.weights import load_template
-    from reactune.stages.train.rows import IGNORED, Row, episode_rows, write_rows
 
     template = load_template(str(model.model), model.revision)
     sources: Counter[str] = Counter()
@@ -110,12 +115,11 @@ def make_rows(
 
     def rows() -> Iterator[Row]:
         for episode in episodes:
-            made = episode_rows(episode, agent, template)
-            fitting = [row for row in made if len(row.input_ids) <= max_tokens]
-            sources.update([episode.source] * bool(fitting))
-            counts.update(small_talk=bool(fitting) and episode.kind == SMALL_TALK)
-            counts.update(rows=len(fitting), too_long=len(made) - len(fitting))
-            for row in fitting:
+            made = episode_rows(episode, agent, template, max_tokens)
+            sources.update([episode.source] * bool(made.rows))
+            counts.update(small_talk=bool(made.rows) and episode.kind == SMALL_TALK, rows=len(made.rows))
+            counts.update(turns=made.turns, turns_left_out=made.turns_left_out, too_long=bool(made.turns_left_out))
+            for row in made.rows:
                 counts.update(tokens=len(row.labels), trained_tokens=len(row.labels) - row.labels.count(IGNORED))
                 yield row
 

@@ -6,9 +6,7 @@ from pathlib import Path
 
 from reactune.config.schema import size_name
 from reactune.core.errors import ReactuneError
-from reactune.core.files import read_records
 from reactune.core.funnel import Funnel
-from reactune.core.records import Episode
 from reactune.rollout.context import RunContext
 from reactune.rollout.training_set import check_sources, training_episodes
 from reactune.stages.train import ranks
@@ -62,7 +60,7 @@ class Students:
             note("Practice and train.sizes run in one process. Run `reactune train` without the launcher.")
             return place
         for size in sizes:
-            if size > (kept := sum(not one.round for one in read_records(folder.kept, Episode))):
+            if size > (kept := sum(not one.round for one in folder.read(folder.kept))):
                 note(f"Only {kept:,} episodes are kept, so {size_name(size)} learns from all of them.")
             self._imitate(size_name(size))
         return practice.run() if practice else place

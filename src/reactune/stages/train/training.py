@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from reactune.config.schema import Config, ModelConfig, TrainConfig
 from reactune.core.events import Observer
-from reactune.core.files import read_text, write_record, write_text
+from reactune.core.files import write_record, write_text
+from reactune.core.records import Episode, Task
 from reactune.core.report import TrainingResult
 from reactune.envs.base import Env
 from reactune.rollout.agent import Agent
 from reactune.rollout.context import RunContext
 from reactune.rollout.student import RECORD_FILE, Student
+from reactune.rollout.training_set import student_instructions
 from reactune.stages.train.card import model_card
 from reactune.store.folder import RunFolder
 
@@ -32,10 +34,6 @@ def student_setup(config: Config, env: Env, variant: str | None) -> tuple[Agent,
     mix = own.mix if own and own.mix is not None else config.train.mix
     instructions = student_instructions(config, env)
     return Agent.build(env, settings, config.train.prompt, instructions=instructions, mix=mix), model
-
-
-def student_instructions(config: Config, env: Env) -> str:
-    return read_text(config.student.instructions).strip() if config.student.instructions else env.instructions
 
 
 @dataclass
@@ -56,7 +54,7 @@ class Training:
         self,
         fingerprint: str,
         settings: TrainConfig,
-        question_keys: Iterable[str],
+        seen: Iterable[Episode | Task],
         train: Callable[["TrainingJob"], TrainingResult],
     ) -> Path:
         def make(work: Path, result: Path) -> None:
@@ -72,11 +70,12 @@ class Training:
             summary.seconds = round(time.monotonic() - began, 1)
             if self.parent:
                 summary.follow(self.parent.training)
-            _describe(result, self._record(fingerprint, summary, question_keys))
+            _describe(result, self._record(fingerprint, summary, seen))
 
         return put_in_place(self.folder, self.variant, fingerprint, make, self.observer)
 
-    def _record(self, fingerprint: str, summary: TrainingResult, question_keys: Iterable[str]) -> Student:
+    def _record(self, fingerprint: str, summary: TrainingResult, seen: Iterable[Episode | Task]) -> Student:
+        systems = {one.question_key: one.system not in ("", self.env.instructions) for one in seen}
         config, agent = self.config, self.agent
         was_judged = config.score.uses_judge and (config.filter.success or self.parent)
         return Student(
@@ -90,9 +89,10 @@ class Training:
             strategy=agent.config.strategy,
             tools=[tool.schema for tool in max((one.tools for one in agent.prompts.values()), key=len)],
             instructions=student_instructions(config, self.env),
+            own_systems=any(systems.values()) or bool(self.parent and self.parent.own_systems),
             chosen_by=config.judge.model if was_judged else None,
             training=summary,
-            question_digests=sorted({*question_keys, *(self.parent.question_digests if self.parent else ())}),
+            question_digests=sorted({*systems, *(self.parent.question_digests if self.parent else ())}),
         )
 
 

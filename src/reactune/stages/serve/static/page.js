@@ -12,7 +12,7 @@ $("ask-form").onsubmit = (event) => {
 };
 
 function entryView({ episode, fate, why }) {
-  const task = { question: episode.question, history: episode.history };
+  const task = { question: episode.question, history: episode.history, system: episode.system, tools: episode.tools };
   const correct = button("Correct it", () => {
     $("question").value = episode.question;
     tuned.show(task, episode.steps);

@@ -1,12 +1,13 @@
 import { button, element } from "./dom.js";
 import { events, request } from "./server.js";
 
-const ENDINGS = { max_steps: "No answer: it ran out of steps.", context_full: "No answer: its context is full." };
+const ENDINGS = { finished: "No answer: this tool is known only from a log, and cannot run here.", max_steps: "No answer: it ran out of steps.", context_full: "No answer: its context is full." };
 
 export function stepView(step, thought = element("p", "thought", step.thought)) {
   const input = typeof step.input === "string" ? step.input : JSON.stringify(step.input ?? "");
   const move = step.tool ? element("code", "action", `${step.tool}[${input}]`) : step.reply;
-  const observation = step.observation && element("p", step.fault ? "observation bad" : "observation quiet", step.observation);
+  const seen = step.tool === "finish" ? `User: ${step.observation}` : step.observation;
+  const observation = step.observation && element("p", step.fault ? "observation bad" : "observation quiet", seen);
   return element("div", "step", thought, element("p", "", move), observation);
 }
 

@@ -1,0 +1,54 @@
+"""Replaying a logged conversation: at each turn, what would this agent have done, given the logged history?"""
+
+import time
+from collections.abc import Sequence
+
+from reactune.config.schema import AgentConfig
+from reactune.core.records import Episode, Source, Step, first_cut, turns
+from reactune.envs.base import Session
+from reactune.models.base import ContextFull, ModelFault
+from reactune.policies.base import Policy
+from reactune.rollout.actions import bind
+from reactune.rollout.plans import Job
+from reactune.tools.tool import Tool
+
+
+def target_turns(logged: Episode, observation_chars: int) -> list[slice]:
+    """The turns worth agreeing with: sound ones, whose author saw no more than the agent will."""
+    end = first_cut(logged.steps, observation_chars)
+    sound = (
+        turn for turn in turns(logged.steps) if all(step.in_loss and not step.refused for step in logged.steps[turn])
+    )
+    return [turn for turn in sound if turn.start < end]
+
+
+async def replay(
+    job: Job, policies: Sequence[Policy], tools: Sequence[Tool], limits: AgentConfig, source: Source
+) -> Episode:
+    """Its steps are the agent's own at each target turn, and no call is run.
+
+    Each policy takes over when the history no longer fits the one before. After the last, the turns are left out.
+    """
+    assert job.logged
+    episode = Episode.of(job.task, source=source, sample=job.sample, opening=job.logged.opening)
+    session, began, left = Session(), time.perf_counter(), list(policies)
+    session.tools = tools
+    own: list[Step] = []
+    waiting = target_turns(job.logged, limits.max_observation_chars)[::-1]
+    try:
+        while waiting and left:
+            episode.steps = job.logged.steps[: waiting[-1].start]
+            try:
+                steps = await left[0].next_steps(episode)
+            except ContextFull:
+                del left[0]
+                continue
+            for step in steps:
+                bind(step, session)
+            own += steps
+            waiting.pop()
+        episode.stop_reason = "context_full" if waiting else "finished"
+    except ModelFault as fault:
+        episode.stop_reason, episode.error = "error", str(fault)
+    episode.steps, episode.seconds = own, round(time.perf_counter() - began, 3)
+    return episode

@@ -1,0 +1,54 @@
+"""Finding the stored episodes that a log holds again: corrected, or grown longer."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+from reactune.core.records import FINISH, Episode, exchanges, final_answer
+from reactune.core.redaction import Redact
+from reactune.core.text import digest
+from reactune.wire.logged import Logged
+
+
+class StoredImports:
+    """Each is claimed once, so that a log that holds one conversation twice keeps both."""
+
+    def __init__(self, episodes: Iterable[Episode], redact: Redact) -> None:
+        self._redact = redact
+        self._left: defaultdict[str | None, list[Episode]] = defaultdict(list)
+        for episode in sorted(episodes, key=lambda one: one.key):
+            if episode.source == "import":
+                self._left[_turn_name(episode) if episode.format_version == 1 else episode.fingerprint].append(episode)
+
+    def claim(self, conversations: Sequence[Logged], trails: Sequence[list[str]]) -> list[list[Episode]]:
+        """What each replaces: its own copy first, and then one that it began with."""
+        found = [self._take(trail[-1:], one) for one, trail in zip(conversations, trails, strict=True)]
+        return [
+            same or self._take(reversed(trail), one) or self._take_turns(one)
+            for same, one, trail in zip(found, conversations, trails, strict=True)
+        ]
+
+    def _take(self, names: Iterable[str], logged: Logged) -> list[Episode]:
+        own = logged.labels.conversation_id and digest(logged.labels.conversation_id)
+        for stored in (self._left.get(name, []) for name in names):
+            fitting = [one for one in stored if not own or one.conversation_id in ("", own)]
+            if best := min(fitting, key=lambda one: one.task_id != logged.labels.task_id, default=None):
+                stored.remove(best)
+                return [best]
+        return []
+
+    def _take_turns(self, logged: Logged) -> list[Episode]:
+        """Format 1 stored an episode for each message of the user's."""
+        asked, name, taken = logged.question, "", []
+        for exchange in (logged.steps[one] for one in exchanges(logged.steps) if self._left):
+            name = digest(name, self._redact(asked))
+            reply = self._redact(final_answer(exchange[-1])) if exchange and exchange[-1].tool == FINISH else None
+            if stored := self._left.get(digest(name, reply or None)):
+                taken.append(stored.pop(0))
+            asked = (exchange[-1].user_message if exchange else None) or ""
+        return taken
+
+
+def _turn_name(episode: Episode) -> str:
+    asked = [*(turn.content for turn in episode.history if turn.role == "user"), episode.question]
+    return digest(reduce(digest, asked, ""), episode.answer or None)

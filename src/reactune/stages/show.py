@@ -1,0 +1,32 @@
+"""A task's training rows, as text in which the trained tokens can be told from the rest."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from reactune.core.errors import InputError
+from reactune.core.records import Episode
+from reactune.rollout.context import RunContext
+from reactune.rollout.rows import IGNORED, episode_rows
+from reactune.rollout.training_set import training_agent
+
+Piece = tuple[str, bool]
+"""Some text of a row, and whether it is in the loss."""
+
+
+def marked_rows(run: RunContext, task_id: str) -> Iterator[tuple[Episode, list[list[Piece]], int]]:
+    """Each kept episode, with its rows and the number of its turns that are too late for one."""
+    from reactune.models.weights import load_template
+
+    if not (kept := [one for one in run.folder.read(run.folder.kept) if one.task_id == task_id]):
+        why = "None of its episodes was kept" if run.folder.kept.exists() else "Run `reactune filter` first"
+        raise InputError(f"The task {task_id} has no training row. {why}.")
+    agent, model = training_agent(run, None)
+    template = load_template(str(model.model), model.revision)
+    for episode in kept:
+        made, rows = episode_rows(episode, agent, template, run.config.train.max_tokens), []
+        for row in made.rows:
+            runs = groupby(zip(row.input_ids, row.labels, strict=True), lambda pair: pair[1] != IGNORED)
+            rows.append(
+                [(template.tokenizer.decode([token for token, _ in pairs]), trained) for trained, pairs in runs]
+            )
+        yield episode, rows, made.turns_left_out

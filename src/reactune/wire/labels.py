@@ -1,0 +1,141 @@
+"""What a log's record says about its conversation: its outcome, its ids and its side of the split."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, cast
+
+from reactune.core.records import Split
+from reactune.core.tasks import LOG_FIELDS
+from reactune.core.text import from_json
+
+_KEYS = {
+    "reward": (
+        "success",
+        "reward",
+        "is_success",
+        "successful",
+        "passed",
+        "correct",
+        "is_correct",
+        "resolved",
+        "score",
+        "outcome",
+    ),
+    "answer": ("gt_answer", "ground_truth", "expected", "expected_answer"),
+    "task_id": ("task_id",),
+    "conversation_id": ("conversation_id", "session_id", "thread_id"),
+    "group": ("group",),
+    "split": ("split",),
+    "kind": ("kind",),
+    "changed": ("side_effects",),
+}
+_WORDS = {
+    **dict.fromkeys(
+        ("true", "yes", "y", "success", "successful", "succeeded", "pass", "passed", "correct", "resolved", "ok"), 1.0
+    ),
+    **dict.fromkeys(
+        ("false", "no", "n", "failure", "fail", "failed", "incorrect", "wrong", "unresolved", "error"), 0.0
+    ),
+}
+_SIDES: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation", "heldout", "holdout"), "test"),
+}
+
+
+@dataclass
+class Labels:
+    score: float | None = None
+    outcome_key: str = ""
+    unknown_outcome: str | None = None
+    """A value under that key that says neither success nor failure."""
+    expected: list[str] = field(default_factory=list)
+    task_id: str = ""
+    conversation_id: str = ""
+    group: str = ""
+    split: Split | None = None
+    kind: str = ""
+    changed: bool | None = None
+
+
+@dataclass
+class LogLayout:
+    """A user's own names for a record's fields, and for its outcomes."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    outcomes: Mapping[str, float] = field(default_factory=dict)
+    found: set[str] = field(default_factory=set)
+    """The fields that some record has had."""
+
+    def find(self, record: dict[str, Any], name: str, usual: Sequence[str] = ()) -> tuple[str, Any]:
+        """The key and the value of a field. Only the user's name for it is tried, where they gave one."""
+        own = self.columns.get(name) or (self.columns.get("id") if name == "task_id" else None)
+        usual = usual or _KEYS[name]
+        # `id` and `answer` may be named for a tasks file alone.
+        keys = [own] if own and name in LOG_FIELDS and name in self.columns else [*filter(None, [own]), *usual]
+        for key in keys:
+            for value in _at(record, key), _at(record, f"metadata.{key}"):
+                if value not in (None, "", []):
+                    self.found.add(name)
+                    return key, value
+        return "", None
+
+    def labels(self, record: dict[str, Any]) -> Labels:
+        given = {name: self.find(record, name)[1] for name in _KEYS}
+        names = {name: _id(given[name]) for name in ("task_id", "conversation_id", "group", "kind")}
+        answers = given["answer"] if isinstance(given["answer"], list) else [given["answer"]]
+        labels = Labels(
+            expected=[str(one) for one in answers if isinstance(one, str | int | float)], **cast(Any, names)
+        )
+        if given["split"] is not None and not (side := _SIDES.get(_bare(str(given["split"])))):
+            raise ValueError(f"its split is {given['split']!r:.40}, and not train, validation or test")
+        labels.split = side if given["split"] is not None else None
+        labels.changed = None if (changed := _WORDS.get(_bare(str(given["changed"])))) is None else bool(changed)
+        labels.outcome_key, outcome = self.find(record, "reward")
+        if outcome is not None and (score := self._score(labels.outcome_key, outcome)) is None:
+            labels.unknown_outcome = str(outcome)[:40]
+        labels.score = score if outcome is not None else None
+        return labels
+
+    def _score(self, key: str, outcome: Any) -> float | None:
+        named = {_id(from_json(name)).casefold(): score for name, score in self.outcomes.items()}
+        word = _id(from_json(str(outcome).strip().lower())).casefold()
+        if word in named or word in _WORDS:
+            return named.get(word, _WORDS.get(word))
+        try:
+            number = float(word)
+        except ValueError:
+            return None
+        # Under another key, a 4 is more likely a rating, among which 1 is no success.
+        return min(max(number, 0.0), 1.0) if 0 <= number <= 1 or (key == "reward" and math.isfinite(number)) else None
+
+
+@lru_cache(maxsize=4096)  # every record has the same keys
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _at(record: Any, path: str) -> Any:
+    """`Task ID`, `taskId` and `task_id` are one key. A dot leads into an object."""
+    for names in [path], path.split("."):
+        value = record
+        for name in names:
+            value = (
+                next((item for key, item in value.items() if _bare(key) == _bare(name)), None)
+                if isinstance(value, dict)
+                else None
+            )
+        if value is not None:
+            return value
+    return None
+
+
+def _id(value: Any) -> str:
+    """A table makes 7.0 of the id 7."""
+    return (
+        "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    )
