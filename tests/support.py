@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import cycle
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = [sys.executable, "-m", "reactune"]
@@ -162,3 +163,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def chat(*turns, system=None, **labels):
+    """A record of a log. Texts take turns, the user's first; a tuple is a call's tool, arguments and result."""
+    messages, roles = [{"role": "system", "content": system}] * bool(system), cycle(["user", "assistant"])
+    for turn in turns:
+        if isinstance(turn, str):
+            messages.append({"role": next(roles), "content": turn})
+        else:
+            messages.append({"role": "assistant", "content": None, "tool_calls": [tool_call(turn[0], **turn[1])]})
+            messages.append({"role": "tool", "tool_call_id": "1", "content": turn[2]})
+    return {"messages": messages, **labels}

@@ -66,6 +66,23 @@ def test_the_served_student_writes_what_it_wrote_then(home):
     assert [step["reply"] for step in reply.reactune["steps"]] == [step["reply"] for step in episode["steps"]]
 
 
+def test_importing_its_log_again_joins_each_conversation_and_keeps_its_side(home):
+    def sides():
+        settings = {"env.tasks": home / "agent" / "tasks.jsonl", "practice.methods": []}
+        reactune.filter("shop", settings=settings, quiet=True)
+        kept = read_lines(home / "shop" / "kept.jsonl")
+        return {
+            row["history"][0]["content"] if row["history"] else row["question"]
+            for row in kept
+            if row["source"] == "import"
+        }
+
+    before = sides()
+    reactune.import_log(home / "agent" / "log.jsonl", out="shop", quiet=True)
+    imported = [one for one in reactune.show("shop", quiet=True) if one.source == "import"]
+    assert ([len(one.steps) for one in imported], sides()) == ([4, 4, 4], before)
+
+
 def test_each_setting_is_in_a_fingerprint_or_is_known_to_change_no_output():
     elsewhere = {
         "agent": {"tool_timeout"},

@@ -187,6 +187,7 @@ def _is_corrected(episode: Episode) -> bool:
     return any(step.edited for step in episode.steps)
 
 
-def _length(episode: Episode) -> tuple[bool, bool, int, int, object]:
+def _length(episode: Episode) -> tuple[object, ...]:
     written = sum(len(step.thought) + len(str(step.input)) for step in episode.steps)
-    return not episode.success, not _is_corrected(episode), len(episode.steps), written, episode.key
+    is_flawed = any(step.masked for step in episode.steps)
+    return not episode.success, not _is_corrected(episode), is_flawed, len(episode.steps), written, episode.key

@@ -1,0 +1,90 @@
+"""An environment of the user's own."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+from support import command, in_steps
+
+import reactune
+
+GUESSING = """
+from pathlib import Path
+from reactune.envs import Env, EnvSettings, Score, Session, Task, Tasks, function_tool
+
+Path(__file__).with_name("imported").touch()
+
+class Game(Session):
+    def __init__(self, secret):
+        self.secret, self.tools = secret, [function_tool(self.peek)]
+
+    def peek(self):
+        return self.secret
+
+    def score(self, answer):
+        return Score(answer == str(self.secret))
+
+class Guessing(Env):
+    instructions = "Find the secret."
+
+    class Settings(EnvSettings):
+        games: int = 2
+        notes: Path | None = None
+
+    @property
+    def tasks(self):
+        made = [Task(id=str(n), question=f"Game {n}") for n in range(self.settings.games + 1)]
+        return Tasks(made[1:], made[:1])
+
+    def start(self, task):
+        return Game(task.id + "0")
+"""
+
+
+@pytest.fixture
+def config(tmp_path, server):
+    def write(name, more=""):
+        (tmp_path / "guessing.py").write_text(GUESSING)
+        teacher = f"teacher: {{model: big, base_url: '{server.url}'}}"
+        (tmp_path / "agent.yaml").write_text(f"{teacher}\nenv:\n  name: {name}\n  notes: notes.txt\n  {more}")
+        return tmp_path / "agent.yaml"
+
+    server.respond = in_steps("Action: peek[]", "Action: finish[{seen}]")
+    return write
+
+
+@pytest.mark.parametrize("name", ["guessing.py:Guessing", "guessing:Guessing", "guessing"])
+def test_it_is_named_by_path_or_entry_point_and_has_its_own_settings(config, tmp_path, monkeypatch, name):
+    (tmp_path / "games-1.dist-info").mkdir()
+    (tmp_path / "games-1.dist-info" / "METADATA").write_text("Name: games\nVersion: 1")
+    (tmp_path / "games-1.dist-info" / "entry_points.txt").write_text("[reactune.envs]\nguessing = guessing:Guessing")
+    monkeypatch.syspath_prepend(tmp_path)
+    episodes = reactune.collect(config(name, "games: 3"), out=tmp_path / "run", quiet=True)
+    assert [one.success for one in episodes] == [True] * 3
+    assert yaml.safe_load((tmp_path / "run" / "config.yaml").read_text())["env"]["notes"] == str(tmp_path / "notes.txt")
+    assert reactune.compare(tmp_path / "run", arms=["teacher-few-shot"], quiet=True).arms["teacher-few-shot"].rate == 1
+    with pytest.raises(reactune.InputError, match=r"env\.games was 3, and is now 4"):
+        reactune.collect(out=tmp_path / "run", settings={"env.games": 4}, quiet=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "message"),
+    [
+        ("guessing.py:Guessing", "gaems: 3", "line 5: env.gaems: no such setting. Did you mean 'games'"),
+        ("guessing.py:Game", "", "line 3: env.name: .*Game is no subclass of reactune.envs.Env"),
+        ("nowhere:Env", "", "No module named 'nowhere'"),
+    ],
+)
+def test_a_mistake_is_named(config, tmp_path, name, more, message):
+    with pytest.raises(reactune.InputError, match=message):
+        reactune.collect(config(name, more), out=tmp_path / "run", quiet=True)
+
+
+def test_export_runs_none_of_its_code(config, tmp_path):
+    reactune.collect(config("guessing.py:Guessing"), out=tmp_path / "run", quiet=True)
+    reactune.filter(tmp_path / "run", quiet=True)
+    (tmp_path / "imported").unlink()
+    assert (
+        "Find the secret." in Path(command("export", tmp_path / "run", "--to", "messages").stdout.strip()).read_text()
+    )
+    assert not (tmp_path / "imported").exists()
