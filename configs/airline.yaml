@@ -5,9 +5,8 @@ agent:
   max_observation_chars: 8000
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
+  instructions: airline.txt  # in place of the logged policy, which would be a third of the training tokens
 train:
   learning_rate: 1e-3
-  epochs: 3
-  batch_size: 2
-  micro_batch_size: 2
-  max_tokens: 6144
+  batch_size: 1
+  max_tokens: 5120
