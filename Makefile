@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Most tests keep only one core busy, so two processes of one thread are faster than one of two.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 .PHONY: install demo test test-all lint bench
 
@@ -14,10 +16,10 @@ demo: install
 	$(BIN)/reactune run quickstart
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-all: test
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 bench: install
 	$(BIN)/python -m benchmarks.speed

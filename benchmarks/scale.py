@@ -36,7 +36,7 @@ class Replay:
     async def generate(self, messages, sampling, handle):
         question, *turns = messages[handle.shared_messages :]
         step = self._steps[question.content.partition("# ")[2]][len(turns) // 2]
-        return Reply(f"Thought: {step.thought}\nAction: {step.tool}[{step.input}]")
+        return Reply(f"Thought: {step.thought}\nAction: {step.spelt}")
 
     async def aclose(self):
         pass
@@ -48,7 +48,8 @@ def prepare(home, count):
 
     guided = [one for one in guided_episodes(600) if {step.tool for step in one.calls} == {"search"}]
     write_records(home / "guided.jsonl", guided)
-    (home / "pages.json").write_text(json.dumps({step.input: step.observation for one in guided for step in one.calls}))
+    pages = {title: step.observation for one in guided for step in one.calls for title in step.input.values()}
+    (home / "pages.json").write_text(json.dumps(pages))
     (home / "tools.py").write_text(TOOLS)
     for name, numbers in ("train", range(count // 2)), ("eval", range(count // 2, count)):
         copies = ((number, guided[number % len(guided)]) for number in numbers)

@@ -18,6 +18,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"page", "real_data", "practised"} & set(item.fixturenames):
             item.add_marker("slow")
+        # Tests that share a costly fixture run in one process.
+        item.add_marker(pytest.mark.xdist_group("finished" if "finished" in item.fixturenames else item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)
