@@ -24,6 +24,8 @@ _PAGES = json.loads(pathlib.Path(__file__).with_name("pages.json").read_text())
 def search(title: str):
     "Open a page."
     return _PAGES[title][:-1] + "."  # a text of its own, as a real tool would return
+
+READ_ONLY = [search]
 """
 
 

@@ -2,11 +2,11 @@
 # reactune run configs/airline.yaml --set env.logs=tau_airline_gpt4o.json.gz
 agent:
   max_steps: 30
-  max_observation_chars: 8000
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   instructions: airline.txt  # in place of the logged policy, which would be a third of the training tokens
 train:
   learning_rate: 1e-3
+  epochs: 1
   batch_size: 1
   max_tokens: 5120

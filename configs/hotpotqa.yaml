@@ -11,7 +11,7 @@ agent:
 teacher:
   # Open weights under Apache 2.0, so its output may be trained on. It has no hidden reasoning to pay for.
   model: Qwen/Qwen3-235B-A22B-Instruct-2507
-  base_url: http://localhost:8000/v1  # your server or provider; the key comes from OPENAI_API_KEY
+  base_url: http://localhost:8000/v1  # your server or provider; if it needs a key, add key_variable
 student:
   # Trained for tool use, and of an architecture that the local engine batches.
   model: Qwen/Qwen3-4B-Instruct-2507

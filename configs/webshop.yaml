@@ -7,7 +7,7 @@ agent:
   context_tokens: 8192
 teacher:
   model: Qwen/Qwen3-235B-A22B-Instruct-2507
-  base_url: http://localhost:8000/v1  # your server or provider; the key comes from OPENAI_API_KEY
+  base_url: http://localhost:8000/v1  # your server or provider; if it needs a key, add key_variable
 student:
   model: Qwen/Qwen3-4B-Instruct-2507
 collect:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from servers import program
-from support import SMALL_MODEL, TINY_RUN, ChatServer, command, tiny_network, tool_call, write_lines
+from support import SMALL_MODEL, TINY_RUN, ChatServer, command, tiny_network, tool_call, write_lines, write_tools
 
 import reactune
 
@@ -26,6 +26,7 @@ def pytest_collection_modifyitems(items):
 def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REACTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("REACTUNE_CONFIG", str(tmp_path_factory.mktemp("config")))
         patch.delenv("OPENAI_API_KEY", raising=False)
         patch.delenv("REACTUNE_API_KEY", raising=False)
         patch.delenv("FORCE_COLOR", raising=False)
@@ -91,7 +92,7 @@ def collect(tmp_path, server):
     """Collects from `server` into tmp_path/run, with the given source as the tools file."""
 
     def run(tools="def echo(text): return text", tasks=({"question": "q", "answer": "1"},), settings=None, **options):
-        (tmp_path / "tools.py").write_text(tools)
+        write_tools(tmp_path / "tools.py", tools)
         usual = {
             "env": {"tasks": write_lines(tmp_path / "tasks.jsonl", tasks), "tools": tmp_path / "tools.py"},
             "teacher": {"model": "big", "base_url": server.url, "retries": 0},
@@ -117,6 +118,7 @@ def refund(order: int):
         print(order, file=file)
     return "Refunded."
 
+READ_ONLY = [quote, echo]
 EFFECTS = {refund: "Pretended."}
 """
 

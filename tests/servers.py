@@ -7,26 +7,20 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import httpx2
 import pytest
 from support import wait_until
 
-from reactune.config.loading import load_config
-from reactune.core.events import Observer
 from reactune.run import Run
 from reactune.stages.serve.server import open_server
-from reactune.store.folder import RunFolder
 
 
 @contextmanager
 def serving(folder, settings=None, host="127.0.0.1"):
     """reactune's server, in a thread and on loopback. `host` is the address that it believes it has."""
-    run, started = (
-        Run(load_config(folder / "config.yaml", settings or {}), RunFolder(folder), Observer()),
-        Future(),
-    )
+    started = Future()
 
     async def serve():
         try:
@@ -36,7 +30,7 @@ def serving(folder, settings=None, host="127.0.0.1"):
         except Exception as error:
             started.set_exception(error)
 
-    with closing(run), socket.create_server(("127.0.0.1", 0)) as listener:
+    with Run.reopen(folder, settings, quiet=True) as run, socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=asyncio.run, args=(serve(),))
         thread.start()
         server = started.result()

@@ -5,9 +5,13 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import cycle
+
+from reactune.config.schema import ToolsConfig
+from reactune.core.errors import InputError
+from reactune.tools.toolbox import load_toolbox
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMMAND = [sys.executable, "-m", "reactune"]
@@ -23,6 +27,15 @@ TINY_RUN = ["run", "quickstart", *(word for setting in _TINY for word in ("--set
 
 def command(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def write_tools(path, source):
+    """A tools file, with the line that says that the tools outside `EFFECTS` only read."""
+    path.write_text(source)
+    with suppress(InputError), ExitStack() as resources:
+        if advice := load_toolbox(ToolsConfig(tools=path), resources).unmarked:
+            path.write_text(f"{source}\n{advice.splitlines()[-1]}\n")
+    return path
 
 
 def read_lines(path):

@@ -13,7 +13,7 @@ from reactune.config.schema import TeacherConfig
 from reactune.core.errors import InputError, ReactuneError
 from reactune.core.messages import Message
 from reactune.models import open_model, remote
-from reactune.models.base import CacheHandle, ContextFull, ModelFault, Sampling
+from reactune.models.base import CacheHandle, ContextFull, OutsideFault, Sampling
 
 GOOD = completion("Action: finish[1]")
 
@@ -56,7 +56,7 @@ PASSING_FAULTS = {
 def test_a_passing_fault_is_retried_and_a_lasting_one_is_an_error(server, fault):
     server.script(fault, fault, GOOD, fault)
     assert call(server.url, retries=2).text == "Action: finish[1]"
-    with pytest.raises(ModelFault):
+    with pytest.raises(OutsideFault):
         call(server.url, retries=2)
     assert len(server.requests) == 6
 
@@ -94,7 +94,7 @@ def test_what_no_retry_can_mend_is_not_retried(server, response, error, message)
 )
 def test_a_refusal_in_any_shape_is_quoted(server, body):
     server.script((400, body))
-    with pytest.raises(ModelFault, match=r"HTTP 400: .*Too big\."):
+    with pytest.raises(OutsideFault, match=r"HTTP 400: .*Too big\."):
         call(server.url)
 
 

@@ -23,7 +23,7 @@ from reactune.prompts.prompt import Prompt
 from reactune.rollout.agent import Agent
 from reactune.rollout.rows import IGNORED, episode_rows
 from reactune.stages.train.pairs import pairs
-from reactune.tools.tool import function_tool
+from reactune.tools.functions import function_tool
 
 CART = """
 class EpisodeState:

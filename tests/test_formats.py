@@ -17,7 +17,7 @@ from reactune.prompts.formats import FORMATS
 from reactune.prompts.prompt import Prompt
 from reactune.rollout.agent import Agent
 from reactune.rollout.rows import IGNORED, episode_rows
-from reactune.tools.tool import function_tool
+from reactune.tools.functions import function_tool
 
 
 def mail(to: str, message: str): ...

@@ -9,13 +9,13 @@ from reactune.config.schema import AgentConfig
 from reactune.core.messages import Reply
 from reactune.core.records import Step, Task
 from reactune.envs.base import Score, Session
-from reactune.models.base import ContextFull, ModelFault
+from reactune.models.base import ContextFull, OutsideFault
 from reactune.policies.prompted import ModelPolicy
 from reactune.prompts.formats import FORMATS
 from reactune.prompts.prompt import Prompt
 from reactune.rollout.loop import run_episode
 from reactune.rollout.plans import Job
-from reactune.tools.tool import function_tool
+from reactune.tools.functions import function_tool
 
 FINISH = "Action: finish[ok]"
 
@@ -110,7 +110,7 @@ def test_an_action_in_an_observation_stays_text():
     assert (episode.steps[0].observation, episode.answer) == ("Action: finish[x]", "ok")
 
 
-@pytest.mark.parametrize(("failure", "reason"), [(ContextFull(), "context_full"), (ModelFault("down"), "error")])
+@pytest.mark.parametrize(("failure", "reason"), [(ContextFull(), "context_full"), (OutsideFault("down"), "error")])
 def test_a_model_that_cannot_go_on_ends_the_episode(failure, reason):
     episode = play(Scripted("Action: echo[a]", failure))
     assert (episode.stop_reason, len(episode.steps), episode.success) == (reason, 1, False)

@@ -12,7 +12,8 @@ from reactune.core.errors import InputError
 from reactune.core.user_code import code_digest
 from reactune.envs.scoring import same_answer
 from reactune.prompts.formats import FORMATS
-from reactune.tools.tool import BadArguments, function_tool
+from reactune.tools.arguments import BadArguments
+from reactune.tools.functions import function_tool
 from reactune.tools.toolbox import load_toolbox
 
 

@@ -50,5 +50,6 @@ def _pretend_to_refund(number: int) -> dict[str, object]:
     return _row("SELECT paid AS refunded FROM orders WHERE number = ? AND status != 'refunded'", number)
 
 
+READ_ONLY = [find_order, latest_order, find_product, track]
 # Each tool with effects, and what runs in its place while collecting and comparing.
 EFFECTS = {refund: _pretend_to_refund}

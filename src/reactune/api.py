@@ -18,7 +18,6 @@ from reactune.core.records import Episode
 from reactune.core.report import Report
 from reactune.rollout.student_server import check_student_server
 from reactune.run import STARTER_CONFIG, Run
-from reactune.stages.export.stage import export as write_export
 from reactune.stages.show import marked_rows
 from reactune.stages.train import ranks
 from reactune.stages.train.stage import help_train
@@ -86,11 +85,22 @@ def import_log(
         return run.import_log(Path(file))
 
 
-def filter(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> Funnel:
-    """Choose the episodes to train on."""
-    with Run.reopen(folder, settings, quiet) as run, run.locked():
-        run.warn_of_outdated_episodes(run_code=False)
-        return run.filter(force=True)
+def filter(
+    folder: str | Path,
+    *,
+    keep: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    reset: Sequence[str] = (),
+    settings: Settings | None = None,
+    quiet: bool = False,
+) -> Funnel:
+    """Choose the episodes to train on.
+
+    `keep` and `drop` overrule the filters from now on, and `reset` undoes that. Each lists task ids, or "ID:SAMPLE".
+    """
+    with Run.reopen(folder, settings, quiet, may_redact=False) as run, run.locked():
+        run.check_episodes(run_code=False)
+        return run.filter(force=True, by_hand={None: _listed(reset), "keep": _listed(keep), "drop": _listed(drop)})
 
 
 def train(
@@ -112,7 +122,7 @@ def train(
     elif model:
         changes["student.model"] = model
     with ranks.leading(), Run.reopen(folder, changes, quiet) as run, run.locked():
-        run.warn_of_outdated_episodes(run_code=True)
+        run.check_episodes(run_code=True)
         return run.students.train(name)
 
 
@@ -196,8 +206,8 @@ def export(
     settings: Settings | None = None,
 ) -> Path:
     """Write the student as `merged`, `gguf` or `ollama`, or its training data as `messages`. Return the path."""
-    with Run.reopen(folder, settings, quiet=True, run_code=False) as run:
-        return write_export(run, to, out=Path(out) if out else None, quantize=quantize, variant=name)
+    with Run.reopen(folder, settings, quiet=True, run_code=False, may_redact=False) as run:
+        return run.export(to, out=Path(out) if out else None, quantize=quantize, variant=name)
 
 
 def show(
@@ -258,5 +268,5 @@ def _converse(
         return run.converse(questions(run.observer), arm, manual=manual, from_config=is_config)
 
 
-def _listed(arms: Sequence[str]) -> list[str]:
-    return [arms] if isinstance(arms, str) else list(arms)
+def _listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

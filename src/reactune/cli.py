@@ -82,7 +82,7 @@ def collect(
     ] = None,
     tools: Annotated[Path | None, Option(metavar="FILE.py", help="Each public function is a tool.")] = None,
     model: Annotated[
-        str | None, Option(metavar="NAME", help="The teacher. Without --base-url, a hub name or a folder to run here.")
+        str | None, Option(metavar="NAME", help="The teacher. Where no URL is set, a hub name or a folder to run here.")
     ] = None,
     base_url: Annotated[str | None, Option(metavar="URL", help="The OpenAI-compatible server of --model.")] = None,
     instructions: Annotated[Path | None, Option(metavar="FILE", help="Your system prompt.")] = None,
@@ -109,12 +109,10 @@ def collect(
         "collect.samples": samples,
         "collect.concurrency": concurrency,
     }
-    # --model alone names a local model, whatever server the config names.
-    local: dict[str, Any] = {"teacher.base_url": None} if model else {}
     if dry_run:
-        _print_dry_run(config, out=out, settings=local | _settings(sets, flags))
+        _print_dry_run(config, out=out, settings=_settings(sets, flags))
     else:
-        reactune.collect(config, out=out, settings=local | _settings(sets, flags), replace=replace, shard=_shard(shard))
+        reactune.collect(config, out=out, settings=_settings(sets, flags), replace=replace, shard=_shard(shard))
 
 
 @app.command("import")
@@ -129,9 +127,15 @@ def import_log(
 
 
 @app.command()
-def filter(folder: Folder, sets: Sets = None) -> None:
+def filter(
+    folder: Folder,
+    keep: Annotated[list[str] | None, Option(metavar="ID", help="Keep this task's episodes, or ID:SAMPLE.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="ID", help="Drop them.")] = None,
+    reset: Annotated[list[str] | None, Option(metavar="ID", help="Leave them to the filters again.")] = None,
+    sets: Sets = None,
+) -> None:
     """Choose the episodes to train on, and print the funnel."""
-    reactune.filter(folder, settings=_settings(sets))
+    reactune.filter(folder, keep=keep or (), drop=drop or (), reset=reset or (), settings=_settings(sets))
 
 
 @app.command()

@@ -1,57 +1,68 @@
 """A run: its config, folder, lock and shard, and the stages in order. Each skips work whose inputs are unchanged."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 
-from reactune.config.loading import Settings, dump_config, find_config, load_config
-from reactune.config.schema import Config
+from reactune.config.keys import save_grants
+from reactune.config.loading import Loaded, Settings, dump_config, find_config, load
 from reactune.core.errors import InputError, ReactuneError
 from reactune.core.event_loop import run_to_end
 from reactune.core.events import Observer
-from reactune.core.files import write_text
+from reactune.core.files import minding_the_disk, write_text
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
 from reactune.core.report import Report
 from reactune.core.text import counted
-from reactune.envs.copies import save_copies, with_copies
+from reactune.envs.copies import copied_digests, describe_env, save_copies, with_copies
 from reactune.envs.loading import open_small_talk
 from reactune.models.downloads import download, local_models
 from reactune.models.meter import share_limits
 from reactune.models.provenance import provenance
-from reactune.rollout.arms import TEACHER, live_arm, tuned_arm, what_it_lacks
+from reactune.rollout.arms import TEACHER, live_arm, what_it_lacks
 from reactune.rollout.context import RunContext
+from reactune.stages import redacting
 from reactune.stages.collect.estimate import dry_run
 from reactune.stages.collect.stage import Collection
 from reactune.stages.compare.stage import check_comparable, run_arms, write_report
-from reactune.stages.filter.stage import filter_folder
+from reactune.stages.export.stage import export
+from reactune.stages.filter.stage import check_some_kept, filter_folder, named_episodes
 from reactune.stages.importing.reading import Logs
 from reactune.stages.importing.stage import import_logs, import_named_logs
 from reactune.stages.serve.terminal_chat import converse
 from reactune.stages.train.ranks import is_follower
 from reactune.stages.train.students import Students
-from reactune.store.folder import RunFolder
+from reactune.store.edits import Action, adopt_edits, decide
+from reactune.store.folder import CONTENTS, RunFolder, StageRecord
 from reactune.store.shard import Shard
 from reactune.store.shard_folders import ShardFolder, merge, shard_folders, take_in_shards
 from reactune.terminal.observer import Terminal
 
 STARTER_CONFIG = "agent.yaml"
+_FILE = "config file"
 
 
 class Run(RunContext):
     """Every method that writes is called inside `locked`."""
 
-    def __init__(self, config: Config, folder: RunFolder, observer: Observer) -> None:
-        super().__init__(with_copies(config, folder.whole), folder, observer)
-        self._as_given = config
-        self.students = Students(self, partial(filter_folder, self), self._save)
-        if self.config != config:
+    def __init__(self, loaded: Loaded, folder: RunFolder, observer: Observer, *, may_redact: bool = True) -> None:
+        """`may_redact` is false for a command that runs no code, unless the user names `env.redact` in it."""
+        super().__init__(with_copies(loaded.config, folder.whole), folder, observer)
+        self._as_given, self._file_record, self._may_redact = loaded.config, loaded.record, may_redact
+        self.students = Students(self, self._refilter, self._save)
+        if self.config != loaded.config:
             observer.note(
                 f"Some of the agent's files are gone, so their copies in {folder.whole.agent_files} are used."
             )
+        if loaded.remembered:
+            observer.note(f"As set on this run before: {', '.join(loaded.remembered)}.")
+        self._is_clean = False
+        if loaded.is_format_1 and CONTENTS not in folder.stages():
+            for name, _ in local_models(self.config):
+                folder.contents.of_model(name)
+            folder.contents.at_upgrade = [*folder.contents.weights.values(), *copied_digests(self.config, folder)]
 
     @classmethod
     def open(
@@ -62,19 +73,22 @@ class Run(RunContext):
         quiet: bool,
         *,
         run_code: bool = True,
+        may_redact: bool = True,
     ) -> "closing[Run]":
-        """From the config that is named or, failing that, the one saved in `out`."""
-        path = (
-            find_config(config) if config else RunFolder(out).config if out and RunFolder(out).config.exists() else None
-        )
-        loaded = load_config(path, settings or {}, run_code=run_code)
-        return closing(cls(loaded, RunFolder(out or _usual_folder(path)), Observer() if quiet else Terminal()))
+        """From the config that is named, and what was set on the run in `out` before."""
+        path = find_config(config) if config else None
+        folder = RunFolder(out or _usual_folder(path))
+        saved = folder.config if folder.config.exists() and (folder.is_run() or not path) else None
+        if path and path.name == folder.config.name and RunFolder(path.parent).is_run():
+            path, saved = None, path  # a run's own, which may be someone else's
+        record = folder.stage(_FILE).settings
+        loaded = load(path, settings or {}, saved=saved, record=record, run_code=run_code)
+        may_redact = may_redact or "env.redact" in (settings or {}) or "redact" in (settings or {}).get("env", ())
+        return closing(cls(loaded, folder, Observer() if quiet else Terminal(), may_redact=may_redact))
 
     @classmethod
-    def reopen(
-        cls, folder: str | Path, settings: Settings | None, quiet: bool, *, run_code: bool = True
-    ) -> "closing[Run]":
-        return cls.open(RunFolder.existing(folder).config, folder, settings, quiet, run_code=run_code)
+    def reopen(cls, folder: str | Path, settings: Settings | None, quiet: bool, **options: bool) -> "closing[Run]":
+        return cls.open(None, RunFolder.existing(folder).path, settings, quiet, **options)
 
     @contextmanager
     def locked(self, *, will_collect: bool = False) -> Iterator[None]:
@@ -82,14 +96,47 @@ class Run(RunContext):
             raise InputError("Only `train` runs on several ranks. Start the other stages without the launcher.")
         self.folder.check_own()
         with self.folder.locked():
-            take_in_shards(self.folder, self.observer, will_collect=will_collect)
+            self._take_over(lambda: take_in_shards(self.folder, self.observer, will_collect=will_collect))
             yield
+
+    def _take_over(self, merge_shards: Callable[[], None]) -> None:
+        """What comes first, once the lock is held."""
+        if edited := adopt_edits(self.folder):
+            self.observer.note(f"Your edits of {counted(edited, 'kept episode')} are saved in {self.folder.edits}.")
+        merge_shards()
+        if not redacting.is_pending(self):
+            self._is_clean = True
+        elif self._may_redact:
+            redacting.redact_stored(self)
+            self._is_clean = True
+            self._save_config()
+            save_copies(self._as_given, self.env, self.folder)
+        else:
+            self._check_redacted()
+
+    def _check_redacted(self) -> None:
+        if redacting.holds_raw_text(self):
+            path = getattr(self.config.env, "redact", None)
+            raise InputError(
+                f"env.redact has not seen what {self.folder.path} holds, and this command runs no code unasked. "
+                f"To clean the run, add --set env.redact={path}"
+            )
+
+    def export(self, target: str, *, out: Path | None, quantize: str | None, variant: str | None) -> Path:
+        if self._may_redact and redacting.is_pending(self):
+            with self.locked():
+                pass
+        self._check_redacted()
+        with minding_the_disk(out or self.folder.path):
+            return export(self, target, out=out, quantize=quantize, variant=variant)
 
     def run(self) -> Report:
         # A mistake in a late stage's settings should not wait until the teacher has been paid.
         self._import_named_logs()
         check_comparable(self, [])
         collection = self._collection()
+        if collection.jobs_left() or not self.folder.report_json.exists():
+            self.env.check_effects()
         self.students.check(by_training=bool(collection.jobs_left()))
         # One task that a server always refuses should not stand between the user and a report.
         if left := self._collect(collection, replace=True):
@@ -121,6 +168,8 @@ class Run(RunContext):
 
     def _collect(self, collection: Collection, *, replace: bool) -> str | None:
         """Return what is left undone."""
+        if collection.jobs_left():
+            self.env.check_effects()
         self.observer.heading("Collect")
         collection.open(replace=replace)
         self._save()
@@ -146,8 +195,9 @@ class Run(RunContext):
         return collection.episodes
 
     def compare_shard(self, shard: Shard, arms: list[str]) -> None:
-        with self._shard(ShardFolder(self.folder, "compare", shard), lambda: None) as part:
-            done = run_arms(part, arms)
+        outdated: list[str] = []
+        with self._shard(ShardFolder(self.folder, "compare", shard), lambda: outdated.extend(self._outdated())) as part:
+            done = run_arms(part, arms, outdated)
         done.check_whole()
         self.observer.note(f"Once every shard is done, this writes the report: reactune compare {self.folder.path}")
 
@@ -157,15 +207,21 @@ class Run(RunContext):
         self.observer.heading(f"{place.stage_name.capitalize()}, shard {place.shard}")
         with ExitStack() as held:
             part = held.enter_context(closing(RunContext(self.config.model_copy(deep=True), place, self.observer)))
-            self.env = part.env
-            held.callback(vars(self).pop, "env", None)
-            self.env.check_bulk_use()  # loads the tasks and tools, which the other shards should not wait for
+            part.env.check_bulk_use()  # loads the tasks and tools, which the other shards should not wait for
+            part.env.check_effects()
+
+            def merge_others() -> None:
+                kinds = {(one.stage_name, one.shard.count) for one in shard_folders(self.folder)}
+                if kinds - {(place.stage_name, place.shard.count)} or redacting.is_pending(self):
+                    take_in_shards(self.folder, self.observer, will_collect=place.stage_name == "collect")
+
             # Shards that start together wait for one another, but not for a whole stage.
             with FileLock(self.folder.path / ".starting"), self.folder.locked():
                 self.folder.check_own()
-                others = shard_folders(self.folder)
-                if any((one.stage_name, one.shard.count) != (place.stage_name, place.shard.count) for one in others):
-                    take_in_shards(self.folder, self.observer, will_collect=place.stage_name == "collect")
+                self._take_over(merge_others)
+                self.close()
+                self.env = part.env
+                held.callback(vars(self).pop, "env", None)
                 prepare()
                 self._save()
                 held.enter_context(place.locked())
@@ -208,30 +264,34 @@ class Run(RunContext):
             )
         return episodes
 
-    def warn_of_outdated_episodes(self, *, run_code: bool) -> None:
-        collection = Collection(self, run_code=run_code)
-        renew = f"They are used as they are. To renew them: reactune collect --out {self.folder.path}"
-        if change := collection.what_changed():
-            self.observer.note(f"Warning: {change} {renew} --replace")
-        elif unscored := collection.unscored:
-            self.observer.note(
-                f"Warning: {counted(unscored, 'episode')} not scored by the present tasks and scorer. {renew}"
-            )
+    def check_episodes(self, *, run_code: bool) -> None:
+        Collection(self, run_code=run_code).bring_up_to_date(run_code=run_code)
 
-    def filter(self, *, force: bool) -> Funnel:
+    def filter(self, *, force: bool, by_hand: Mapping[Action | None, Sequence[str]] | None = None) -> Funnel:
+        chosen = {action: named_episodes(self.folder, names) for action, names in (by_hand or {}).items() if names}
+        for action, episodes in chosen.items():
+            decide(self.folder, episodes, action)
         funnel = filter_folder(self, force=force)
         self.observer.heading("Filter")
         self.observer.funnel(funnel)
         if force:
             self._save_config()
+        check_some_kept(funnel, self.folder)
         return funnel
+
+    def _refilter(self) -> None:
+        check_some_kept(filter_folder(self), self.folder)
+
+    def _outdated(self) -> list[str]:
+        if self.folder.kept.exists():
+            filter_folder(self)
+        return self.students.outdated_arms()
 
     def compare(self, arms: list[str]) -> Report:
         self.observer.heading("Compare")
-        outdated = [tuned_arm(one) for one in self.students.variants if self.students.is_outdated(one)]
-        done = run_arms(self, arms)
-        report = write_report(self, done, outdated=outdated)
-        self._save()
+        done = run_arms(self, arms, self._outdated(), self._save)
+        self._save_config()
+        report = write_report(self, done)
         task = self.env.tasks.held_out[0]
         self.observer.report(
             report, self.folder.path, None if task.world or not self.env.can_run(task) else task.question
@@ -249,9 +309,17 @@ class Run(RunContext):
     def _save(self) -> None:
         """For the stages that have loaded the tools."""
         self._save_config()
+        describe_env(self._as_given, self.env, self.folder)
         save_copies(self._as_given, self.env, self.folder)
 
     def _save_config(self) -> None:
+        folder = self.folder
+        folder.record_stage(CONTENTS, StageRecord(settings=folder.contents.model_dump()))
+        if self._file_record is not None:
+            folder.record_stage(_FILE, StageRecord(settings=self._file_record))
+        if self._is_clean:
+            redacting.record_as_clean(self)
+        save_grants(self.config)
         self._as_given.provenance = self.config.provenance = provenance(self.config)
         write_text(self.folder.config, dump_config(self._as_given))
 

@@ -1,6 +1,9 @@
 """From a preset or a YAML file, and overrides, to a checked Config."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -8,12 +11,15 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from reactune.config import yaml_text
+from reactune.config.keys import grant
 from reactune.config.plugins import TOOLS, UnknownEnv, anchored
-from reactune.config.schema import Config, McpServer, Section, StudentServerConfig, env_settings
+from reactune.config.remembering import FileRecord, entries, record_of, remembered
+from reactune.config.schema import ApiConfig, Config, McpServer, Section, StudentServerConfig, env_settings
 from reactune.config.yaml_text import Place
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.files import read_text
 from reactune.core.records import FORMAT_VERSION
+from reactune.core.secrets import OPENAI_KEY
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "presets").glob("*.yaml"))}
 
@@ -41,43 +47,111 @@ def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
     return settings
 
 
-def load_config(path: Path | None, settings: Settings, *, run_code: bool = True) -> Config:
-    """A file's paths are relative to that file; those in `settings`, to the working folder."""
-    tree, lines = yaml_text.parse(read_text(path), str(path)) if path else ({}, {})
-    if not isinstance(tree, dict | None):
-        raise InputError(f"{path}: expected settings, such as 'teacher: {{model: NAME}}'")
-    tree = tree or {}
-    overridden = [place for key, value in settings.items() for place in _put(tree, tuple(key.split(".")), value)]
-    # A section with every line commented out reads as null.
-    tree = {key: value for key, value in tree.items() if value is not None or key not in Config.model_fields}
+@dataclass(frozen=True)
+class Loaded:
+    config: Config
+    record: FileRecord | None
+    """For the next command that names the file. None where the file is the run's own."""
+    remembered: list[str]
+    """The settings that an earlier command made."""
+    is_format_1: bool
 
-    def is_overridden(place: Place) -> bool:
-        return any(place[: len(one)] == one[: len(place)] for one in overridden)
+
+def load_config(path: Path | None, settings: Settings, *, run_code: bool = True) -> Config:
+    return load(path, settings, run_code=run_code).config
+
+
+def load(
+    path: Path | None,
+    settings: Settings,
+    *,
+    saved: Path | None = None,
+    record: FileRecord | None = None,
+    run_code: bool = True,
+) -> Loaded:
+    """The user's file over the run's `saved` config, and `settings` over both.
+
+    A file's paths are relative to that file; those in `settings`, to the working folder.
+    """
+    (tree, lines), (saved_tree, saved_lines) = _read(path), _read(saved)
+    in_file, before = deepcopy(entries(tree)), entries(saved_tree)
+    kept = remembered(in_file, before, record or {}) if path else before
+    flags: dict[str, Any] = {}
+    flagged = [place for key, value in settings.items() for place in _put(flags, tuple(key.split(".")), value)]
+
+    def origin_of(*place: str) -> Path | None:
+        is_flagged = any(place[: len(one)] == one[: len(place)] for one in flagged)
+        return None if is_flagged else saved if place[:2] in kept else path or saved
 
     def base_of(*place: str) -> Path:
-        return Path.cwd() if path is None or is_overridden(place) else path.parent
+        return origin.parent if (origin := origin_of(*place)) else Path.cwd()
 
-    env = TOOLS
+    name = ("env", "name")
+    env = anchored(str((in_file | kept | entries(flags)).get(name) or TOOLS), base_of(*name))
+    if path and env != before.get(name, TOOLS):
+        kept = {place: value for place, value in kept.items() if place[0] not in ("env", "score")}
+    for place, value in kept.items():
+        _section(tree, place[:-1])[place[-1]] = value
+    for key, value in settings.items():
+        _put(tree, tuple(key.split(".")), value)
+    tree = _without_empty_sections(tree)
     if isinstance(tree.get("env"), dict):
-        env = tree["env"]["name"] = anchored(str(tree["env"].get("name") or TOOLS), base_of("env", "name"))
+        tree["env"]["name"] = env
     try:
         config = Config.model_validate(tree, context={"run_code": run_code})
     except ValidationError as error:
         place, cause = _explain(error, env)
-        line = next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), 1)
-        origin = "" if path is None or is_overridden(place) else f"{path}, line {line}: "
-        raise InputError(f"{origin}{'.'.join(place)}: {cause}") from error
+        file = origin_of(*place)
+        numbers = lines if file == path else saved_lines
+        line = next((numbers[place[:end]] for end in range(len(place), 0, -1) if place[:end] in numbers), 1)
+        raise InputError(f"{file}, line {line}: " * bool(file) + f"{'.'.join(place)}: {cause}") from error
+
+    def is_own(*place: str) -> bool:
+        return place in entries(flags) or (place in in_file and place not in kept)
 
     for place, section in _sections(config, ()):
-        for name, value in section:
-            base = base_of(*place, name)
-            if isinstance(value, Path):
-                setattr(section, name, (base / value.expanduser()).resolve())
-            elif isinstance(value, list) and value and isinstance(value[0], Path):
-                setattr(section, name, [(base / one.expanduser()).resolve() for one in value])
-            elif _is_model_folder(section, name, base):
-                setattr(section, name, str((base / value).resolve()))
-    return config
+        _anchor_paths(section, partial(base_of, *place))
+        if isinstance(section, ApiConfig):
+            grant(section, partial(is_own, *place))
+    is_format_1 = saved_tree.get("format_version") == "1"
+    if not path:
+        return Loaded(config, None, [], is_format_1)
+    unusual = entries(config.model_dump(exclude_defaults=True, exclude={"provenance"}))
+    return Loaded(
+        config,
+        record_of(
+            in_file, entries(yaml_text.parse(dump_config(config), "")[0]), lambda place: origin_of(*place) == path
+        ),
+        [".".join(place) for place in kept if place in unusual and origin_of(*place)],
+        is_format_1,
+    )
+
+
+def _read(path: Path | None) -> tuple[dict[str, Any], dict[Place, int]]:
+    tree, lines = yaml_text.parse(read_text(path), str(path)) if path else ({}, {})
+    if not isinstance(tree, dict | None):
+        raise InputError(f"{path}: expected settings, such as 'teacher: {{model: NAME}}'")
+    tree = _without_empty_sections(tree or {})
+    for section in tree.values() if tree.get("format_version") == "1" else ():
+        if isinstance(section, dict) and section.get("key_variable") == OPENAI_KEY:
+            del section["key_variable"]  # format 1 saved its default, which nobody chose
+    return tree, lines
+
+
+def _without_empty_sections(tree: dict[str, Any]) -> dict[str, Any]:
+    """A section with every line commented out reads as null."""
+    return {key: value for key, value in tree.items() if value is not None or key not in Config.model_fields}
+
+
+def _anchor_paths(section: BaseModel, base_of: Callable[[str], Path]) -> None:
+    for name, value in section:
+        base = base_of(name)
+        if isinstance(value, Path):
+            setattr(section, name, (base / value.expanduser()).resolve())
+        elif isinstance(value, list) and value and isinstance(value[0], Path):
+            setattr(section, name, [(base / one.expanduser()).resolve() for one in value])
+        elif _is_model_folder(section, name, base):
+            setattr(section, name, str((base / value).resolve()))
 
 
 def with_settings(path: Path, settings: Settings) -> str:
@@ -97,16 +171,19 @@ def dump_config(config: Config) -> str:
 
 def _put(tree: dict[Any, Any], place: Place, value: Any) -> list[Place]:
     """Set a value, and return the places set. A mapping adds to its section, as its keys one by one would."""
-    is_section = isinstance(value, Mapping)
-    section = tree
-    for part in place if is_section else place[:-1]:
-        if not isinstance(section.get(part), dict):
-            section[part] = {}
-        section = section[part]
-    if not is_section:
-        section[place[-1]] = value
+    if not isinstance(value, Mapping):
+        _section(tree, place[:-1])[place[-1]] = value
         return [place]
+    _section(tree, place)
     return [inner for key, item in value.items() for inner in _put(tree, (*place, str(key)), item)]
+
+
+def _section(tree: dict[Any, Any], place: Place) -> dict[Any, Any]:
+    for part in place:
+        if not isinstance(tree.get(part), dict):
+            tree[part] = {}
+        tree = tree[part]
+    return tree
 
 
 def _sections(value: object, place: Place) -> Iterator[tuple[Place, BaseModel]]:

@@ -1,8 +1,9 @@
 """Every setting, with its default. docs/configuration.md says what each does."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +14,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     SerializeAsAny,
     ValidationInfo,
     field_validator,
@@ -22,7 +24,6 @@ from pydantic import (
 from reactune.config.plugins import TOOLS, env_class, is_import_path
 from reactune.core.errors import did_you_mean
 from reactune.core.records import FORMAT_VERSION, Source
-from reactune.core.secrets import KEY_VARIABLE
 from reactune.core.tasks import LOG_FIELDS, TASK_FIELDS
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -32,7 +33,8 @@ ChatShare = Annotated[float, Field(ge=0, lt=1)]
 VariantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
 # Capitals only, so that a key pasted here by mistake is refused before it is saved.
 KeyVariable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
-
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+_KEY_PARAMETER = re.compile("key|token|secret|pass|auth|sig|code|credential", re.I)
 
 SFT = "sft"
 """The student that has only imitated, where others go on from it."""
@@ -50,8 +52,11 @@ def _plain_http_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("must be a URL such as http://localhost:8000/v1")
-    if parts.username or parts.password or parts.query:
-        raise ValueError(f"is saved, so it may hold no login or query; put the key in {KEY_VARIABLE}")
+    query = parse_qsl(parts.query, keep_blank_values=True)
+    if not (url.isprintable() and "\\" not in url and " " not in url):  # parsers disagree on the host of such a URL
+        raise ValueError("may hold no space, backslash or control character")
+    if parts.username or parts.password or any(_KEY_PARAMETER.search(name) for name, _ in query):
+        raise ValueError("is saved, so it may hold no login or key; name the key's variable in key_variable or headers")
     return url
 
 
@@ -145,7 +150,7 @@ class AgentConfig(Section):
     format: str = "react"
     max_steps: PositiveInt = 7
     max_reply_tokens: PositiveInt = 512
-    max_observation_chars: PositiveInt = 2000
+    max_observation_chars: PositiveInt = 10_000
     context_tokens: PositiveInt | None = None
     tool_timeout: PositiveFloat = 30
     votes: PositiveInt = 21
@@ -159,13 +164,25 @@ class ModelConfig(Section):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     engine: Literal["torch", "llama.cpp"] = "torch"
 
+    @property
+    def local_name(self) -> str | None:
+        """None for a model behind an API."""
+        return None if getattr(self, "base_url", None) else self.model
+
 
 class ApiConfig(Section):
     model: str | None = None
     base_url: Url | None = None
-    key_variable: KeyVariable = KEY_VARIABLE
+    key_variable: KeyVariable | None = None
+    headers: dict[HeaderName, KeyVariable] = {}
     timeout: PositiveFloat = 120
     retries: NonNegativeInt = 5
+    _granted: frozenset[tuple[str, str]] = PrivateAttr(frozenset())
+    """Each variable and origin that this command's own config or flags put together. No file can set it."""
+
+    @property
+    def urls(self) -> list[str]:
+        return [self.base_url] if self.base_url else []
 
 
 class TeacherConfig(ModelConfig, ApiConfig):
@@ -177,6 +194,10 @@ class TeacherConfig(ModelConfig, ApiConfig):
     budget: PositiveFloat | None = None
     input_price: NonNegativeFloat | None = None
     output_price: NonNegativeFloat | None = None
+
+    @property
+    def urls(self) -> list[str]:
+        return list(dict.fromkeys([self.base_url, *self.more_urls])) if self.base_url else []
 
     def cost(self, prompt_tokens: float, completion_tokens: float) -> float | None:
         if self.input_price is None or self.output_price is None:
@@ -204,7 +225,7 @@ class UserConfig(TeacherConfig):
 
 class StudentServerConfig(ApiConfig):
     model: str = "student"
-    key_variable: KeyVariable = "STUDENT_API_KEY"
+    key_variable: KeyVariable | None = "STUDENT_API_KEY"
     check: bool = True
 
 

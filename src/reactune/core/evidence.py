@@ -1,7 +1,14 @@
 """What an episode observed, and whether its answer can be found there."""
 
 from reactune.core.records import FINISH, Episode
-from reactune.core.text import YES_OR_NO, mentions, normalise, words
+from reactune.core.text import YES_OR_NO, mentions, words
+
+_YES_OR_NO = YES_OR_NO | set(
+    map(
+        words,
+        ["true", "false", "はい", "いいえ", "是", "否", "不是", "네", "예", "아니요", "아니오", "हाँ", "हां", "नहीं"],
+    )
+)
 
 
 def observed(episode: Episode) -> list[str]:
@@ -11,7 +18,7 @@ def observed(episode: Episode) -> list[str]:
 
 
 def can_be_copied(answer: str | None) -> bool:
-    return bool(answer) and normalise(answer or "") not in YES_OR_NO | {"true", "false"}
+    return bool(answer) and words(answer or "") not in _YES_OR_NO
 
 
 def shows(texts: list[str], answers: list[str]) -> bool:

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import hashlib
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,13 +13,15 @@ from typing import IO, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from reactune.core.errors import InputError
+from reactune.core.errors import InputError, ReactuneError
 
 MAX_LINE_CHARS = 32 * 2**20
 MAX_FILE_CHARS = 512 * 2**20
 """For a file that is read whole."""
 
 _OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open}
+# safetensors, tokenizers and torch each have an exception of their own. The last two are torch's.
+_DISK_FULL = re.compile(r"No space left|quota exceeded|File too large|failed writing file|unexpected pos \d+ vs", re.I)
 
 Record = TypeVar("Record", bound=BaseModel)
 SharedValues = dict[str, Any] | None
@@ -33,6 +36,16 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from error
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+@contextmanager
+def minding_the_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, ReactuneError) or not _DISK_FULL.search(str(error)):
+            raise
+        raise ReactuneError(f"The disk is full. Make room for {folder}, and run the same command to go on.") from error
 
 
 @contextmanager

@@ -27,6 +27,8 @@ class Funnel(BaseModel):
     turns: int = 0
     """The agent's, in the kept episodes."""
     trained_turns: int = 0
+    cut_results: int = 0
+    """Those in the kept episodes that a prompt shows only in part."""
 
     @property
     def turns_in_words(self) -> str:
@@ -34,6 +36,7 @@ class Funnel(BaseModel):
         return (
             f"{self.trained_turns:,} of their {self.turns:,} turns are trained on."
             + f" Kept only as context: {masked}." * bool(masked)
+            + f" Results cut at agent.max_observation_chars: {self.cut_results:,}." * bool(self.cut_results)
         )
 
     def commonest_reasons(self) -> list[tuple[str, int]]:

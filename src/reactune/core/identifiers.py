@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from reactune.core.records import Episode, Step
-from reactune.core.text import leaves
+from reactune.core.text import folded, leaves
 
 _TOKEN = re.compile(r"[a-z0-9]++(?:[_.+@-][a-z0-9]++)*+")
 _EMAIL = re.compile(r".+@.+\.[a-z]{2,}")
@@ -18,7 +18,7 @@ _SHORTEST_CODE = 5
 def identifiers(step: Step) -> Iterator[str]:
     """Those in a call or a reply, in lower case."""
     for name, value in leaves(step.input):
-        text = str(value).casefold()
+        text = folded(str(value))
         if _ID_NAME.search(name) and any(map(str.isdigit, text)) and len(text.split()) == 1:
             yield text
         else:
@@ -42,8 +42,8 @@ class Seen:
             self.add(text)
 
     def add(self, text: str | None) -> None:
-        self._texts.append(folded := (text or "").casefold())
-        self._tokens.update(_TOKEN.findall(folded))
+        self._texts.append(plain := folded(text or ""))
+        self._tokens.update(_TOKEN.findall(plain))
 
     def add_results(self, steps: Sequence[Step]) -> None:
         for step in steps:

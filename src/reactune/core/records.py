@@ -22,15 +22,23 @@ from pydantic import (
 
 from reactune.core.errors import did_you_mean
 from reactune.core.messages import Message
-from reactune.core.text import cut, digest, from_json, question_digest, well_formed
+from reactune.core.text import digest, from_json, letters_digest, question_digest, was_cut, well_formed
 
 FORMAT_VERSION = 2
 FINISH = "finish"
 
 Source = Literal["teacher", "guide", "import", "student"]
-StopReason = Literal["finished", "max_steps", "context_full", "error"]
+StopReason = Literal["finished", "max_steps", "context_full", "max_tokens", "error"]
 Fault = Literal[
-    "no_action", "cut_off", "unknown_tool", "bad_arguments", "tool_error", "timeout", "not_run", "not_recorded"
+    "no_action",
+    "cut_off",
+    "unknown_tool",
+    "bad_arguments",
+    "tool_error",
+    "timeout",
+    "outage",
+    "not_run",
+    "not_recorded",
 ]
 Split = Literal["train", "validation", "test"]
 Key = tuple[str, Source, int, int]
@@ -116,10 +124,19 @@ class Task(CompactModel):
         """The same for tasks that ask the same."""
         return question_key(self.user_goal or self.question, self.history, self.world)
 
+    @property
+    def split_key(self) -> str:
+        """What decides its side, where it has no group."""
+        return letters_digest(_all_asked(self.user_goal or self.question, self.history, self.world))
+
 
 def question_key(question: str, history: Sequence[Message] = (), world: str = "") -> str:
+    return question_digest(_all_asked(question, history, world))
+
+
+def _all_asked(question: str, history: Sequence[Message], world: str) -> str:
     # "Yes, please" is another task in each conversation.
-    return question_digest("\n".join([*(turn.content for turn in history if turn.role == "user"), question, world]))
+    return "\n".join([*(turn.content for turn in history if turn.role == "user"), question, world])
 
 
 class Step(CompactModel):
@@ -227,7 +244,11 @@ def repeats(steps: Sequence[Step]) -> Iterator[int]:
 def first_cut(steps: Sequence[Step], limit: int) -> int:
     """How many steps there are up to the first result that a model is not shown whole, that one included."""
     results = ((number, step.observation or "") for number, step in enumerate(steps, 1) if step.tool != FINISH)
-    return next((number for number, text in results if cut(text, limit) != text), len(steps))
+    return next((number for number, text in results if was_cut(text, limit)), len(steps))
+
+
+def cut_results(steps: Sequence[Step], limit: int) -> int:
+    return sum(was_cut(step.observation or "", limit) for step in steps if step.tool != FINISH)
 
 
 def first_repeat(steps: Sequence[Step]) -> int | None:
@@ -353,6 +374,10 @@ class Episode(CompactModel):
     """As its log has it."""
     changed: bool | None = Field(None, exclude_if=lambda changed: changed is None)
     """Whether it changed anything, where the scorer or the log says."""
+    concurrency: int | None = Field(None, exclude_if=not_)
+    """The most episodes that ran at once while its seconds were taken."""
+    corrects: Key | None = Field(None, exclude_if=not_)
+    """The episode that a person made this one from, and whose place it takes."""
 
     @classmethod
     def of(cls, task: Task, **fields: Any) -> "Episode":

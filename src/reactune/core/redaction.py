@@ -5,20 +5,36 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from reactune.core.records import Episode, Example, Step
+from reactune.core.records import Episode, Example, Step, Task
+from reactune.core.text import digest
 
 Redact = Callable[[str], str]
 
 
 def redact_value(value: Any, redact: Redact) -> Any:
     """A JSON value, apart from its keys. A number that `redact` changes becomes text."""
+    return _redact_json(value, redact, str)
+
+
+def redact_data(named: Any, redact: Redact) -> Any:
+    """Values by name, in which a nested key may be data too: an address, say."""
+    if not isinstance(named, dict):
+        return redact_value(named, redact)
+    return {name: _redact_json(value, redact, redact) for name, value in named.items()}
+
+
+def _redact_json(value: Any, redact: Redact, redact_key: Redact) -> Any:
     if isinstance(value, dict):
-        return {key: redact_value(item, redact) for key, item in value.items()}
+        hidden: dict[str, Any] = {}
+        for key, item in value.items():
+            name = redact_key(str(key))
+            hidden[f"{name} ({len(hidden) + 1})" if name in hidden else name] = _redact_json(item, redact, redact_key)
+        return hidden
     if isinstance(value, list):
-        return [redact_value(item, redact) for item in value]
+        return [_redact_json(item, redact, redact_key) for item in value]
     if value is None or isinstance(value, bool):
         return value
-    return value if (hidden := redact(str(value))) == str(value) else hidden
+    return value if (text := redact(str(value))) == str(value) else text
 
 
 def _redacted(record: BaseModel, redact: Redact, *fields: str) -> dict[str, Any]:
@@ -26,7 +42,8 @@ def _redacted(record: BaseModel, redact: Redact, *fields: str) -> dict[str, Any]
 
 
 def redact_step(step: Step, redact: Redact) -> Step:
-    return step.model_copy(update=_redacted(step, redact, "thought", "input", "observation", "reply"))
+    texts = _redacted(step, redact, "thought", "observation", "reply", *["subgoal"] * bool(step.subgoal))
+    return step.model_copy(update=texts | {"input": redact_data(step.input, redact)})
 
 
 def redact_example(example: Example, redact: Redact) -> Example:
@@ -41,7 +58,21 @@ def redact_episode(episode: Episode, redact: Redact | None) -> Episode:
     nested = {
         "history": [turn.model_copy(update={"content": redact(turn.content)}) for turn in episode.history],
         "steps": [redact_step(step, redact) for step in episode.steps],
+        **redact_data(episode.model_extra, redact),
     }
     return episode.model_copy(
         update=_redacted(episode, redact, *texts) | nested | {"redacted_from": episode.question_key}
     )
+
+
+def redact_task(task: Task, redact: Redact) -> Task:
+    texts = task.model_dump(include={"question", "answers", "user_messages", "user_goal", "system", "tools"})
+    history = [turn.model_copy(update={"content": redact(turn.content)}) for turn in task.history]
+    names = {
+        key: name if redact(name) == name else digest(name) for key in ("id", "group") if (name := getattr(task, key))
+    }
+    hidden = task.model_copy(update=redact_value(texts, redact) | names | {"history": history})
+    hidden.metadata = redact_data(task.metadata, redact)
+    # Two tasks that read the same once redacted stay two.
+    hidden.world = task.world if hidden.question_key == task.question_key else task.question_key
+    return hidden

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from reactune.core.funnel import Funnel
 from reactune.core.records import FORMAT_VERSION
 
-Verdict = Literal["better", "worse", "as good", "too few tasks"]
+Verdict = Literal["better", "worse", "as good", "too few tasks", "withheld"]
 
 
 class Rate(BaseModel):
@@ -36,6 +36,10 @@ class ArmResult(Rate):
     replay_misses: int = 0
     median_seconds: float
     p95_seconds: float
+    concurrency: int | None = None
+    """The most episodes that ran at once while those were taken, where that is known."""
+    cut_results: int = 0
+    """In all, the results that it was shown only in part."""
     errors: int
     unscored: int = 0
     """Episodes on which the judge gave no verdict."""
@@ -70,11 +74,14 @@ class Comparison(BaseModel):
     interval: tuple[float, float]
     margin: float
     verdict: Verdict
+    """It is withheld while an episode is still to be run or judged, or where a student was trained on the tasks."""
+    rates: tuple[float, float] | None = None
+    """Of the two arms, on those tasks."""
 
     @property
     def in_words(self) -> str:
         phrases = {"as good": f"as good, within {self.margin * 100:g} points", "too few tasks": "too few tasks to tell"}
-        return phrases.get(self.verdict, self.verdict)
+        return (phrases | {"withheld": "no verdict"}).get(self.verdict, self.verdict)
 
 
 class TrainingResult(BaseModel):

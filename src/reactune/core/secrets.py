@@ -1,16 +1,20 @@
 """Keys come from the environment, and never reach a file or a message."""
 
 import os
+import re
+from pathlib import PureWindowsPath
 
 from reactune.core.text import well_formed
 
-KEY_VARIABLE = "OPENAI_API_KEY"
+OPENAI_KEY = "OPENAI_API_KEY"
 # Local servers are often given a stand-in such as "none" or "EMPTY", which is also an everyday word.
 _SHORTEST_KEY = 8
 # Other variables are known only by name, so their values must be too long for a word.
 _SECRET_ENDINGS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
 _SHORTEST_OTHER_SECRET = 16
-_key_variables = {KEY_VARIABLE}
+_URL = re.compile(r"(?<![\w+.-])[a-z][\w+.-]*+://[^\s'\"]++", re.I)
+_FOLDERS = re.compile(r"(?<![\w./\\])(?:[A-Za-z]:)?[/\\](?:[^\s/\\]++[/\\])++")
+_key_variables = {OPENAI_KEY}
 
 
 def api_key(variable: str) -> str:
@@ -31,3 +35,10 @@ def without_keys(text: str) -> str:
 
 def storable(text: str) -> str:
     return without_keys(well_formed(text))
+
+
+def without_places(text: str) -> str:
+    """For what is made to be sent on: no URL, and of a path only its last part."""
+    if PureWindowsPath(text).root and "\n" not in text:  # a whole path may hold spaces
+        return PureWindowsPath(text).name
+    return _FOLDERS.sub("", _URL.sub("[URL]", text))

@@ -33,7 +33,7 @@ class Tasks:
     """Those that only an imported log knows."""
     validation: list[Task] = field(default_factory=list)
     """Training tasks that are set apart, to choose between students on."""
-    family: Callable[[Task], str] = lambda task: task.group or task.question_key
+    family: Callable[[Task], str] = lambda task: task.group or task.split_key
     """Tasks of one family are set apart together."""
 
     @cached_property
@@ -54,7 +54,7 @@ class Tasks:
         # A logged conversation need not open as its task does, and may open as another task does.
         if (
             task
-            and (is_logged or task.question_key == episode.question_key)
+            and (is_logged or episode.redacted_from or task.question_key == episode.question_key)
             and self.overlaps(task.question_key, task.group)
         ):
             return True
@@ -119,4 +119,4 @@ def in_turns(tasks: Iterable[Task], side: Callable[[Task], Hashable], count: int
 
 def hold_out(tasks: list[Task], share: float, seed: int) -> list[Task]:
     """A seeded share. Each task's side depends on that task alone, so adding rows moves none."""
-    return [task for task in tasks if int(digest(seed, _marks(task.question_key, task.group)[-1]), 16) / 16**16 < share]
+    return [task for task in tasks if int(digest(seed, _marks(task.split_key, task.group)[-1]), 16) / 16**16 < share]

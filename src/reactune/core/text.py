@@ -1,18 +1,32 @@
-"""Comparing texts as HotpotQA's official scorer does, and naming values by their content."""
+"""Words in any script, HotpotQA's official comparison of texts, and naming values by their content."""
 
 import ast
 import hashlib
 import json
 import re
 import string
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import regex
+
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
-_WORD = re.compile(r"\d+(?:[.,:]\d+)*(?!\w)|\w+")
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_KATAKANA = r"\p{Katakana}\u30fc"
+WORD_START = "\u2581"
+LETTER = rf"[^\W{_UNSPACED}{_KATAKANA}]"
+"""Of a script that puts spaces between its words. Combining marks and digits count."""
+SYLLABLE = rf"[{_KATAKANA}]++|{WORD_START}?(?=\w)[{_UNSPACED}]\p{{M}}*+"
+"""Stands for a word in the other scripts, and in Korean, whose words take endings."""
+_KOREAN_WORD = regex.compile(r"(?<!\p{Hangul})(?=\p{Hangul})")
+_OTHER_WIDTH = re.compile("[\uff00-\uffef]+")
+_WORD = regex.compile(rf"{SYLLABLE}|\d+(?:[.,:]\d+)*(?!{LETTER})|{LETTER}+")
+_MARK = regex.compile(r"\p{M}")
+_KEY_WORD = re.compile(r"\d+(?:[.,:]\d+)*(?!\w)|\w+")
 _OPERATORS = re.compile(r"[+*/^=<>%]|-(?= ?\d)")
 _TOKENISER_SPACE = re.compile(r" (?=[,.;:!?%)\]](?!\d)|n't\b|'(?:s|m|d|re|ve|ll)\b)|(?<=[(\[]) ")
 _CUT = re.compile(r" \[cut: \d+ more characters\]")
@@ -37,9 +51,17 @@ def overlap_f1(ours: Sequence[str], theirs: Sequence[str]) -> float:
     return 2 * shared / (len(ours) + len(theirs)) if shared else 0.0
 
 
+def folded(text: str) -> str:
+    """Without case, and with one spelling for accents and for full-width forms. NFKC alone would make 102 of 10²."""
+    if text.isascii():
+        return text.lower()
+    narrow = _OTHER_WIDTH.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]), text)
+    return str(_KOREAN_WORD.sub(WORD_START, unicodedata.normalize("NFC", narrow).casefold()))
+
+
 def words(text: str) -> str:
     """The text without case, punctuation or spacing. A number such as 3.5 or 08:15 stays whole."""
-    return " ".join(_WORD.findall(text.casefold()))
+    return " ".join(_WORD.findall(folded(text)))
 
 
 def mentions(text: str, phrase: str) -> bool:
@@ -76,7 +98,13 @@ def digest(*values: object) -> str:
 
 def question_digest(question: str) -> str:
     """The same for questions that differ only in case, spacing or punctuation. Operators count."""
-    return digest(words(question), _OPERATORS.findall(question))
+    composed = unicodedata.normalize("NFC", question)
+    return letters_digest(composed, *_MARK.findall(composed))
+
+
+def letters_digest(text: str, *more: str) -> str:
+    """Blind to combining marks too. The sides of every stored split rest on it, so it must never change."""
+    return digest(" ".join(_KEY_WORD.findall(text.casefold())), _OPERATORS.findall(text), *more)
 
 
 def from_json(text: str) -> Any:
@@ -110,6 +138,11 @@ def cut(text: str, limit: int | None) -> str:
     if limit is None or len(text) <= limit or _CUT.fullmatch(text, limit):
         return text
     return f"{text[:limit]} [cut: {len(text) - limit} more characters]"
+
+
+def was_cut(text: str, limit: int) -> bool:
+    """Whether a model is shown only a part. Format 1 stored only that part."""
+    return len(text) > limit or (text.endswith(" more characters]") and bool(_CUT.search(text)))
 
 
 def well_formed_json(value: Any) -> Any:

@@ -1,7 +1,6 @@
 """Running a Python file of the user's, with errors that name its line."""
 
 import ast
-import os
 import sys
 import traceback
 import types
@@ -15,10 +14,21 @@ from reactune.core.files import read_text
 from reactune.core.secrets import without_keys
 from reactune.core.text import digest
 
+READ_ONLY = "READ_ONLY"
+
 
 def code_digest(path: Path) -> str:
-    """Names the code without running it. Comments and layout make no difference."""
-    return digest(ast.unparse(_parse(path)))
+    """Names the code without running it. Comments, layout and `READ_ONLY` change no episode, and make no difference."""
+    tree = _parse(path)
+    tree.body = [statement for statement in tree.body if not _sets_read_only(statement)]
+    return digest(ast.unparse(tree))
+
+
+def _sets_read_only(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assign(targets=[ast.Name(name)]) | ast.AnnAssign(ast.Name(name)) | ast.AugAssign(ast.Name(name)):
+            return name == READ_ONLY
+    return False
 
 
 def _parse(path: Path) -> ast.Module:
@@ -59,11 +69,27 @@ def load_function(path: Path, name: str) -> Callable[..., Any]:
 
 
 def imported_neighbours(path: Path) -> list[Path]:
-    """The files of the modules that have been imported from the same folder."""
-    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    return [
-        Path(file)
-        for name, file in files.items()
-        if isinstance(file, str)
-        and file.removesuffix(".py").removesuffix(f"{os.sep}__init__") == str(path.parent.joinpath(*name.split(".")))
-    ]
+    """The files beside it that it imports, directly or through one another. No code is run."""
+    found, waiting = {path: None}, [path]
+    while waiting:
+        file = waiting.pop()
+        for level, name in _imports(file):
+            parts, home = name.split("."), file.parents[min(level, len(file.parents)) - 1] if level else path.parent
+            places = [home.joinpath(*parts[:end]) for end in range(0 if level else 1, len(parts) + 1)]
+            for one in (one for place in places for one in (Path(f"{place}.py"), place / "__init__.py")):
+                if one not in found and one.is_relative_to(path.parent) and one.is_file():
+                    found[one] = None
+                    waiting.append(one)
+    return sorted(found.keys() - {path})
+
+
+def _imports(file: Path) -> Iterator[tuple[int, str]]:
+    """Each name that may be a module, and how many dots lead it."""
+    for node in ast.walk(_parse(file)):
+        match node:
+            case ast.Import():
+                yield from ((0, one.name) for one in node.names)
+            case ast.ImportFrom():
+                yield from ((node.level, f"{node.module or ''}.{one.name}".lstrip(".")) for one in node.names)
+            case ast.Call(func=called, args=[ast.Constant(str(name)), *_]) if "import" in ast.unparse(called):
+                yield from [(0, name)] * all(map(str.isidentifier, name.split(".")))

@@ -3,18 +3,20 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 from reactune.config.schema import EnvSettings
+from reactune.core.errors import ReactuneError
 from reactune.core.evidence import can_be_copied, is_supported, observed, shows
 from reactune.core.records import Episode, Example, Fault, Step, Task
 from reactune.core.redaction import Redact
 from reactune.core.tasks import Tasks
-from reactune.core.user_code import code_digest
+from reactune.core.text import digest
+from reactune.core.user_code import code_digest, imported_neighbours
+from reactune.tools.outages import is_outage
 from reactune.tools.tool import Arguments, Tool, find_tool
 from reactune.tools.workspace import Workspace
 
@@ -91,8 +93,11 @@ class Session:
             tool = None if step.fault else self.find(step.tool or "")
             harmless = tool and (tool.stand_in if tool.has_effects else tool)
             if tool and harmless and harmless.stateful:
-                with suppress(Exception):  # the step's observation stands, whatever a second call says
+                try:
                     await harmless.call(tool.bind(step.input or ""), self.workspace)
+                except Exception as error:  # the step's observation stands, whatever a second call says
+                    if is_outage(error):
+                        raise ReactuneError(f"{tool.name} is down, so an episode's state cannot be rebuilt.") from None
 
     def score(self, answer: str | None) -> Score | None:
         """None when nothing can score this task."""
@@ -116,6 +121,8 @@ class Env(ABC):
     guide: Guide | None = None
     is_question_answering = True
     """Whether a task could be solved by its answer alone."""
+    scores_the_state = True
+    """Whether an episode's calls must be made again to score it."""
     empty_results: tuple[str, ...] = ("[]", "{}", "null")
     """How an observation starts when a call found nothing."""
 
@@ -137,7 +144,8 @@ class Env(ABC):
     def identity(self) -> dict[str, Any]:
         """What, beside the task and the prompt, decides how an episode goes. It enters fingerprints."""
         source = Path(str(sys.modules[type(self).__module__].__file__))
-        return self.settings.model_dump(mode="json", exclude={"name"}) | {"code": code_digest(source)}  # type: ignore[no-any-return]
+        code = digest(*map(code_digest, [source, *imported_neighbours(source)]))
+        return {**self.settings.model_dump(mode="json", exclude={"name"}), "code": code}
 
     @property
     def student_exemplars(self) -> Sequence[Example]:
@@ -162,7 +170,7 @@ class Env(ABC):
 
     def changed_something(self, episode: Episode) -> bool:
         """For an episode whose score does not say."""
-        with_effects = {tool.name for tool in self.tools if tool.has_effects}
+        with_effects = {tool.name for tool in self.tools if tool.has_effects and not tool.unmarked}
         return any(step.tool in with_effects and not (step.invalid or step.refused) for step in episode.calls)
 
     def measures(self, episodes: Sequence[Episode]) -> dict[str, float]:
@@ -181,6 +189,10 @@ class Env(ABC):
         """What would call only for a new score. None where an episode is never scored again."""
         return None
 
+    def was_misjudged(self, episode: Episode, task: Task) -> bool:
+        """Whether an earlier release's scorer gave it another outcome than this one's would."""
+        return False
+
     def needs_judge(self, task: Task) -> bool:
         return False
 
@@ -193,6 +205,9 @@ class Env(ABC):
 
     def check_bulk_use(self) -> None:  # noqa: B027
         """Raise an `InputError` if many episodes cannot run unattended."""
+
+    def check_effects(self) -> None:  # noqa: B027
+        """Raise an `InputError` if a call could have effects that nobody has declared."""
 
     def close(self) -> None:  # noqa: B027
         """Stop whatever it started."""

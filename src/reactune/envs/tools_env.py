@@ -18,6 +18,7 @@ from reactune.core.tasks import CALL, Tasks, hold_out
 from reactune.core.text import digest, well_formed
 from reactune.core.user_code import blaming, code_digest, load_function
 from reactune.envs.base import Env, NotRun, Score, Session
+from reactune.envs.copies import modules_digest, support_digest
 from reactune.envs.journals import EffectLog, Recording
 from reactune.envs.scoring import describe, forbidden_calls, missing_calls, score_answer
 from reactune.store.folder import RunFolder
@@ -41,6 +42,7 @@ class ToolsEnv(Env):
             read_text(config.env.instructions).strip() if config.env.instructions else self._logged.instructions
         )
         self.scorer = describe(config.score, config.judge.model)
+        self.scores_the_state = bool(config.score.function)
 
     @cached_property
     def toolbox(self) -> Toolbox:
@@ -117,7 +119,7 @@ class ToolsEnv(Env):
     def _read(self, path: Path | None, split: str | None) -> list[Task]:
         settings = self.settings
         has_logs = bool(settings.logs) or self._folder.imported_tasks.exists()
-        if path and not path.exists() and self._folder.is_run():
+        if path and not path.exists() and self._folder.episodes.exists():
             raise InputError(
                 f"{path}: no such file. If it has moved, set env.tasks or env.eval_tasks to its new place."
             )
@@ -133,6 +135,7 @@ class ToolsEnv(Env):
         optional = {
             "mcp": {name: [server.command, server.args] for name, server in settings.mcp.items()},
             "effects": settings.effects == "real" and "real",
+            "files": self._folder.contents.counting(support_digest(self._config, self._folder)),
         }
         return {"tools": settings.tools and code_digest(settings.tools)} | {k: v for k, v in optional.items() if v}
 
@@ -142,13 +145,23 @@ class ToolsEnv(Env):
 
     def scoring_identity(self, task: Task) -> str:
         expected = task.model_dump(include={"answers", "required", "forbidden"})
-        judge = self._config.judge.model if self.needs_judge(task) else None
-        return digest(self._scorer_identity, judge, expected, task.metadata if self.scoring.function else None)
+        judge = self._config.judge if self.needs_judge(task) else None
+        weights = self._folder.contents.of_model(judge.local_name) if judge else []
+        metadata = task.metadata if self.scoring.function else None
+        return digest(self._scorer_identity, judge and judge.model, expected, metadata, *weights)
 
     @cached_property
     def _scorer_identity(self) -> list[Any]:
         function = self.scoring.function
-        return [shaping("score", self.scoring), function and code_digest(function)]
+        modules = self._folder.contents.counting(modules_digest(function))
+        return [shaping("score", self.scoring), function and code_digest(function), *modules]
+
+    def was_misjudged(self, episode: Episode, task: Task) -> bool:
+        by_text = not (self.scoring.function or self.needs_judge(task) or episode.verdict or episode.redacted_from)
+        if not (episode.format_version == 1 and by_text and task.answers):
+            return False
+        score = score_answer(episode.answer, task.answers, self.scoring)
+        return (score.success, score.f1) != (episode.success, episode.f1)
 
     def needs_judge(self, task: Task) -> bool:
         method = self.scoring.method
@@ -161,10 +174,14 @@ class ToolsEnv(Env):
         needed = {one["function"]["name"] for one in task.tools} or {tool.name for tool in self.tools}
         return needed <= {tool.name for tool in self.toolbox.tools}
 
+    def check_effects(self) -> None:
+        if self.toolbox.unmarked:
+            raise InputError(self.toolbox.unmarked)
+
     def check_bulk_use(self) -> None:
         if self.settings.effects != "real":
             for tool in self.tools:
-                if tool.has_effects and not tool.stand_in:
+                if tool.has_effects and not (tool.stand_in or tool.unmarked):
                     raise InputError(
                         f"The tool {tool.name} has effects, and no stand-in. Give it one in the tools file's EFFECTS, "
                         "or set env.effects to real."
@@ -206,14 +223,18 @@ def _placed(task: Task, logged: Task | None) -> Task:
 
 class _Session(Session):
     def __init__(self, env: ToolsEnv, task: Task) -> None:
-        offered = {one["function"]["name"] for one in task.tools}
-        self.tools = [tool for tool in env.tools if tool.name in offered] if offered else env.tools
         self._env, self._task = env, task
         self._effects: set[str] = set()
 
     @cached_property
+    def tools(self) -> Sequence[Tool]:  # type: ignore[override]
+        """Loaded late, as most scoring runs no code."""
+        offered = {one["function"]["name"] for one in self._task.tools}
+        return [tool for tool in self._env.tools if tool.name in offered] if offered else self._env.tools
+
+    @cached_property
     def workspace(self) -> Workspace:
-        return Workspace(self._env.toolbox.new_state)
+        return Workspace(lambda: self._env.toolbox.new_state(), isolated=True)
 
     async def approve(self, tool: Tool, step: Step) -> None:
         if not tool.has_effects:

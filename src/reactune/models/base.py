@@ -11,8 +11,12 @@ class ContextFull(Exception):
     """The conversation no longer fits the model."""
 
 
-class ModelFault(Exception):
-    """This call failed for an outside reason. Other calls, or a later try, may work."""
+class OutOfTokens(ContextFull):
+    """The caller allows no more."""
+
+
+class OutsideFault(Exception):
+    """A call of a model or a tool failed through no fault of the agent's. Other calls, or a later try, may work."""
 
 
 @dataclass(frozen=True)

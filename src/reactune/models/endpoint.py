@@ -31,8 +31,8 @@ class Refusal(Exception):
 
 
 class Endpoint:
-    def __init__(self, base_url: str, key: str, timeout: float) -> None:
-        self._base_url, self._key, self._timeout = base_url, key, timeout
+    def __init__(self, base_url: str, headers: dict[str, str], timeout: float) -> None:
+        self._base_url, self._headers, self._timeout = base_url, headers, timeout
         self._turnstile = asyncio.Lock()
 
     @cached_property
@@ -46,19 +46,26 @@ class Endpoint:
             connector=aiohttp.TCPConnector(
                 limit=0, keepalive_timeout=_SECONDS_KEPT_ALIVE, ssl=httpx2.create_ssl_context()
             ),
-            headers={"Authorization": f"Bearer {self._key}"},
+            headers=self._headers,
             proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
             timeout=aiohttp.ClientTimeout(self._timeout, sock_connect=min(_SECONDS_TO_CONNECT, self._timeout / 2)),
         )
 
-    async def post(self, url: str, body: dict[str, Any]) -> Any:
-        """The reply's JSON, or else its text. Raises `Refusal`, `TimeoutError` or `aiohttp.ClientError`."""
-        async with self._session.post(url, json=body) as response:
+    async def post(self, route: str, body: dict[str, Any], *, beside: str = "") -> Any:
+        """The reply's JSON, or else its text. Raises `Refusal`, `TimeoutError` or `aiohttp.ClientError`.
+
+        The route goes before the base URL's query, and in place of its ending `beside`.
+        """
+        address = urlsplit(self._base_url)
+        url = address._replace(path=address.path.rstrip("/").removesuffix(beside) + route).geturl()
+        # On a redirect to another host, aiohttp drops only the one header.
+        may_follow = set(self._headers) <= {"Authorization"}
+        async with self._session.post(url, json=body, allow_redirects=may_follow) as response:
             text = await response.text("utf-8", "replace")
         # One reply goes on per turn of the loop. A burst would otherwise leave as a burst, each waiting for all.
         async with self._turnstile:
             await asyncio.sleep(0)
-        if not response.ok:
+        if response.status >= 300:
             raise Refusal(response.status, text, response.headers.get("Retry-After", ""))
         return from_json(text)
 

@@ -33,8 +33,18 @@ class Request:
     is_done: Callable[[list[int]], bool]
     output: list[int] = field(default_factory=list)
     done: bool = False
+    error: Exception | None = None
+
+    def fail(self, error: Exception) -> None:
+        self.error, self.done, self.handle.cache = error, True, None
 
     def choose(self, logits: torch.Tensor) -> None:
+        try:
+            self._choose(logits)
+        except Exception as error:
+            self.fail(error)
+
+    def _choose(self, logits: torch.Tensor) -> None:
         if self.temperature:
             # Its own generator keeps a sample from depending on who shares its batch.
             chances = (logits.cpu() / self.temperature).softmax(-1)
@@ -61,7 +71,8 @@ class _Work:
 
 
 class Engine(Protocol):
-    def step(self, requests: Sequence[Request]) -> None: ...
+    def step(self, requests: Sequence[Request]) -> None:
+        """A request that fails is done, with its `error`. The others go on."""
 
 
 def has_plain_attention(config: Any) -> bool:
@@ -91,8 +102,17 @@ class PackedEngine:
         self._prefix = lru_cache(maxsize=MOST_PREFIXES)(self._compute_prefix)
         self.tokens_computed = 0
 
-    @torch.inference_mode()
     def step(self, requests: Sequence[Request]) -> None:
+        try:
+            return self._step(requests)
+        except Exception as error:
+            if len(requests) == 1:
+                return requests[0].fail(error)
+        for request in requests:  # a pass that failed has added to no cache, so each can be tried alone
+            self.step([request])
+
+    @torch.inference_mode()
+    def _step(self, requests: Sequence[Request]) -> None:
         work: dict[Request, _Work] = {}
         budget = PREFILL_TOKENS_PER_STEP
         guessing = len(requests) <= _MOST_GUESSERS_ON_CPU or self._device.type != "cpu"
@@ -167,10 +187,13 @@ class SerialEngine:
     def step(self, requests: Sequence[Request]) -> None:
         request = requests[0]
         handle = request.handle
-        if not request.output:
-            handle.cache = DynamicCache(config=self._network.config)
-        ids = torch.tensor([request.output[-1:] or request.prompt], device=self._network.device)
-        result = self._network(input_ids=ids, cache=handle.cache, use_cache=True, logits_to_keep=1)
+        try:
+            if not request.output:
+                handle.cache = DynamicCache(config=self._network.config)
+            ids = torch.tensor([request.output[-1:] or request.prompt], device=self._network.device)
+            result = self._network(input_ids=ids, cache=handle.cache, use_cache=True, logits_to_keep=1)
+        except Exception as error:
+            return request.fail(error)
         request.choose(result.logits[0, -1].float())
         if request.done:
             handle.cache = None

@@ -13,7 +13,7 @@ from reactune.core.errors import ReactuneError
 from reactune.core.messages import Message, Reply
 from reactune.core.text import common_length
 from reactune.models import hardware
-from reactune.models.base import CacheHandle, ContextFull, Sampling
+from reactune.models.base import CacheHandle, ContextFull, OutsideFault, Sampling
 from reactune.models.engine import MOST_PREFIXES, Request, engine_for
 from reactune.models.template import ChatTemplate
 
@@ -60,6 +60,10 @@ class LocalModel:
             is_done=lambda output: len(output) >= room or ended(output),
         )
         await self._run(request)
+        if isinstance(request.error, torch.OutOfMemoryError):
+            raise ReactuneError("Out of memory. Lower collect.concurrency and compare.concurrency.")
+        if request.error:
+            raise OutsideFault(f"{type(request.error).__name__}: {request.error}") from request.error
         output = request.output
         cut_off = not ended(output)
         if cut_off and room < sampling.max_tokens:
@@ -86,17 +90,9 @@ class LocalModel:
     async def _drive(self) -> None:
         loop = asyncio.get_running_loop()
         while batch := {request: future for request, future in self._waiting.items() if not future.done()}:
-            failure: Exception | None = None
-            try:
-                await loop.run_in_executor(self._thread, self.engine.step, list(batch))
-            except torch.OutOfMemoryError:
-                failure = ReactuneError("Out of memory. Lower collect.concurrency and compare.concurrency.")
-            except Exception as error:
-                failure = error
+            await loop.run_in_executor(self._thread, self.engine.step, list(batch))
             for request, future in batch.items():
-                if failure and not future.done():
-                    future.set_exception(failure)
-                elif request.done and not future.done():
+                if request.done and not future.done():
                     future.set_result(None)
 
     async def aclose(self) -> None:

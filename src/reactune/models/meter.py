@@ -22,7 +22,8 @@ class _Spent(Usage):
 
 
 def estimate_tokens(*request: object) -> int:
-    return len(json.dumps(request, ensure_ascii=False)) // CHARS_PER_TOKEN
+    """By bytes, since a character of another script takes as many tokens as several of ours."""
+    return len(json.dumps(request, ensure_ascii=False).encode(errors="replace")) // CHARS_PER_TOKEN
 
 
 def share_limits(role: str, config: TeacherConfig, journal: Path, shards: int) -> None:

@@ -10,12 +10,13 @@ from typing import Any
 
 import aiohttp
 
+from reactune.config.keys import request_headers, why_refused
 from reactune.config.schema import ApiConfig, TeacherConfig
 from reactune.core.errors import InputError, ReactuneError
 from reactune.core.messages import Message, Reply, ToolCall
 from reactune.core.records import Usage
-from reactune.core.secrets import api_key, storable, without_keys
-from reactune.models.base import CacheHandle, ContextFull, ModelFault, Sampling
+from reactune.core.secrets import storable, without_keys
+from reactune.models.base import CacheHandle, ContextFull, OutsideFault, Sampling
 from reactune.models.endpoint import Endpoint, Refusal
 from reactune.models.meter import Meter, estimate_tokens
 from reactune.models.template import ChatTemplate
@@ -49,17 +50,15 @@ class RemoteModel:
         key: str | None = None,
     ) -> None:
         """`role` is the config's section. `template` is the server's, where that is known."""
-        key = key or api_key(config.key_variable)
-        if not (key.isascii() and key.isprintable()):
-            raise InputError(f"{config.key_variable} holds a character that no key has")
         self.name = str(config.model)
         self._config, self._role = config, role
         self._meter = meter or Meter(role, TeacherConfig(), None)
         self._context_tokens = context_tokens
         self._has_tool_calls = template is None or template.has_tool_calls
-        more_urls = config.more_urls if isinstance(config, TeacherConfig) else []
-        self._urls = list(dict.fromkeys([str(config.base_url), *more_urls]))
-        self._endpoints = {url: Endpoint(url, key or "none", config.timeout) for url in self._urls}
+        self._urls, own = config.urls, {"Authorization": f"Bearer {key}"} if key else None
+        self._endpoints = {
+            url: Endpoint(url, own or request_headers(config, url), config.timeout) for url in self._urls
+        }
         self._next_url = cycle(self._urls)
         self._escaper = template.escaper if template else Escaper()
         self._refused: set[str] = set()
@@ -82,7 +81,7 @@ class RemoteModel:
                 self._adapt(url, refusal, options)
             except _Transient as fault:
                 if tries == self._config.retries:
-                    raise ModelFault(str(fault)) from None
+                    raise OutsideFault(str(fault)) from None
                 backoff = _FIRST_PAUSE * 2 ** min(tries, 6) * random.uniform(0.75, 1.25)
                 await asyncio.sleep(min(max(fault.pause, backoff), _LONGEST_PAUSE))
                 handle.cache = self._urls[(self._urls.index(url) + 1) % len(self._urls)]
@@ -97,9 +96,8 @@ class RemoteModel:
 
     async def server_prompt(self, messages: Sequence[Message]) -> str | None:
         """The text that the server makes of a chat, if it is llama.cpp's, which can say."""
-        url = self._urls[0].rstrip("/").removesuffix("/v1") + "/apply-template"
         try:
-            answer = await self._endpoints[self._urls[0]].post(url, self.chat(messages))
+            answer = await self._endpoints[self._urls[0]].post("/apply-template", self.chat(messages), beside="/v1")
         except (Refusal, TimeoutError, aiohttp.ClientError):
             return None
         return answer.get("prompt") if isinstance(answer, dict) else None
@@ -117,7 +115,7 @@ class RemoteModel:
         """`usage` is cleared where the request cannot have been billed."""
         try:
             body = {"model": self.name, **request}
-            response = await self._endpoints[url].post(url.rstrip("/") + "/chat/completions", body)
+            response = await self._endpoints[url].post("/chat/completions", body)
         except (TimeoutError, aiohttp.ClientError) as error:
             unreachable = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
             if unreachable:
@@ -141,7 +139,7 @@ class RemoteModel:
         """Leave out an option that the server refused, or else raise what the refusal means."""
         cause = _describe(error)
         if error.status in (401, 403):
-            raise InputError(f"{url} refused the key in {self._config.key_variable}: {cause}") from None
+            raise InputError(f"{url} answered {cause}\n{why_refused(self._config, self._role, url)}") from None
         if _TOO_LONG.search(cause):
             raise ContextFull from None
         if error.code == "insufficient_quota" or error.status == 402:
@@ -153,7 +151,7 @@ class RemoteModel:
         ):
             raise InputError(f"{url} has no model {self.name!r}, or is not the API's base URL: {cause}") from None
         else:
-            raise ModelFault(cause) from None
+            raise OutsideFault(cause) from None
 
     async def aclose(self) -> None:
         for endpoint in self._endpoints.values():

@@ -24,11 +24,13 @@ class ModelPolicy(Policy):
     async def next_steps(self, episode: Episode) -> list[Step]:
         return await self.sample(episode, episode.steps, self.temperature, len(episode.steps))
 
-    async def sample(self, episode: Episode, after: Sequence[Step], temperature: float, draw: int | str) -> list[Step]:
+    async def sample(
+        self, episode: Episode, after: Sequence[Step], temperature: float, draw: int | str, opening: str = ""
+    ) -> list[Step]:
         """One reply, charged to the episode. Each `draw` has a seed of its own."""
         prompt, thought, self.thought = self.prompt.for_episode(episode), self.thought, None
         form, self._handle.shared_messages = prompt.form, len(prompt.shared)
-        opening = form.after_thought(thought) if thought else ""
+        opening = form.after_thought(thought) if thought else opening
         seed = int(digest(self.seed, episode.key, draw), 16)
         sampling = Sampling(self.max_tokens, temperature, seed, form.stop, form.is_complete, opening)
         reply = await self.model.generate(self.prompt.messages(episode, after), sampling, self._handle)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reactune.core.answers import answer_key
 from reactune.core.records import FINISH, Episode, Step, final_answer, last_exchange
-from reactune.core.text import normalise
 from reactune.policies.base import Policy
 from reactune.policies.prompted import ModelPolicy
 
@@ -13,8 +13,8 @@ from reactune.policies.prompted import ModelPolicy
 def majority(votes: Sequence[str | None]) -> tuple[str | None, int]:
     """The commonest answer as it was first written, and its votes. The earlier wins a tie."""
     given = [vote for vote in votes if vote]
-    for winner, count in Counter(map(normalise, given)).most_common(1):
-        return next(vote for vote in given if normalise(vote) == winner), count
+    for winner, count in Counter(map(answer_key, given)).most_common(1):
+        return next(vote for vote in given if answer_key(vote) == winner), count
     return None, 0
 
 

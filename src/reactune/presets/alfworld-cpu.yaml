@@ -10,6 +10,7 @@ env:
 agent:
   max_steps: 49
   max_reply_tokens: 128
+  max_observation_chars: 2000
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:

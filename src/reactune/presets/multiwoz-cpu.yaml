@@ -6,6 +6,7 @@ env:
 agent:
   max_steps: 6
   max_reply_tokens: 96
+  max_observation_chars: 2000
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:

@@ -18,7 +18,7 @@ _HOW_TO_CALL = 'To call a tool, write {"name": ..., "arguments": {...}} on a lin
 
 def find_calls(text: str) -> tuple[str, list[ToolCall]]:
     """The text before the first call, and the calls that stand together there. Whatever follows is invented."""
-    first = _START.search(text)
+    first = _START.search(text, max(0, text.find("<tool_call>")))  # what stands before a tag is only quoted
     calls, position = [], first.start() if first else len(text)
     while found := _call_at(text, position):
         calls.append(found[0])

@@ -12,8 +12,9 @@ from reactune.core.records import FINISH, Episode, Example, Step, final_answer, 
 from reactune.core.text import cut
 from reactune.prompts.formats.base import Format
 from reactune.prompts.methods import REACT, Method
+from reactune.tools.arguments import BadArguments
 from reactune.tools.schemas import described_tool
-from reactune.tools.tool import Arguments, BadArguments, Tool, as_json, find_tool
+from reactune.tools.tool import Arguments, Tool, as_json, find_tool
 
 _MOST_VARIANTS = 64
 

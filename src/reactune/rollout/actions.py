@@ -1,4 +1,4 @@
-"""Running the calls of one reply. Whatever goes wrong becomes the observation."""
+"""Running the calls of one reply. Whatever goes wrong becomes the observation and the fault."""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,7 +9,9 @@ from reactune.core.records import FINISH, Fault, Step, final_answer
 from reactune.core.secrets import storable
 from reactune.core.text import cut
 from reactune.envs.base import NotRun, Session
-from reactune.tools.tool import Arguments, BadArguments, Tool
+from reactune.tools.arguments import BadArguments
+from reactune.tools.outages import is_outage
+from reactune.tools.tool import Arguments, Tool
 
 MAX_RESULT_CHARS = 2**20
 
@@ -72,4 +74,4 @@ async def _call(tool: Tool, arguments: Arguments, session: Session, timeout: flo
         if deadline.expired():
             doubt = " It may still have taken effect." * tool.has_effects
             return f"{tool.name} timed out after {timeout:g} seconds.{doubt}", "timeout"
-        return f"{tool.name} failed: {type(error).__name__}: {error}", "tool_error"
+        return f"{tool.name} failed: {type(error).__name__}: {error}", "outage" if is_outage(error) else "tool_error"

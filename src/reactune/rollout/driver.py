@@ -93,12 +93,14 @@ class Driver:
     ) -> None:
         """The player is opened only if there is something to play. `earlier` episodes count in the progress shown."""
         observer, tally, users = self._run.observer, Tally(), Users(self._run.config, self._run.folder)
+        to_play = plan.total - plan.done
         for episode in earlier:
             tally.add(episode)
 
         async def work(play: Play, job: Job) -> None:
             job = job if job.logged else replace(job, user=users.of(job.task))
             episode = await play(job, showcase.started(job) if showcase else None)
+            episode.concurrency = min(concurrency, to_play)
             await self._finish(episode, job)
             if showcase:
                 showcase.ended(job, episode)
@@ -115,6 +117,7 @@ class Driver:
                     await _run_jobs(lambda: work(play, job) if (job := plan.take()) else None, concurrency)
 
         if plan.has_jobs:
+            self._run.env.check_effects()
             run_to_end(play_all())
 
     async def _finish(self, episode: Episode, job: Job) -> None:

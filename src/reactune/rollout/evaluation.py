@@ -37,8 +37,6 @@ class Evaluation:
         found = {(one.task_id, one.sample): one for one in self._ledger.errors.values()} | self.finished
         if all((job.task.id, job.sample) in found for job in self.jobs):
             return [found[job.task.id, job.sample] for job in self.jobs]
-        if found or self._ledger.outdated:
-            self._run.observer.note(f"{self.arm.name} is unfinished or out of date, and is left out of the report.")
         return None
 
     @property
@@ -84,7 +82,8 @@ class Evaluation:
         arm, job = self.arm, self._known[episode.task_id, episode.sample]
         agent = self._identity | settings_to_match(episode, arm.agent.config)
         model = self._run.config.student_server.model if arm.base == SERVED else arm.model.model
-        own = digest(agent, model, arm.model.revision, arm.student and arm.student.fingerprint)
+        student = arm.student and arm.student.fingerprint
+        own = digest(agent, model, arm.model.revision, student, *self._run.weights(arm.model))
         logged = [[step.model_dump() for step in job.logged.steps]] if job.logged else []
         return digest(own, self._run.task_identity(job.task), *logged)
 

@@ -6,11 +6,11 @@ from contextlib import aclosing
 from functools import cached_property
 
 from reactune.config.schema import Config
+from reactune.core.answers import same_answer
 from reactune.core.records import Episode, Task
 from reactune.envs.base import Env
-from reactune.envs.scoring import same_answer
 from reactune.models import open_model
-from reactune.models.base import ContextFull, Model, ModelFault
+from reactune.models.base import ContextFull, Model, OutsideFault
 from reactune.rollout.judge import judge, judge_messages
 from reactune.store.folder import RunFolder
 from reactune.store.ledger import Ledger
@@ -64,7 +64,9 @@ class Grader:
 
     def _is_stale(self, episode: Episode, task: Task) -> bool:
         wanted = self._env.scoring_identity(task)
-        return wanted is not None and episode.stop_reason != "error" and episode.scored_by not in (wanted, LOGGED)
+        if wanted is None or episode.stop_reason == "error" or episode.scored_by == LOGGED:
+            return False
+        return episode.scored_by != wanted or self._env.was_misjudged(episode, task)
 
     async def ask_judge(self, episode: Episode, task: Task) -> None:
         """A judge that fails leaves the episode unscored, for the next start. What the teacher wrote is not lost."""
@@ -73,7 +75,7 @@ class Grader:
         messages = judge_messages(episode, self._config.score.rubric, self._env.instructions)
         try:
             (await judge(self._judge, messages, self._config.judge.max_reply_tokens)).mark(episode)
-        except (ContextFull, ModelFault) as fault:
+        except (ContextFull, OutsideFault) as fault:
             self.fault = str(fault) or "the episode does not fit the judge's context"
         else:
             episode.scored_by = self._env.scoring_identity(task)
@@ -83,7 +85,8 @@ class Grader:
         cleared = dict.fromkeys(SCORE_FIELDS)
         renewed = episode.model_copy(update=cleared | {"expected": expected})
         async with aclosing(self._env.start(task)) as session:
-            if self._config.score.function:
+            if self._env.scores_the_state:
+                self._env.check_effects()
                 await session.restore(renewed.steps)
             await session.grade(renewed)
         await self.ask_judge(renewed, task)

@@ -6,7 +6,7 @@ import re
 from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode
 from reactune.envs.base import Score
-from reactune.models.base import CacheHandle, Model, ModelFault, Sampling
+from reactune.models.base import CacheHandle, Model, OutsideFault, Sampling
 from reactune.prompts.formats.labels import label, without_reasoning
 
 _INSTRUCTIONS = """\
@@ -58,4 +58,4 @@ async def judge(model: Model, messages: list[Message], max_tokens: int) -> Score
     reply = await model.generate(messages, Sampling(max_tokens), CacheHandle(shared_messages=1))
     if score := read_verdict(reply.text):
         return score
-    raise ModelFault("the judge gave no verdict" + "; raise judge.max_reply_tokens" * reply.cut_off)
+    raise OutsideFault("the judge gave no verdict" + "; raise judge.max_reply_tokens" * reply.cut_off)

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from reactune.config.schema import AgentConfig
 from reactune.core.records import FINISH, Episode, Source, Step, last_exchange, turns
 from reactune.envs.base import Session
-from reactune.models.base import ContextFull, ModelFault
+from reactune.models.base import ContextFull, OutOfTokens, OutsideFault
 from reactune.policies.base import Policy
 from reactune.rollout.actions import act
 from reactune.rollout.plans import Job
@@ -50,7 +50,7 @@ async def play(
             else:
                 episode.steps.append(Step.silence(message))
             show(Step.silence(message))
-    except ModelFault as fault:
+    except OutsideFault as fault:
         episode.stop_reason, episode.error = "error", str(fault)
     return episode
 
@@ -67,6 +67,8 @@ async def _respond(episode: Episode, session: Session, policy: Policy, limits: A
             step.parallel = bool(number)
             episode.steps.append(step)
             show(step)
+        if down := next((step for step in steps if step.fault == "outage"), None):
+            raise OutsideFault(down.observation)
         # With no observation, a step is the reply, or a call that the caller must run.
         if session.done or any(step.observation is None for step in steps):
             episode.stop_reason = "finished"
@@ -79,8 +81,8 @@ async def _respond(episode: Episode, session: Session, policy: Policy, limits: A
         for _ in range(len(list(turns(episode.steps[last_exchange(episode.steps)]))), limits.max_steps):
             if await take(await policy.next_steps(episode)):
                 break
-    except ContextFull:
-        episode.stop_reason = "context_full"
+    except ContextFull as full:
+        episode.stop_reason = "max_tokens" if isinstance(full, OutOfTokens) else "context_full"
     if not (episode.answer or session.done):
         with suppress(ContextFull):
             await take(await policy.back_off(episode))

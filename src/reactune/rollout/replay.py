@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from reactune.config.schema import AgentConfig
 from reactune.core.records import Episode, Source, Step, first_cut, turns
 from reactune.envs.base import Session
-from reactune.models.base import ContextFull, ModelFault
+from reactune.models.base import ContextFull, OutsideFault
 from reactune.policies.base import Policy
 from reactune.rollout.actions import bind
 from reactune.rollout.plans import Job
@@ -48,7 +48,7 @@ async def replay(
             own += steps
             waiting.pop()
         episode.stop_reason = "context_full" if waiting else "finished"
-    except ModelFault as fault:
+    except OutsideFault as fault:
         episode.stop_reason, episode.error = "error", str(fault)
     episode.steps, episode.seconds = own, round(time.perf_counter() - began, 3)
     return episode

@@ -16,7 +16,7 @@ from reactune.core.files import read_record, write_record
 from reactune.core.messages import Message
 from reactune.core.text import common_length
 from reactune.models import open_model
-from reactune.models.base import CacheHandle, ContextFull, Model, ModelFault, Sampling
+from reactune.models.base import CacheHandle, ContextFull, Model, OutsideFault, Sampling
 from reactune.models.template import ChatTemplate
 from reactune.prompts.call_text import calls_as_text
 from reactune.rollout.agent import Agent
@@ -96,7 +96,7 @@ async def _check(model: "RemoteModel", template: ChatTemplate, probes: list[Prob
     for probe in probes:
         try:
             reply = await model.generate(probe.messages, _SAMPLING, CacheHandle())
-        except (ContextFull, ModelFault) as fault:
+        except (ContextFull, OutsideFault) as fault:
             raise ReactuneError(f"The student's server failed: {str(fault) or 'its context is too small'}") from None
         theirs, tokens = await model.server_prompt(probe.messages), len(template.prompt_ids(probe.messages))
         _compare_prompts(template.prompt_text(probe.messages), theirs)

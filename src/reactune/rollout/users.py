@@ -10,7 +10,7 @@ from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode, Task
 from reactune.core.text import digest
 from reactune.models import open_model
-from reactune.models.base import CacheHandle, ContextFull, Model, ModelFault, Sampling
+from reactune.models.base import CacheHandle, ContextFull, Model, OutsideFault, Sampling
 from reactune.prompts.formats.labels import without_reasoning
 from reactune.store.folder import RunFolder
 
@@ -58,11 +58,11 @@ class SimulatedUser(User):
         )
         try:
             reply = await self._model.generate(self._messages(episode), sampling, self._handle)
-        except (ContextFull, ModelFault) as fault:
-            raise ModelFault(f"the user's model failed: {str(fault) or 'its context is full'}") from None
+        except (ContextFull, OutsideFault) as fault:
+            raise OutsideFault(f"the user's model failed: {str(fault) or 'its context is full'}") from None
         text = without_reasoning(reply.text).strip()
         if not episode.question and not (text := text.replace(END, "").strip()):
-            raise ModelFault("the user's model wrote no first message")
+            raise OutsideFault("the user's model wrote no first message")
         return None if END in text else text or None
 
     def _messages(self, episode: Episode) -> list[Message]:

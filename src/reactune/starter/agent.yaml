@@ -11,8 +11,9 @@ agent:
   max_reply_tokens: 128  # a model that reasons at length needs thousands
 teacher:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
-  # For a model behind an OpenAI-compatible API, add its URL, and put the key in OPENAI_API_KEY.
+  # For a model behind an OpenAI-compatible API, add its URL, and the variable that holds its key.
   # base_url: http://localhost:8000/v1
+  # key_variable: TEACHER_API_KEY
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 train:

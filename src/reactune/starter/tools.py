@@ -20,3 +20,7 @@ def quote(tea: str, tins: int = 1) -> str:
     if tea.title() not in _PRICES:
         return f"We sell only: {', '.join(_PRICES)}."
     return f"The price is {_PRICES[tea.title()] * tins} euros."
+
+
+# These change nothing outside the episode, so they may run in bulk. A tool that does goes in EFFECTS, with a stand-in.
+READ_ONLY = [find_order, quote]

@@ -1,7 +1,7 @@
 """The run folder: where each thing lives, who may write, and what each stage last did."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +11,21 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, RootModel
 
 from reactune.core.errors import InputError, ReactuneError
-from reactune.core.files import append_record, read_record, read_records, write_record, write_records
+from reactune.core.files import (
+    append_record,
+    file_digest,
+    minding_the_disk,
+    read_record,
+    read_records,
+    write_record,
+    write_records,
+)
 from reactune.core.records import Episode, Task
 from reactune.core.text import digest
+from reactune.store.contents import Contents
 from reactune.store.shard import Shard
+
+CONTENTS = "contents"
 
 
 class StageRecord(BaseModel):
@@ -53,6 +64,8 @@ class RunFolder:
         self.probes = self.path / "probes.json"
         self.exports = self.path / "export"
         self.kept = self.path / "kept.jsonl"
+        self.kept_as_written = self.path / ".kept.json"
+        self.edits = self.path / "edits.jsonl"
         self.dropped = self.path / "dropped.jsonl"
         self.funnel = self.path / "funnel.json"
         self.practice = self.path / "practice.json"
@@ -91,6 +104,10 @@ class RunFolder:
         path = self.whole.shared_values
         return read_record(path, _Values).root if path.exists() else {}
 
+    @cached_property
+    def contents(self) -> Contents:
+        return Contents.model_validate(self.stage(CONTENTS).settings) if self.whole is self else self.whole.contents
+
     def share(self, records: Iterable[Task | Episode]) -> None:
         """From now on, store once what several of these have in common."""
         seen, before = set(), len(self.shared)
@@ -99,6 +116,13 @@ class RunFolder:
                 self.shared.setdefault(name, value)
             seen.add(name)
         if len(self.shared) > before:
+            write_record(self.whole.shared_values, _Values(self.shared))
+
+    def unshare(self, names: Collection[str]) -> None:
+        """No record may still refer to them."""
+        for name in names:
+            del self.shared[name]
+        if names:
             write_record(self.whole.shared_values, _Values(self.shared))
 
     def read(self, path: Path) -> Iterator[Episode]:
@@ -122,8 +146,19 @@ class RunFolder:
         return f"Another reactune process is working in {self.path}. Wait for it, or use another folder."
 
     def check_own(self) -> None:
-        if self.config.exists() and not self.is_run():
-            raise InputError(f"{self.config} was not written by a run, and would be replaced. Use another --out.")
+        # These come before a first stage is recorded, so a crash may have left them.
+        first = self.path, self.shared_values, self.imported_agent, self.imported_tasks
+        ours = [one for one in vars(self).values() if isinstance(one, Path) and one not in first]
+        taken = [path for path in (*ours, self.student(None), self.path / "variants") if path.exists()]
+        if taken and not self.is_run():
+            raise InputError(f"{taken[0]} was not written by a run, and would be replaced. Use another --out.")
+
+    def set_aside(self, file: Path) -> Path:
+        """Move a file that someone else wrote or changed to `superseded/`, and return where."""
+        place = self.superseded / file.resolve().relative_to(self.path.resolve())
+        place = place.with_name(f"{place.stem}-{file_digest(file)}{place.suffix}")
+        place.parent.mkdir(parents=True, exist_ok=True)
+        return file.replace(place)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -137,7 +172,7 @@ class RunFolder:
         except Timeout:
             raise ReactuneError(self.busy_message) from None
         try:
-            with lock:
+            with lock, minding_the_disk(self.path):
                 yield
         finally:
             # A command that was refused leaves no empty folder behind.

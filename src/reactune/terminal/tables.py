@@ -62,6 +62,8 @@ def _replay_tables(replay: Replay) -> Iterator[Table]:
 
 
 def _points(one: Comparison) -> tuple[str, str]:
+    if one.verdict == "withheld":
+        return "", ""
     return f"{100 * one.difference:+.1f}", "{:+.1f} to {:+.1f}".format(*(100 * end for end in one.interval))
 
 
@@ -75,7 +77,9 @@ def _arm_tables(report: Report) -> Iterator[Table]:
     costs = _table("per task", "steps", "invalid", "tokens", "median s", "p95 s")
     for name, arm in report.arms.items():
         interval = "{:.1%} to {:.1%}".format(*arm.interval)
-        optional = [f"{arm.f1 or 0:.1%}"] * has_f1 + [f"{arm.measures[one]:.1%}" for one in measures]
+        optional = ["" if arm.f1 is None else f"{arm.f1:.1%}"] * has_f1 + [
+            f"{arm.measures[one]:.1%}" for one in measures
+        ]
         optional += [str(arm.forbidden_calls)] * report.forbids_calls
         success.add_row(
             name, _solved(arm), f"{arm.rate:.1%}", interval, f"{arm.harm.rate:.1%}" if arm.harm else "", *optional

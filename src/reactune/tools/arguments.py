@@ -4,10 +4,21 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from reactune.core.text import from_json
+from reactune.core.text import from_json, from_python
 
 _KEYWORD = re.compile(r"\s*(\w+)\s*=(?!=)\s*(.*)", re.DOTALL)
-_QUOTED = re.compile(r"""\s*+(?:\w++\s*+=\s*+)?("(?:[^"\\]|\\.)*+"|'[^']*+')\s*+(?=,|\Z)""", re.DOTALL)
+_LABELLED = re.compile(r"""\s*+["']?(\w++)["']?\s*+(?:=(?!=)|:(?!//))\s*(.*)""", re.DOTALL)
+_ANY_KEYWORD = re.compile(r"\s*+([^\W\d]\w++)=(?!=)\S")
+_OBJECT = re.compile(r"""\s*+\{\s*+["']?(\w++)["']?\s*+:""")
+_QUOTED = re.compile(r"""\s*+(?:\w++\s*+[=:]\s*+)?("(?:[^"\\]|\\.)*+"|'[^']*+')\s*+(?=[,\uff0c]|\Z)""", re.DOTALL)
+
+
+class BadArguments(ValueError):
+    """An input does not fit the tool's parameters."""
+
+
+class Blank(str):
+    """None, null or nothing, without quotes. It is text only where the parameter must have some."""
 
 
 def readings(given: str | dict[str, Any], names: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -15,18 +26,52 @@ def readings(given: str | dict[str, Any], names: Sequence[str]) -> Iterator[dict
     if isinstance(given, dict):
         yield given
         return
-    named = from_json(given)
+    named = _literal(inner if isinstance(inner := from_json(given), str) else given)
     if isinstance(named, dict) and (len(names) != 1 or set(named) == set(names)):
         yield named
     elif not given.strip():
         yield {}
+    elif _is_meant_as_named(given, names):
+        if isinstance(named, dict):
+            yield named
+        raise BadArguments("that is not one whole JSON object")
     elif len(names) <= 1:
         keyword = _KEYWORD.fullmatch(given)
         yield _name_values([given], names) if keyword and keyword[1] in names else dict.fromkeys(names, given)
     else:
-        # The last value keeps its commas. Fewer values suit a tool whose later parameters are optional.
-        for count in range(len(names), 0, -1):
-            yield _name_values(_split(given, count), names)
+        yield from _listed(given, names)
+
+
+def _literal(text: str) -> Any:
+    """JSON, or a dict or list as Python writes it."""
+    value = from_json(text)
+    return from_python(text) if value == text and text.lstrip().startswith(("{", "[")) else value
+
+
+def _is_meant_as_named(given: str, names: Sequence[str]) -> bool:
+    """An object may also be the first parameter's value."""
+    if not (opened := _OBJECT.match(given)):
+        return False
+    return opened[1] in names or (len(names) > 1 and not isinstance(_literal(_split(given, 2)[0]), dict))
+
+
+def _listed(given: str, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """The last value keeps its commas. Fewer values suit a tool whose later parameters are optional."""
+    pieces = _split(given, len(given) + 1)
+    last_named = max((place for place, piece in enumerate(pieces, 1) if _keyword(piece, names)), default=1)
+    if last_named > len(names):
+        raise BadArguments("there are too many values; put quotes around one that holds a comma")
+    for count in range(len(names), last_named - 1, -1):
+        yield _name_values(_split(given, count), names)
+
+
+def _keyword(value: str, names: Sequence[str]) -> re.Match[str] | None:
+    labelled = _LABELLED.fullmatch(value)
+    if labelled and labelled[1] in names:
+        return labelled
+    if unknown := _ANY_KEYWORD.match(value):
+        raise BadArguments(f"there is no parameter {unknown[1]}; if that is a value, put quotes around it")
+    return None
 
 
 def other_spellings(value: Any) -> Iterator[Any]:
@@ -34,7 +79,7 @@ def other_spellings(value: Any) -> Iterator[Any]:
     if isinstance(value, int | float):
         yield str(value)
     elif isinstance(value, str):
-        yield from_json(value)
+        yield _literal(value)
         if not value.lstrip().startswith(("[", "{")):
             yield [_unquote(item.strip()) for item in _split(value, len(value) + 1)]
 
@@ -51,8 +96,8 @@ def _split(text: str, count: int) -> list[str]:
 def _next_comma(text: str, start: int) -> int | None:
     quoted = _QUOTED.match(text, start)
     depth = 0
-    for mark in re.compile(r"[\[\]{}(),]").finditer(text, quoted.end() if quoted else start):
-        if mark[0] == "," and depth <= 0:
+    for mark in re.compile(r"[\[\]{}(),\uff0c]").finditer(text, quoted.end() if quoted else start):
+        if mark[0] in ",\uff0c" and depth <= 0:
             return mark.start()
         depth += (mark[0] in "[{(") - (mark[0] in "]})")
     return None
@@ -61,9 +106,11 @@ def _next_comma(text: str, start: int) -> int | None:
 def _name_values(values: list[str], names: Sequence[str]) -> dict[str, Any]:
     arguments = {}
     for position, value in zip(names, values, strict=False):
-        keyword = _KEYWORD.fullmatch(value)
-        name, text = keyword.groups() if keyword and keyword[1] in names else (position, value)
-        arguments[name] = _unquote(text.strip())
+        name, text = keyword.groups() if (keyword := _keyword(value, names)) else (position, value)
+        if name in arguments:
+            raise BadArguments(f"{name} is given twice")
+        text = text.strip()
+        arguments[name] = Blank(text) if text in ("None", "null", "") else _unquote(text)
     return arguments
 
 

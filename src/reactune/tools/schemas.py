@@ -21,7 +21,13 @@ def schema_tool(
     """Arguments are converted to the schema's types. Its finer rules are left to the tool."""
     required, definitions = schema.get("required", ()), schema.get("$defs", {})
     parameters = {
-        key: Parameter(_annotation(one, definitions), key in required, _one_line(_as_dict(one).get("description")))
+        key: Parameter(
+            _annotation(one, definitions),
+            key in required,
+            _one_line(_as_dict(one).get("description")),
+            one,
+            definitions,
+        )
         for key, one in schema.get("properties", {}).items()
     }
     return Tool(name, _one_line(description), parameters, run, given_schema=schema)
@@ -74,7 +80,7 @@ def langchain_tool(tool: Any) -> Tool:
         # `ainvoke` would put a plain function in a pool, which waits at exit for one that hangs.
         is_plain = getattr(tool, "func", None) and not getattr(tool, "coroutine", None)
         return await workspace.run(
-            lambda: (tool.invoke if is_plain else tool.ainvoke)(as_json(arguments)), anywhere=True
+            lambda: (tool.invoke if is_plain else tool.ainvoke)(as_json(arguments)), anywhere=True, of=id(tool)
         )
 
     return schema_tool(tool.name, tool.description, schema, run)

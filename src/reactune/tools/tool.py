@@ -5,9 +5,10 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from enum import Enum
+from dataclasses import dataclass, field
+from enum import EnumType
 from functools import cache, cached_property
+from types import NoneType
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model
@@ -15,19 +16,16 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from reactune.core.records import Step
-from reactune.tools.arguments import other_spellings, readings
+from reactune.tools.arguments import BadArguments, Blank, other_spellings, readings
+from reactune.tools.shapes import is_structured, shape
 from reactune.tools.workspace import Workspace
 
 Arguments = dict[str, Any]
 TOOL_NAME = re.compile(r"[^\W\d][\w.-]*")
 
 
-class BadArguments(ValueError):
-    """An input does not fit the tool's parameters."""
-
-
 @cache
-def _validator(annotation: Any) -> TypeAdapter[Any]:
+def validator(annotation: Any) -> TypeAdapter[Any]:
     return TypeAdapter(annotation)
 
 
@@ -36,14 +34,25 @@ class Parameter:
     annotation: Any = Any
     required: bool = True
     description: str = ""
+    schema: Any = None
+    """Its JSON Schema, whose references are to `definitions`."""
+    definitions: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def takes_none(self) -> bool:
+        """Whether its type says so."""
+        return NoneType in get_args(self._bare)
+
+    @property
+    def _bare(self) -> Any:
+        return get_args(self.annotation)[0] if get_origin(self.annotation) is Annotated else self.annotation
 
     @property
     def notable_type(self) -> str | None:
         """An annotation that a model cannot guess from a name, such as a list or a choice."""
-        bare = get_args(self.annotation)[0] if get_origin(self.annotation) is Annotated else self.annotation
-        if isinstance(bare, type) and issubclass(bare, Enum):
-            return f"Literal{[member.value for member in bare]}"
-        return None if bare in (Any, str, int, float) else inspect.formatannotation(bare)
+        if is_structured(self.schema) or isinstance(self._bare, EnumType):
+            return shape(self.schema, self.definitions)
+        return None if self._bare in (Any, str, int, float) else inspect.formatannotation(self._bare)
 
 
 @dataclass(frozen=True)
@@ -56,16 +65,21 @@ class Tool:
     stateful: bool = False
     """Its result depends on the episode's earlier calls, or it changes later ones."""
     has_effects: bool = False
+    unmarked: bool = False
+    """Its file does not say whether it has effects, so it is taken to."""
     stand_in: "Tool | None" = None
     given_schema: dict[str, Any] | None = None
 
     def bind(self, given: str | Arguments) -> Arguments:
         problems = []
-        for reading in readings(given, list(self.parameters)):
-            try:
-                return self._check(reading)
-            except BadArguments as problem:
-                problems.append(problem)
+        try:
+            for reading in readings(given, list(self.parameters)):
+                try:
+                    return self._check(reading)
+                except BadArguments as problem:
+                    problems.append(problem)
+        except BadArguments as problem:
+            problems.append(problem)
         raise problems[0]
 
     def canonical(self, given: str | Arguments) -> Arguments:
@@ -87,22 +101,29 @@ class Tool:
             raise BadArguments(f"there is no parameter {', '.join(unknown)}")
         if missing := [name for name, one in self.parameters.items() if one.required and name not in arguments]:
             raise BadArguments(f"missing {', '.join(missing)}")
-        return {name: self._convert(name, value) for name, value in arguments.items()}
+        bound: Arguments = {}
+        for name, value in arguments.items():
+            is_blank, parameter = value is None or isinstance(value, Blank), self.parameters[name]
+            if is_blank and parameter.takes_none and (value != "" or parameter.required):
+                bound[name] = None
+            elif parameter.required or not is_blank:
+                bound[name] = self._convert(name, str(value) if isinstance(value, Blank) else value)
+        return bound
 
     def _convert(self, name: str, value: Any) -> Any:
-        validator = _validator(self.parameters[name].annotation)
+        adapter = validator(self.parameters[name].annotation)
         try:
-            return validator.validate_python(value)
+            return adapter.validate_python(value)
         except ValidationError as error:
             for other in other_spellings(value):
                 with suppress(ValidationError):
-                    return validator.validate_python(other)
+                    return adapter.validate_python(other)
             raise BadArguments(f"{name}: {error.errors()[0]['msg'].lower()}") from error
 
     async def call(self, arguments: Arguments, workspace: Workspace) -> str:
         assert self.run
         result = await self.run(arguments, workspace)
-        if isinstance(result, dict | list | tuple | BaseModel):
+        if isinstance(result := _whole(result), dict | list | tuple | BaseModel):
             return json.dumps(as_json(result), ensure_ascii=False)
         return "Done." if result is None else str(result)
 
@@ -148,29 +169,18 @@ def canonical(step: Step, tools: Iterable[Tool]) -> Step:
 
 
 def as_json(value: Any) -> Any:
-    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
+    return to_jsonable_python(value, fallback=_as_data, bytes_mode="base64")
 
 
-def function_tool(function: Callable[..., Any], *, stateful: bool = False, state_type: type | None = None) -> Tool:
-    """A parameter annotated with `state_type` gets the episode's state, and the model never sees it."""
-    signature = inspect.signature(function, eval_str=True)
-    declared = [one for one in signature.parameters.values() if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-    for_state = [one.name for one in declared if state_type and one.annotation is state_type]
-    parameters = {
-        one.name: Parameter(Any if one.annotation is one.empty else one.annotation, one.default is one.empty)
-        for one in declared
-        if one.name not in for_state
-    }
-    for parameter in parameters.values():
-        _validator(parameter.annotation)  # a type that nothing can be converted to is an error now, not at a call
+def _as_data(value: Any) -> Any:
+    return str(value) if (whole := _whole(value)) is value else whole
 
-    async def run(arguments: Arguments, workspace: Workspace) -> Any:
-        def call() -> Any:
-            named = arguments | dict.fromkeys(for_state, workspace.state)
-            positional = [named.pop(one.name, one.default) for one in declared if one.kind is one.POSITIONAL_ONLY]
-            return function(*positional, **named)
 
-        return await workspace.run(call, anywhere=not (stateful or for_state))
-
-    description = " ".join((inspect.getdoc(function) or "").split())
-    return Tool(function.__name__, description, parameters, run, stateful=stateful or bool(for_state))
+def _whole(value: Any) -> Any:
+    """Tables and arrays print only their ends, and a database's row or cursor prints nothing of what it holds."""
+    if hasattr(value, "to_csv") and hasattr(value, "index"):  # pandas
+        return value.to_csv(index=any(value.index.names) or value.index.dtype.kind != "i").strip()
+    for method in "to_dicts", "to_pylist", "tolist", "fetchall":  # polars, Arrow, NumPy, DB-API
+        if callable(getattr(value, method, None)):
+            return getattr(value, method)()
+    return dict(value) if hasattr(value, "keys") and not isinstance(value, dict | BaseModel) else value

@@ -1,6 +1,7 @@
 """A user's tools: those of the tools file and of MCP servers, with their state and stand-ins."""
 
 import inspect
+import json
 import types
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,29 +11,36 @@ from typing import Any
 from reactune.config.schema import ToolsConfig
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.records import FINISH
-from reactune.core.user_code import blaming, load_module
+from reactune.core.user_code import READ_ONLY, blaming, load_module
+from reactune.tools.functions import function_name, function_tool
 from reactune.tools.schemas import is_langchain_tool, langchain_tool
-from reactune.tools.tool import TOOL_NAME, Arguments, Tool, function_tool
+from reactune.tools.tool import TOOL_NAME, Arguments, Tool
 from reactune.tools.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Toolbox:
     tools: list[Tool]
-    new_state: Callable[[], Any] = lambda: None
+    new_state: Callable[[], Any]
+    unmarked: str | None
+    """What to tell a user whose tools are not all in `READ_ONLY` or `EFFECTS`."""
 
 
 def load_toolbox(config: ToolsConfig, resources: ExitStack) -> Toolbox:
     """This runs the user's code, and starts their servers."""
-    path, tools, stand_ins, state_type = config.tools, [], {}, None
+    path, tools, stand_ins, read_only, state_type = config.tools, [], {}, [], None
     if path:
         module = load_module(path)
         state_type = getattr(module, "EpisodeState", None)
         with blaming(path):
             stand_ins = {_name(key): value for key, value in getattr(module, "EFFECTS", {}).items()}
+            listed = getattr(module, READ_ONLY, [])
+            read_only = list(map(_name, [listed] if isinstance(listed, str) else listed))
             tools = [_tool(item, state_type) for item in _listed(module, list(stand_ins.values()))]
         if not tools and not config.mcp:
             raise InputError(f"{path}: defines no public function, and no TOOLS list")
+    # An MCP server says for itself which of its tools only read.
+    unmarked = {tool.name for tool in tools}.difference(read_only, stand_ins)
     for name, server in config.mcp.items():
         from reactune.tools.mcp_servers import connect
 
@@ -43,16 +51,27 @@ def load_toolbox(config: ToolsConfig, resources: ExitStack) -> Toolbox:
         raise InputError(f"{origin}: finish is built in. Rename that tool.")
     if len(set(map(str.lower, names))) < len(names):
         raise InputError(f"{origin}: two tools have the same name, apart from letter case")
-    if unknown := [name for name in stand_ins if name not in names]:
-        raise InputError(f"{path}: EFFECTS names {unknown[0]!r}, which is no tool. {did_you_mean(unknown[0], names)}")
+    for mark, marked in ("EFFECTS", stand_ins), (READ_ONLY, read_only):
+        if unknown := [name for name in marked if name not in names]:
+            hint = did_you_mean(unknown[0], names)
+            raise InputError(f"{path}: {mark} names {unknown[0]!r}, which is no tool. {hint}")
+    if both := [name for name in read_only if name in stand_ins]:
+        raise InputError(f"{path}: {both[0]} is in both {READ_ONLY} and EFFECTS. Leave it in one.")
+    tools = [replace(one, has_effects=True, unmarked=True) if one.name in unmarked else one for one in tools]
+    tools = [replace(one, has_effects=False) if one.name in read_only else one for one in tools]
     if path:
         with blaming(path):
             tools = [_marked(one, stand_ins[one.name], state_type) if one.name in stand_ins else one for one in tools]
-    return Toolbox(tools, state_type) if state_type else Toolbox(tools)
+    line = f"{READ_ONLY} = {json.dumps([one for one in names if one in {*read_only, *unmarked}], ensure_ascii=False)}"
+    advice = (
+        f"{path} does not say whether these tools have effects: {', '.join(one for one in names if one in unmarked)}. "
+        f"Put each that changes something outside the episode in EFFECTS. If none does, add this line:\n{line}"
+    )
+    return Toolbox(tools, state_type or (lambda: None), advice if unmarked else None)
 
 
 def _name(tool: Any) -> str:
-    return tool if isinstance(tool, str) else str(getattr(tool, "__name__", None) or tool.name)
+    return tool if isinstance(tool, str) else function_name(tool) or str(tool.name)
 
 
 def _listed(module: types.ModuleType, stand_ins: list[Any]) -> list[Any]:
@@ -75,7 +94,7 @@ def _is_defined_as(value: Any, name: str, module: types.ModuleType) -> bool:
 def _tool(item: Any, state_type: type | None) -> Tool:
     if is_langchain_tool(item):
         return langchain_tool(item)
-    if not (callable(item) and TOOL_NAME.fullmatch(getattr(item, "__name__", ""))):
+    if not (callable(item) and TOOL_NAME.fullmatch(function_name(item))):
         raise TypeError("TOOLS must list named functions or LangChain tools")
     return function_tool(item, state_type=state_type)
 

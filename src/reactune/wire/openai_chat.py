@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from functools import lru_cache
 from operator import not_
-from typing import Any, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, PositiveInt, model_validator
 
 from reactune.core.messages import Message, Reply, ToolCall
 from reactune.core.records import FINISH
@@ -69,7 +69,10 @@ class ChatRequest(Body):
     model: str = Field("", description="Any name: the student answers.")
     messages: list[Turn] = Field(description="The whole conversation so far, with earlier calls and their results.")
     tools: list[OfferedTool] | None = Field(None, max_length=128, description="Given these, the caller runs the calls.")
-    tool_choice: Literal["auto", "none"] | None = None
+    tool_choice: Literal["auto", "none", "required"] | OfferedTool | None = None
+    max_tokens: PositiveInt | None = Field(None, description="Over all of the student's steps, thoughts included.")
+    max_completion_tokens: PositiveInt | None = Field(None, description="The same.")
+    stop: str | Annotated[list[str], Field(max_length=16)] | None = Field(None, description="Where the answer ends.")
     stream: bool | None = False
     stream_options: dict[str, Any] | None = None
     temperature: float | None = Field(None, ge=0, le=2, description="By default 0, as in the report.")

@@ -97,6 +97,7 @@ def sheet_rows(path: Path, header: Header, sheet: str | None) -> Iterator[Row]:
             name = _choose_sheet(values, header, sheet, path)
             place = f"{path}, sheet {name}, row"
             table = list(_checked_cells(values[name], formulas[name], place))
+            _fill_merged(table, values[name])
     except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise InputError(f"{path}: not an xlsx workbook ({error})") from error
     return header.rows(table, place)
@@ -133,6 +134,22 @@ def _checked_cells(values: Any, formulas: Any, place: str) -> Iterator[Cells]:
                     "Open the workbook in a spreadsheet program, and save it."
                 )
         yield number, list(map(_shown, row))
+
+
+def _fill_merged(table: list[Cells], sheet: Any) -> None:
+    """A cell that spans rows is stored in the first alone. openpyxl's reader of large sheets leaves the spans out."""
+    from openpyxl.utils import range_boundaries
+    from openpyxl.xml.functions import iterparse
+
+    with sheet._get_source() as source:
+        for _, element in iterparse(source):
+            if element.tag.endswith("}mergeCell"):
+                column, top, _, bottom = (int(edge or 1) for edge in range_boundaries(element.get("ref", "")))
+                spanned = [cells for _, cells in table[top - 1 : bottom]]
+                for cells in (cells for cells in spanned[1:] if any(cells) and len(spanned[0]) >= column):
+                    cells += [""] * (column - len(cells))
+                    cells[column - 1] = spanned[0][column - 1]
+            element.clear()
 
 
 def _shown(cell: Any) -> str:

@@ -25,7 +25,7 @@ from reactune.core.tasks import Tasks
 from reactune.core.text import digest
 from reactune.envs.base import Env, Guide, NotRun, Score, Session
 from reactune.store.cache import built_once
-from reactune.tools.tool import function_tool
+from reactune.tools.functions import function_tool
 
 _EXEMPLARS_PER_KIND = 2
 _MOST_STEPS_IN_AN_EXEMPLAR = 16

@@ -8,7 +8,7 @@ from pydantic import BaseModel, PositiveInt
 from reactune.benchmarks.desk.calculator import evaluate
 from reactune.benchmarks.desk.world import World
 from reactune.core.text import digest, mentions
-from reactune.tools.tool import function_tool
+from reactune.tools.functions import function_tool
 
 CHANGES = ("Seat booked.", "Room booked.", "Email sent.")
 """How the results start that tell of an effect."""

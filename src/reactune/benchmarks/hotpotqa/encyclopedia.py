@@ -16,7 +16,7 @@ from reactune.benchmarks.paper_prompts import parse_questions, read_prompts
 from reactune.core.errors import InputError
 from reactune.core.records import Example, Task
 from reactune.envs.base import Env, Score, Session
-from reactune.tools.tool import function_tool
+from reactune.tools.functions import function_tool
 
 _PAPER_SEED, _PAPER_POOL, _PAPER_TASKS = 233, 7405, 500
 _PAPER_PROMPTS = {"react": "webthink", "act": "webact", "cot": "cotqa", "standard": "webqa"}

@@ -17,7 +17,7 @@ from reactune.core.records import FINISH, Episode, Example, Step, Task
 from reactune.core.tasks import Tasks, sample
 from reactune.core.text import digest
 from reactune.envs.base import Env, Guide, Score, Session
-from reactune.tools.tool import function_tool
+from reactune.tools.functions import function_tool
 
 DOWNLOADS = {
     "2.1": "https://github.com/budzianowski/multiwoz/raw/master/data/MultiWOZ_2.1.zip",

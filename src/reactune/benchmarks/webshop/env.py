@@ -18,7 +18,7 @@ from reactune.core.evidence import observed
 from reactune.core.records import Episode, Example, Task
 from reactune.core.tasks import Tasks, hold_out, in_turns
 from reactune.envs.base import Env, Guide, Score, Session
-from reactune.tools.tool import function_tool
+from reactune.tools.functions import function_tool
 from reactune.wire.large_json import read_object
 
 DOWNLOADS = {

@@ -36,6 +36,10 @@ class Format(ABC):
     def after_thought(self, thought: str) -> str:
         """The start of a reply that has this thought, for a model to go on from."""
 
+    def call_opening(self, thought: str, tool: str) -> str:
+        """The start of a reply that calls this tool, up to its input."""
+        return f"{thought}\n" * bool(thought) + f'{{"name": "{tool}", "arguments":'
+
     def carries(self, step: Step) -> bool:
         """Whether a model that writes this step is read as meaning it."""
         return True

@@ -5,12 +5,16 @@ import re
 
 def label(names: str) -> str:
     # "Act 2:", "**Thought:**", "**Thought**:"
-    return rf"(?:{names})[ \t]?\d{{0,3}}[*_]{{0,2}}[ \t]?:(?:[*_]{{1,2}}(?!\w))?"
+    return rf"(?:{names})[ \t]?\d{{0,3}}[*_]{{0,2}}[ \t]?[:\uff1a](?:[*_]{{1,2}}(?!\w))?"
 
 
 LINE_START = r"^[ \t>#*_`-]{0,12}(?:\d{1,2}\. [*_]{0,2})?"
 _THOUGHT = re.compile(LINE_START + label("thought") + r"[ \t]*", re.I | re.M)
 FENCE = re.compile(r"^[ \t]{0,12}```\w*[ \t]*$", re.M)
+_QUOTATION = re.compile(
+    r"(?<=\n)[ \t]{0,12}(?:```[^\n`]*+\n(?:(?![ \t]{0,12}```).*+\n)*+[ \t]{0,12}```[ \t]*+$|>.*+)", re.M
+)
+_OBSERVED = re.compile(LINE_START + label("observation|obs|result"), re.I | re.M)
 _REASONING_START = re.compile(r"^[ \t]{0,12}<(think|thinking|reasoning)>", re.M)
 # Some templates open the block in the prompt, so that the reply holds only its end.
 _REASONING_END = re.compile(r"</think>(?=[ \t]*(?:\n|$|\**(?:Thought|Action|Request|(?:Final )?Answer)))")
@@ -31,5 +35,24 @@ def without_reasoning(reply: str) -> str:
     return text[closed.end() :] if closed and not opened else text
 
 
+def without_quotations(text: str) -> str:
+    """Blanks, letter for letter, what a thought quotes in a code fence or after ">", if a move of its own follows."""
+    blanked = _QUOTATION.sub(lambda quoted: re.sub(".", ".", quoted[0]), text)
+    own = _ANY_MOVE.search(before(_OBSERVED, blanked))
+    return blanked[: own.start()] + text[own.start() :] if own else text
+
+
+def may_be_quoted(text: str, place: int) -> bool:
+    """Whether what stands there is in a quotation that began after the reply did."""
+    opening = text[:place].lstrip()
+    return (
+        not opening.startswith(("```", ">"))
+        and bool(opening)
+        and (opening.count("```") % 2 == 1 or text.startswith(">", place))
+    )
+
+
 def clean_thought(text: str) -> str:
-    return _THOUGHT.sub("", FENCE.sub("", text)).strip()
+    """A fence that wraps the reply or its action goes. One within the thought stays, so that it is still a quotation."""
+    is_wrapping = text.lstrip().startswith("```") or len(FENCE.findall(text)) % 2
+    return _THOUGHT.sub("", FENCE.sub("", text) if is_wrapping else text).strip()

@@ -3,7 +3,15 @@
 import re
 
 from reactune.core.records import FINISH, Step
-from reactune.prompts.formats.labels import FENCE, LINE_START, before, clean_thought, label, without_reasoning
+from reactune.prompts.formats.labels import (
+    FENCE,
+    LINE_START,
+    before,
+    clean_thought,
+    label,
+    without_quotations,
+    without_reasoning,
+)
 from reactune.prompts.formats.text import TextFormat
 from reactune.tools.tool import Tool
 
@@ -12,7 +20,7 @@ _PAUSE = re.compile(r"(?:^[ \t*`]{0,12}|(?<= ))PAUSE[*`.]{0,4}[ \t]*+$", re.M)
 _RESULT = re.compile(LINE_START + label("result|observation"), re.I | re.M)
 _NEXT_TURN = re.compile(LINE_START + label("thought|request|question"), re.I | re.M)
 _PIECE_OF_PAUSE = re.compile(r"\nP(?:A|AU|AUS)?\s*\Z")
-_CALL = re.compile(r"\s*+[`*]*+([^\W\d][\w.-]*+)[`*]*+[ \t]*+(?::(.*)|\[(.*)\]\s*+|\s*+)", re.DOTALL)
+_CALL = re.compile(r"\s*+[`*]*+([^\W\d][\w.-]*+)[`*]*+[ \t]*+(?:[:\uff1a](.*)|\[(.*)\]\s*+|\s*+)", re.DOTALL)
 
 
 class PauseFormat(TextFormat):
@@ -35,10 +43,13 @@ class PauseFormat(TextFormat):
             return f"Answer: {step.input_text}"
         return f"Request: {step.tool}: {step.input_text}".rstrip() + "\nPAUSE"
 
+    def call_opening(self, thought: str, tool: str) -> str:
+        return self.render_reply(Step(thought=thought, tool=tool, input="")).removesuffix("\nPAUSE")
+
     def parse(self, reply: str, *, cut_off: bool = False) -> Step:
         whole = without_reasoning(reply)
-        text = before(_PAUSE, before(_RESULT, whole))
-        move = _MOVE.search(text)
+        own = before(_PAUSE, before(_RESULT, without_quotations(whole)))
+        move, text = _MOVE.search(own), whole[: len(own)]
         following = move and _NEXT_TURN.search(text, move.end())
         rest = text[move.end() : following.start() if following else None] if move else ""
         cut_off = cut_off and text == whole and not following

@@ -3,7 +3,16 @@
 import re
 
 from reactune.core.records import FINISH, Step
-from reactune.prompts.formats.labels import FENCE, LINE_START, before, clean_thought, label, without_reasoning
+from reactune.prompts.formats.labels import (
+    FENCE,
+    LINE_START,
+    before,
+    clean_thought,
+    label,
+    may_be_quoted,
+    without_quotations,
+    without_reasoning,
+)
 from reactune.prompts.formats.text import TextFormat
 from reactune.tools.tool import Tool
 
@@ -45,11 +54,15 @@ class ReactFormat(TextFormat):
     def after_thought(self, thought: str) -> str:
         return f"Thought: {thought}\nAction:"
 
+    def call_opening(self, thought: str, tool: str) -> str:
+        return self.render_reply(Step(thought=thought, tool=tool, input="")).removesuffix("]").rstrip()
+
     def parse(self, reply: str, *, cut_off: bool = False) -> Step:
-        text = before(_OBSERVATION, without_reasoning(reply))
-        cut_off = cut_off and not _OBSERVATION.search(without_reasoning(reply))
-        text = before(_STOP_PIECE, text)
-        move = _find_move(text)
+        whole = without_reasoning(reply)
+        own = before(_OBSERVATION, without_quotations(whole))
+        cut_off = cut_off and len(own) == len(whole)
+        own = before(_STOP_PIECE, own)
+        move, text = _find_move(own), whole[: len(own)]
         if move and (call := _read_call(move, text[move.end() :], cut_off)):
             return Step(thought=clean_thought(text[: move.start()]), tool=call[0], input=call[1])
         written = before(_INLINE_OBSERVATION, text)
@@ -57,12 +70,12 @@ class ReactFormat(TextFormat):
         return self.without_call(thought, written.strip(), cut_off=cut_off)
 
     def is_complete(self, reply: str) -> bool:
-        text = without_reasoning(reply)
+        text = without_quotations(without_reasoning(reply))
         if _OBSERVATION.search(text):
             return True
         lines = text.rpartition("\n")[0]
         move = _MOVE.search(lines)
-        if not move:
+        if not move or may_be_quoted(text, move.start()):
             return False
         rest = lines[move.end() :]
         name = _TOOL_NAME.match(rest)

@@ -5,6 +5,7 @@ from typing import Any
 
 from reactune.core.errors import InputError
 from reactune.core.records import Episode, Task
+from reactune.core.redaction import redact_task
 from reactune.core.text import counted, digest
 from reactune.rollout.agent import Agent, settings_identity, settings_to_match
 from reactune.rollout.arms import TEACHER, Arm, guide_playing
@@ -16,18 +17,24 @@ from reactune.rollout.showcase import Showcase
 from reactune.store.folder import StageRecord
 from reactune.store.ledger import Ledger
 
+_TOLD = "instructions"
+
 
 class Collection:
     """Building one reads the folder. Nothing is written until `open`."""
 
     def __init__(self, run: RunContext, *, run_code: bool = True) -> None:
-        """Without `run_code` the tools file is not loaded, and the prompt is taken to be as it was."""
+        """Without `run_code` the tools file is not loaded, and the prompt is judged by what else goes into it."""
         config, env, folder = run.config, run.env, run.folder
         self._run, self._config, self._env, self._folder = run, config, env, folder
         self._tasks = {task.id: task for task in env.tasks.collect}
-        as_it_was = {"the prompt": folder.stage("collect").settings.get("the prompt")}
+        # Redacting the exemplars would run code.
+        self._told = digest(env.instructions, [] if getattr(config.env, "redact", None) else env.exemplars)
+        is_same = folder.stage(_TOLD).settings.get("digest", self._told) == self._told
+        as_it_was = {"the prompt": is_same and folder.stage("collect").settings.get("the prompt")}
         identity = self.agent.identity if run_code else settings_identity(env, config.agent) | as_it_was
         self._greedy = identity | {"teacher.model": config.teacher.model, "teacher.revision": config.teacher.revision}
+        self._greedy |= {"teacher.weights": weights} if (weights := run.weights(config.teacher)) else {}
         self._sampled = self._greedy | {"collect.temperature": config.collect.temperature, "seed": config.seed}
         self._guided = [env.identity, config.agent.max_steps, config.agent.max_observation_chars]
         self.has_new_settings = folder.stage("collect").settings != self._sampled
@@ -42,11 +49,6 @@ class Collection:
     def episodes(self) -> list[Episode]:
         """Without those of practice, which share their file."""
         return [episode for episode in self.ledger.episodes.values() if not episode.round]
-
-    @property
-    def unscored(self) -> int:
-        """How many episodes wait for a score, or have one by rules that have changed since."""
-        return self._driver.unscored(self._scored_tasks())
 
     def _scored_tasks(self) -> list[Task]:
         tasks = [task for task in self._env.tasks.by_id.values() if not task.logged_answer]
@@ -81,8 +83,9 @@ class Collection:
         if not outdated:
             return None
         before = self._folder.stage("collect").settings
+        now = self._sampled if before else {}
         changes = [
-            _change(name, before[name], now) for name, now in self._sampled.items() if before.get(name, now) != now
+            _change(name, before.get(name), now.get(name)) for name in before | now if before.get(name) != now.get(name)
         ]
         guided = any(episode.source == "guide" for episode in outdated) and not self._config.collect.guide
         cause = "; ".join(changes) or ("collect.guide is off" if guided else "their tasks changed or are gone")
@@ -95,9 +98,28 @@ class Collection:
                 raise InputError(f"{change} Use another --out, or add --replace to move them to {self.ledger.aside}.")
             self._run.observer.note(f"{change} They move to {self.ledger.aside}, and come back if those settings do.")
         seconds = self._folder.stage("collect").seconds if self.ledger.episodes else 0.0
-        self._folder.share(self._tasks.values())
+        own = [task for task in self._tasks.values() if task.system or task.tools]
+        self._folder.share(redact_task(task, self._env.redact) if self._env.redact else task for task in own)
         self.ledger.open()
         self._folder.record_stage("collect", StageRecord(settings=self._sampled, seconds=seconds))
+        self._folder.record_stage(_TOLD, StageRecord(settings={"digest": self._told}))
+
+    def bring_up_to_date(self, *, run_code: bool) -> None:
+        """For the later stages: episodes from other settings are an error, and stale scores are renewed."""
+        config, renew = self._config, f"reactune collect --out {self._folder.path}"
+        if change := self.what_changed():
+            raise InputError(f"{change} Go back to those settings, or collect anew: {renew} --replace")
+        if not (stale := self._driver.grader.stale(self.ledger, self._scored_tasks())):
+            return
+        needs_code = config.score.function or getattr(config.env, "redact", None)
+        if run_code or not (needs_code or any(self._env.needs_judge(task) for _, task in stale)):
+            self.open(replace=False)
+            self.score()
+        elif scored := sum(episode.success is not None for episode, _ in stale):
+            raise InputError(
+                f"{counted(scored, 'episode')} must be scored again, as a task or the scorer has changed. That takes "
+                f"your code or the judge, which `filter` does not run: {renew}"
+            )
 
     def score(self) -> None:
         self._driver.score(self._scored_tasks())
@@ -183,5 +205,8 @@ class Collection:
 
 
 def _change(name: str, before: Any, now: Any) -> str:
-    is_digest = name in ("the prompt", "env.tools", "env.pages", "env.code")
+    if name == "env.files":
+        return "a module or file that the tools rest on changed"
+    # An MCP server's arguments may hold a password.
+    is_digest = name in ("the prompt", "env.tools", "env.pages", "env.code", "env.mcp", "teacher.weights")
     return f"{name} changed" if is_digest else f"{name} was {before}, and is now {now}"

@@ -80,6 +80,9 @@ def summarise_replay(
     subject: str,
     margin: float,
 ) -> Replay:
+    def failed(name: str) -> bool:
+        return any(episode.stop_reason == "error" for episode in episodes[name])
+
     every = {turn.name: turn for own in replayed.values() for turn in own}.values()
     called = Counter(turn.logged_tool for turn in every if turn.logged_tool)
     return Replay(
@@ -88,7 +91,7 @@ def summarise_replay(
         commonest_tool=max(called.values()) / called.total() if called else None,
         arms={name: _agreement(evaluations[name], episodes[name], own) for name, own in replayed.items()},
         comparisons={
-            name: _paired(replayed[subject], own, margin)
+            name: _paired(replayed[subject], own, margin, has_errors=failed(subject) or failed(name))
             for name, own in replayed.items()
             if name != subject and subject in replayed
         },
@@ -124,12 +127,19 @@ def _agreement(evaluation: Evaluation, episodes: Sequence[Episode], replayed: Se
     )
 
 
-def _paired(subject: Sequence[ReplayedTurn], other: Sequence[ReplayedTurn], margin: float) -> dict[str, Comparison]:
+def _paired(
+    subject: Sequence[ReplayedTurn], other: Sequence[ReplayedTurn], margin: float, *, has_errors: bool
+) -> dict[str, Comparison]:
     theirs = {turn.name: turn for turn in other}
 
     def gain(measure: str, turn: ReplayedTurn) -> int | None:
         ours = getattr(turn, measure) if turn.name in theirs else None
         return None if ours is None else int(ours - getattr(theirs[turn.name], measure))
 
-    found = {measure: clustered_comparison(_clusters(subject, partial(gain, measure)), margin) for measure in MEASURES}
-    return {measure: one for measure, one in found.items() if one}
+    found = {}
+    for measure in MEASURES:
+        if one := clustered_comparison(_clusters(subject, partial(gain, measure)), margin):
+            own = sum(bool(getattr(turn, measure)) for turn in subject if turn.name in theirs) / one.n
+            one.rates, one.verdict = (own, own - one.difference), "withheld" if has_errors else one.verdict
+            found[measure] = one
+    return found

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from reactune.core.records import Episode, Task
 from reactune.core.report import ArmResult, Replay
+from reactune.core.secrets import without_places
 from reactune.core.text import counted
-from reactune.rollout.arms import FEW_SHOT, TUNED, Arm
+from reactune.rollout.arms import FEW_SHOT, Arm
 from reactune.rollout.context import RunContext
 
 
@@ -29,19 +30,23 @@ def caveats(
     judge = config.judge.model if any(map(env.needs_judge, tasks)) else None
     if judge and any((student := arms[name].student) and student.chosen_by == judge for name in results):
         yield (
-            f"The judge {judge} both chose the training episodes and graded the result, so the student may have "
-            "learnt what pleases it. Compare again with another judge.model."
+            f"The judge {without_places(judge)} both chose the training episodes and graded the result, so the "
+            "student may have learnt what pleases it. Compare again with another judge.model."
         )
     for name, episodes in results.items():
         yield from _of_figures(name, figures[name])
+        if config.compare.concurrency == 1 and figures[name].concurrency != 1:
+            yield f"{name} was not timed one task at a time. For that, remove eval/{name}.jsonl and compare again."
         if student := arms[name].student:
-            trained = set(student.question_digests)
-            if seen := sum(episode.question_key in trained for episode in episodes):
+            if seen := trained_on(arms[name], episodes):
                 yield f"{name} was trained on {seen} of its evaluation tasks, so its score is too high."
             if new := [one.name for one in arms[name].agent.strategy.methods if one.name not in student.system_prompts]:
                 yield f"{name} is prompted for {new[0]}, which it never learnt. Add that to train.mix."
-            if name == TUNED and student.base_model != config.student.model:
-                yield f"{name} was trained from {student.base_model}, which is not the prompted arms' model."
+
+
+def trained_on(arm: Arm, episodes: Sequence[Episode]) -> int:
+    trained = set(arm.student.question_digests if arm.student else ())
+    return sum(episode.question_key in trained for episode in episodes)
 
 
 def replay_caveats(replay: Replay | None, episodes: Mapping[str, Sequence[Episode]]) -> Iterator[str]:
@@ -63,8 +68,10 @@ def _of_figures(name: str, arm: ArmResult) -> Iterator[str]:
     if not arm.tokens and arm.steps:
         yield f"{name}: its server counts no tokens, so its tokens and cost are unknown, not zero."
     if arm.errors:
-        yield f"{name}: {counted(arm.errors, 'episode')} ended in an error, which is a failure until it is run again."
+        yield f"{name}: {counted(arm.errors, 'episode')} ended in an error. It has no verdict until they are run again."
     if arm.unscored:
-        yield f"{name}: {counted(arm.unscored, 'episode')} got no verdict, which is a failure until it is judged."
+        yield f"{name}: {counted(arm.unscored, 'episode')} could not be judged. It has no verdict until they are."
+    if arm.cut_results:
+        yield f"{name} saw only the start of {counted(arm.cut_results, 'result')}, by agent.max_observation_chars."
     if arm.replay_misses:
         yield f"{name}: {counted(arm.replay_misses, 'call')} had no recorded result, which may have cost it tasks."

@@ -5,10 +5,11 @@ from itertools import islice
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from reactune.config.loading import dump_config
 from reactune.config.schema import Config
+from reactune.config.sharing import shareable_config
 from reactune.core.records import Episode, solved
 from reactune.core.report import Report
+from reactune.core.secrets import without_places
 from reactune.rollout.arms import FEW_SHOT
 from reactune.stages.compare.agreement import Replayed, ReplayedTurn
 from reactune.stages.compare.failures import CAUSES
@@ -55,6 +56,7 @@ def render_page(report: Report, results: Results, replayed: Replayed, config: Co
     )
     templates.filters["percent"] = lambda rate: f"{rate * 100:.1f}"
     templates.filters["points"] = lambda difference: f"{difference * 100:+.1f}".replace("-", "\N{MINUS SIGN}")
+    templates.filters["without_places"] = without_places
     templates.tests["solved"] = solved
     return templates.get_template("report.html").render(
         report=report,
@@ -62,7 +64,7 @@ def render_page(report: Report, results: Results, replayed: Replayed, config: Co
         disagreements=_disagreements(replayed, report.subject),
         all_tasks=len(rows),
         config=config,
-        config_text=dump_config(config),
+        config_text=shareable_config(config),
         tuned=report.subject,
         few_shot=FEW_SHOT,
         has_student=any(name.startswith("student") for name in (*report.arms, *replayed)),

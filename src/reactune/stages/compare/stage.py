@@ -1,5 +1,6 @@
 """Running the arms that still have tasks to do, and writing the report of all that are whole."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -64,6 +65,11 @@ class Evaluations:
     ran: list[Evaluation] = field(default_factory=list)
     """Those of every sort that ran now."""
 
+    @property
+    def reported(self) -> set[str]:
+        sorts = self.by_arm, self.replays, self.on_chat, self.with_failures
+        return {one.arm.name for sort in sorts for one in sort.values() if one.episodes()}
+
     def check_whole(self) -> None:
         for evaluation in self.ran:
             evaluation.check_whole()
@@ -89,7 +95,10 @@ def _with_failing_tools(arm: Arm, how: str, injector: FaultInjector) -> Arm:
     return replace(arm, name=f"{arm.name}+{how}", agent=replace(arm.agent, injector=injector))
 
 
-def run_arms(run: RunContext, asked: list[str]) -> Evaluations:
+def run_arms(
+    run: RunContext, asked: list[str], outdated: list[str], before_running: Callable[[], None] = lambda: None
+) -> Evaluations:
+    """`outdated` names the arms whose student's episodes or settings have changed since it was trained."""
     config, env, folder = run.config, run.env, run.folder
     check_comparable(run, asked)
     named = {*asked, *(config.compare.arms or ()), *(path.stem for path in folder.evaluations.glob("*.jsonl"))}
@@ -100,12 +109,19 @@ def run_arms(run: RunContext, asked: list[str]) -> Evaluations:
     for name in wanted:
         if need := lacking.get(name):
             raise InputError(f"The arm {name} has no model yet. {need}, or name other arms with --arms.")
+        if split_name(name)[0] in outdated:
+            raise InputError(
+                f"{name} was trained on other episodes or settings than the run's present ones. "
+                "Run `reactune train` again, go back to those settings, or name other arms with --arms."
+            )
+    before_running()
 
     held_out = HeldOut.of(run)
     if not (held_out.tasks or held_out.replays):
         raise InputError("The teacher's samples agree on no held-out task, so nothing can be scored.")
     exemplars = few_shot_exemplars(run, env.tasks.holds_out)
-    arms = [build_arm(name, run, exemplars) for name, need in lacking.items() if not need]
+    ready = [name for name, need in lacking.items() if not need and split_name(name)[0] not in outdated]
+    arms = [build_arm(name, run, exemplars) for name in ready]
     if chat := open_small_talk(config) if config.chat.eval_tasks else None:
         chat.tools = env.tools
     done, injectors, jobs = Evaluations(held_out), _injectors(config, env, folder), list(map(Job, held_out.tasks))
@@ -132,8 +148,7 @@ def run_arms(run: RunContext, asked: list[str]) -> Evaluations:
     return done
 
 
-def write_report(run: RunContext, done: Evaluations, *, outdated: list[str]) -> Report:
-    """`outdated` names the tuned arms whose training data or settings have changed since."""
+def write_report(run: RunContext, done: Evaluations) -> Report:
     from reactune.stages.compare import studies
     from reactune.stages.compare.agreement import replayed_turns, summarise_replay
     from reactune.stages.compare.page import render_page
@@ -160,11 +175,11 @@ def write_report(run: RunContext, done: Evaluations, *, outdated: list[str]) -> 
             report.tool_failures.setdefault(name, {})[how] = studies.with_failures(
                 config, evaluation.arm, episodes, results[name]
             )
+    stored = {path.stem for path in folder.evaluations.glob("*.jsonl") if not path.stem.endswith("+validation")}
     report.warnings += [
-        f"{name} was trained on other episodes or settings than the run's present ones. Run `reactune train` again."
-        for name in outdated
-        if name in results or name in replays
+        f"{name} is unfinished or out of date, and is left out." for name in sorted(stored - done.reported)
     ]
+    page = render_page(report, results, turns, config)  # first, so that a fault in it leaves no mismatched pair
     write_record(folder.report_json, report)
-    write_text(folder.report_html, render_page(report, results, turns, config))
+    write_text(folder.report_html, page)
     return report

@@ -6,17 +6,17 @@ from statistics import fmean
 
 from numpy import percentile
 
+from reactune.core.answers import answer_key
 from reactune.core.event_loop import run_to_end
 from reactune.core.files import read_record
 from reactune.core.funnel import Funnel
-from reactune.core.records import Episode, Task, solved
+from reactune.core.records import Episode, Task, cut_results, solved
 from reactune.core.report import ArmResult, Comparison, Report
 from reactune.core.statistics import compared, rate_of
-from reactune.core.text import normalise
 from reactune.envs.base import Env
 from reactune.rollout.arms import SERVED, TEACHER, TUNED, Arm
 from reactune.rollout.context import RunContext
-from reactune.stages.compare.caveats import caveats
+from reactune.stages.compare.caveats import caveats, trained_on
 from reactune.stages.compare.failures import CAUSES, cause_of_failure
 from reactune.stages.compare.votes import success_by_votes
 
@@ -44,6 +44,11 @@ def summarise(
     figures = {
         name: _arm_result(arms.get(name), one, by_id, run, unscored.get(name, 0)) for name, one in results.items()
     }
+    margin = config.compare.margin
+    comparisons = {name: one for name in others if (one := paired(results[subject], results[name], margin))}
+    for name, comparison in comparisons.items():
+        if any(trained_on(arms[one], played[one]) for one in (subject, name) if one in played):
+            comparison.verdict = "withheld"
     return Report(
         environment=config.env.name,
         scorer=env.scorer,
@@ -52,9 +57,7 @@ def summarise(
         forbids_calls=any(task.forbidden for task in tasks),
         subject=subject,
         arms=figures,
-        comparisons={
-            name: one for name in others if (one := paired(results[subject], results[name], config.compare.margin))
-        },
+        comparisons=comparisons,
         training={
             name: student.training for name in ran if (student := arms[name].student) and name in first_of.values()
         },
@@ -67,7 +70,7 @@ def summarise(
 
 
 def _constant_guess(tasks: Sequence[Task]) -> float | None:
-    answers = Counter(answer for task in tasks for answer in set(map(normalise, task.answers)))
+    answers = Counter(answer for task in tasks for answer in set(map(answer_key, task.answers)))
     return max(answers.values()) / len(tasks) if tasks and all(task.answers for task in tasks) else None
 
 
@@ -102,6 +105,8 @@ def _arm_result(
         unscored=unscored,
         median_seconds=round(median, 3),
         p95_seconds=round(p95, 3),
+        concurrency=max(at_once) if all(at_once := [one.concurrency or 0 for one in episodes]) else None,
+        cut_results=sum(cut_results(one.steps, config.agent.max_observation_chars) for one in episodes) if arm else 0,
         errors=endings["error"],
         stop_reasons=endings,
         by_kind={kind: rate_of([solved(one) for one in episodes if one.kind == kind]) for kind in kinds},
@@ -119,6 +124,11 @@ def _changed_something(episode: Episode, env: Env) -> bool:
 
 def paired(tuned: Sequence[Episode], other: Sequence[Episode], margin: float) -> Comparison | None:
     """None if they share no task."""
-    theirs = {episode.task_id: solved(episode) for episode in other}
-    gains = [solved(episode) - theirs[episode.task_id] for episode in tuned if episode.task_id in theirs]
-    return compared(gains, margin) if gains else None
+    theirs = {episode.task_id: episode for episode in other}
+    if not (pairs := [(one, theirs[one.task_id]) for one in tuned if one.task_id in theirs]):
+        return None
+    comparison = compared([solved(ours) - solved(other) for ours, other in pairs], margin)
+    comparison.rates = fmean(solved(one) for one, _ in pairs), fmean(solved(one) for _, one in pairs)
+    if any(one.stop_reason == "error" or one.success is None for pair in pairs for one in pair):
+        comparison.verdict = "withheld"
+    return comparison

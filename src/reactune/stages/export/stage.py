@@ -5,20 +5,27 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pydantic import RootModel
+
 from reactune.config.schema import Config
 from reactune.core.errors import InputError, did_you_mean
-from reactune.core.files import write_record, write_text
+from reactune.core.files import file_digest, read_record, write_record, write_text
 from reactune.core.messages import Message
+from reactune.core.secrets import without_places
 from reactune.envs.base import Env
 from reactune.prompts.escaping import Escaper
+from reactune.rollout.card import model_card
 from reactune.rollout.context import RunContext
 from reactune.rollout.student import RECORD_FILE, Student
 from reactune.rollout.training_set import training_agent, training_episodes
 from reactune.stages.export.ollama import modelfile
+from reactune.store.folder import RunFolder
 from reactune.wire.openai_chat import write_chat
 
 TARGETS = ("merged", "gguf", "ollama", "messages")
 PRECISIONS = ("f16", "q8_0", "q4_0")
+_MANIFEST = ".exported.json"
+_Manifest = RootModel[dict[str, str]]
 
 
 def export(run: RunContext, target: str, *, out: Path | None, quantize: str | None, variant: str | None) -> Path:
@@ -37,20 +44,40 @@ def export(run: RunContext, target: str, *, out: Path | None, quantize: str | No
     out = out or folder.exports / "-".join(filter(None, [variant, target]))
     if out.is_file() or out.resolve() in (folder.path.resolve(), folder.student(variant).resolve()):
         raise InputError(f"{out} cannot take an export. Name a folder of its own.")
-    if target == "messages":
-        write_text(out / "messages.jsonl", _chats(run, variant))
-        return out / "messages.jsonl"
-
-    student = Student.load(folder.student(variant))
+    student = None if target == "messages" else Student.load(folder.student(variant))
+    chats = () if student else _chats(run, variant)
     out.mkdir(parents=True, exist_ok=True)
     # A failure halfway leaves an earlier export as it was.
-    with TemporaryDirectory(dir=out, prefix=".draft") as draft:
-        name = _write_model(student, folder.student(variant), config, env, target, precision, Path(draft))
-        write_record(Path(draft) / RECORD_FILE, student.model_copy(update={"question_digests": []}))
-        mode = (Path(draft) / RECORD_FILE).stat().st_mode
-        for file in Path(draft).iterdir():
-            file.replace(out / file.name).chmod(mode)  # safetensors lets only the owner read its files
+    with TemporaryDirectory(dir=out, prefix=".draft") as work:
+        draft = Path(work)
+        if student:
+            name = _write_model(student, folder.student(variant), config, env, target, precision, draft)
+            write_record(draft / RECORD_FILE, _shareable(student))
+        else:
+            write_text(draft / (name := "messages.jsonl"), chats)
+        _move_in(draft, out, folder)
     return out / name
+
+
+def _shareable(student: Student) -> Student:
+    names = {key: name and without_places(name) for key, name in student if key in ("base_model", "chosen_by")}
+    return student.model_copy(update=names | {"question_digests": []})
+
+
+def _move_in(draft: Path, out: Path, folder: RunFolder) -> None:
+    """Only a file that an earlier export left as it is now may be replaced."""
+    manifest, new = out / _MANIFEST, {file.name: file_digest(file) for file in draft.iterdir()}
+    written = read_record(manifest, _Manifest).root if manifest.exists() else {}
+    there = (out / name for name in new if (out / name).exists())
+    for file in [one for one in there if file_digest(one) not in (written.get(one.name), new[one.name])]:
+        if not out.resolve().is_relative_to(folder.exports.resolve()):
+            raise InputError(
+                f"{file} is not as an export left it, and would be replaced. Move it, or use another --out."
+            )
+        folder.set_aside(file)
+    write_record(manifest, _Manifest(written | new))
+    for name in new:
+        (draft / name).replace(out / name).chmod(manifest.stat().st_mode)  # safetensors lets only the owner read
 
 
 def _write_model(
@@ -64,8 +91,7 @@ def _write_model(
         (network.bfloat16() if config.student.dtype == "bfloat16" else network).save_pretrained(out)
         template.tokenizer.chat_template = template.pinned_source
         template.tokenizer.save_pretrained(out)
-        card = (weights / "README.md").read_text("utf-8").replace("library_name: peft", "library_name: transformers")
-        write_text(out / "README.md", card.replace("A LoRA adapter,", "A model with its LoRA adapter merged in,"))
+        write_text(out / "README.md", model_card(student, merged=True))
         return ""
     name = f"student-{precision}.gguf"
     if target == "ollama":

@@ -119,7 +119,9 @@ def duplicates(episodes: Sequence[Episode], context: Context) -> Drops:
     def actions(episode: Episode) -> Hashable:
         calls = tuple((step.call, episode.source == "import" and step.thought) for step in episode.steps)
         asked = " ".join(episode.question.casefold().split())
-        return asked, tuple(episode.history), episode.opening, calls, _circumstances(episode)
+        # Two tasks that read the same once redacted are still two.
+        unredacted = episode.redacted_from and (episode.redacted_from, episode.world)
+        return asked, unredacted, tuple(episode.history), episode.opening, calls, _circumstances(episode)
 
     for episode in _beyond(1, episodes, actions):
         yield Drop(episode, "same question and actions")

@@ -4,24 +4,51 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from reactune.config.fingerprints import shaping
-from reactune.core.errors import InputError
+from reactune.core.errors import InputError, ReactuneError, did_you_mean
 from reactune.core.files import file_digest, read_record, read_text, write_record, write_records
 from reactune.core.funnel import Dropped, Funnel, FunnelStep
-from reactune.core.records import Episode, Step, turns
+from reactune.core.records import Episode, Step, cut_results, turns
 from reactune.core.text import digest
 from reactune.policies.strategies import STRATEGIES
 from reactune.rollout.context import RunContext
 from reactune.stages.filter.filters import FILTERS, Context, Drop
-from reactune.store.folder import StageRecord
+from reactune.store.edits import (
+    Edit,
+    adopt_edits,
+    episode_name,
+    mark_as_written,
+    read_edits,
+    unfiltered,
+    unfiltered_digest,
+    with_edits,
+)
+from reactune.store.folder import RunFolder, StageRecord
+
+_BY_HAND = "by hand"
 
 
-def apply_filters(episodes: Sequence[Episode], context: Context) -> tuple[list[Episode], list[Dropped], Funnel]:
+def apply_filters(
+    stored: Sequence[Episode], context: Context, edits: dict[str, Edit] | None = None
+) -> tuple[list[Episode], list[Dropped], Funnel]:
+    episodes = with_edits(stored, edits or {})
+    said = {one.key: edit for one in episodes if edits and (edit := edits.get(episode_name(one)))}
+    corrected = {one.corrects for one in episodes} - {key for key, edit in said.items() if edit.action != "drop"}
+    by_hand = [Drop(one, "dropped") for one in episodes if one.key in said and said[one.key].action == "drop"]
+    by_hand += [Drop(one, "replaced by its correction") for one in episodes if one.key in corrected]
+
+    def stands(name: str, drop: Drop) -> bool:
+        """A person's word beats every filter but the one that keeps the evaluation honest."""
+        edit = said.get(drop.episode.key)
+        return not edit or name == "overlap" or (drop.step is not None and not edit.episode)
+
     # Episodes are stored in the order in which they ended, which differs from run to run.
     standing = sorted(episodes, key=lambda episode: episode.key)
     dropped, steps = [], []
-    for name, find_drops in FILTERS.items():
-        enabled = bool(getattr(context.settings, name))
-        found = [drop for lot in _lots(standing) for drop in find_drops(lot, context)] if enabled else []
+    for name in [_BY_HAND] * bool(by_hand) + list(FILTERS):
+        enabled, found = name == _BY_HAND or bool(getattr(context.settings, name)), by_hand
+        if name != _BY_HAND:
+            lots = _lots(standing) if enabled else []
+            found = [drop for lot in lots for drop in FILTERS[name](lot, context) if stands(name, drop)]
         standing, drops, masked = _without(standing, found)
         reasons = dict(Counter(reason for _, reason in drops).most_common())
         steps.append(
@@ -43,6 +70,7 @@ def apply_filters(episodes: Sequence[Episode], context: Context) -> tuple[list[E
         kept_by_kind=Counter(episode.kind for episode in standing),
         turns=sum(not one.steps[turn.start].is_silence for one in standing for turn in turns(one.steps)),
         trained_turns=sum(len(_trained_turns(one.steps)) for one in standing),
+        cut_results=sum(cut_results(one.steps, context.observation_chars) for one in standing),
     )
     return standing, dropped, funnel
 
@@ -83,36 +111,57 @@ def _lots(episodes: Sequence[Episode]) -> list[list[Episode]]:
 
 
 def filter_folder(run: RunContext, *, force: bool = False) -> Funnel:
-    """Without `force`, files made from these same inputs stay as they are, with any edits made by hand."""
+    """Without `force`, files made from these same inputs stay as they are."""
     config, folder, tasks = run.config, run.folder, run.split
     if not folder.episodes.exists():
         raise InputError(f"{folder.path} holds no episodes. Run `reactune collect` first.")
     shape = [
         [digest(task.model_dump()) for task in part] for part in (tasks.collect, tasks.held_out + tasks.validation)
     ]
-    files = [path for path in (folder.episodes, folder.corrections) if path.exists()]
+    adopt_edits(folder)
     settings = config.filter
     strategy = STRATEGIES.get(config.agent.strategy)
     if strategy and not all(method.uses_tools for method in strategy.methods):  # it is meant to answer from memory
         settings = settings.model_copy(update={"unsupported": False})
-    inputs = {"episodes": " ".join(map(file_digest, files)), "tasks": digest(shape), **shaping("filter", settings)}
+    inputs = {"episodes": unfiltered_digest(folder), "tasks": digest(shape), **shaping("filter", settings)}
     limit, has_logs = config.agent.max_observation_chars, folder.imported_agent.exists()
     inputs |= {"max_observation_chars": limit} if has_logs else {}
+    inputs |= {"edits": file_digest(folder.edits)} if folder.edits.exists() else {}
     before = folder.stage("filter").settings if folder.kept.exists() and folder.funnel.exists() and not force else {}
-    if inputs == {key: value for key, value in before.items() if key != "before practice"}:
+    if inputs == {key: value for key, value in before.items() if key != "before practice"}:  # a key of format 1
         return read_record(folder.funnel, Funnel)
-    episodes = [one for path in files for one in folder.read(path)]
+    episodes = unfiltered(folder)
     described = read_text(folder.tool_schemas) if folder.tool_schemas.exists() else ""
     told = f"{run.env.instructions}\n{described}"
-    kept, dropped, funnel = apply_filters(episodes, Context(settings, tasks, episodes, told, limit))
-    if config.practice.methods:
-        inputs["before practice"] = digest([digest(one.model_dump()) for one in episodes if not one.round])
-        if inputs == before | {"episodes": inputs["episodes"]}:
-            as_edited = [one for one in folder.read(folder.kept) if not one.round]
-            kept = as_edited + [one for one in kept if one.round]
+    context = Context(settings, tasks, episodes, told, limit)
+    kept, dropped, funnel = apply_filters(episodes, context, read_edits(folder))
+    # After a crash from here on, the new file must not be taken for an edit of the old.
     folder.record_stage("filter", StageRecord())
+    folder.kept_as_written.unlink(missing_ok=True)
     folder.write(folder.kept, kept)
+    mark_as_written(folder, kept)
     write_records(folder.dropped, dropped)
     write_record(folder.funnel, funnel)
     folder.record_stage("filter", StageRecord(settings=inputs))
     return funnel
+
+
+def check_some_kept(funnel: Funnel, folder: RunFolder) -> None:
+    if not funnel.kept:
+        reasons = "; ".join(f"{count}: {reason}" for reason, count in funnel.commonest_reasons()[:3])
+        raise ReactuneError(
+            f"Nothing to train on: 0 of {funnel.collected} episodes were kept ({reasons or 'none collected'}). "
+            f"Read them with `reactune show {folder.path}`."
+        )
+
+
+def named_episodes(folder: RunFolder, names: Sequence[str]) -> list[Episode]:
+    """Each name is a task's id, for all of its episodes, or `ID:SAMPLE`."""
+    episodes, found = with_edits(unfiltered(folder), read_edits(folder)) if names else [], []
+    for name in names:
+        own = [one for one in episodes if one.task_id == name]
+        if not (own := own or [one for one in episodes if f"{one.task_id}:{one.sample}" == name]):
+            hint = did_you_mean(name, dict.fromkeys(one.task_id for one in episodes))
+            raise InputError(f"{folder.path} has no episode {name!r}. {hint}")
+        found += own
+    return found

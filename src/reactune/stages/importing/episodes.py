@@ -5,7 +5,6 @@ from contextlib import aclosing
 from itertools import takewhile
 
 from reactune.core.records import FINISH, Episode, Task
-from reactune.core.redaction import Redact, redact_value
 from reactune.core.text import digest
 from reactune.envs.base import Env, Session
 from reactune.rollout.actions import bind
@@ -63,18 +62,6 @@ def new_task(logged: Logged, earlier: Task | None) -> Task:
     return task
 
 
-def redact_task(task: Task, redact: Redact) -> Task:
-    texts = task.model_dump(include={"question", "answers", "user_messages", "system", "tools"})
-    history = [turn.model_copy(update={"content": redact(turn.content)}) for turn in task.history]
-    names = {
-        key: name if redact(name) == name else digest(name) for key in ("id", "group") if (name := getattr(task, key))
-    }
-    hidden = task.model_copy(update=redact_value(texts, redact) | names | {"history": history})
-    # Two tasks that read the same once redacted stay two.
-    hidden.world = task.world if hidden.question_key == task.question_key else task.question_key
-    return hidden
-
-
 async def as_episode(logged: Logged, task: Task, env: Env) -> Episode:
     labels = logged.labels
     episode = Episode.of(task, source="import", steps=logged.steps, answer=logged.answer, changed=labels.changed)
@@ -92,6 +79,8 @@ async def as_episode(logged: Logged, task: Task, env: Env) -> Episode:
     # Now or never: a benchmark scores an episode only once, and redaction may hide the answer.
     elif env.scoring_identity(task) is None or (env.redact and episode.expected):
         async with aclosing(env.start(task)) as session:
-            await session.restore(episode.steps)
+            if env.scores_the_state:
+                env.check_effects()
+                await session.restore(episode.steps)
             await session.grade(episode)
     return episode

@@ -10,14 +10,14 @@ from reactune.config.schema import ToolsConfig
 from reactune.core.event_loop import run_to_end
 from reactune.core.files import file_digest, read_records, write_record, write_records
 from reactune.core.records import FINISH, Episode, Key, Task, question_key
-from reactune.core.redaction import Redact, redact_episode, redact_value
+from reactune.core.redaction import Redact, redact_episode, redact_task, redact_value
 from reactune.core.secrets import without_keys
 from reactune.core.tasks import Tasks
 from reactune.core.text import common_length, digest
 from reactune.envs.tools_env import ToolsEnv
 from reactune.rollout.context import RunContext
 from reactune.rollout.grading import LOGGED, SCORE_FIELDS
-from reactune.stages.importing.episodes import as_episode, fit_to_tools, new_task, redact_task
+from reactune.stages.importing.episodes import as_episode, fit_to_tools, new_task
 from reactune.stages.importing.reading import Logs
 from reactune.stages.importing.stored import StoredImports
 from reactune.stages.importing.summary import summary

@@ -11,14 +11,18 @@ from fastapi import APIRouter
 from reactune.config.schema import Config
 from reactune.core.records import Episode, Step, Task
 from reactune.envs.base import Session
+from reactune.policies.base import Policy
+from reactune.policies.prompted import ModelPolicy
+from reactune.policies.required import RequiredCall
 from reactune.rollout.arms import Live
 from reactune.rollout.loop import OnStep, play
 from reactune.rollout.plans import Job
 from reactune.stages.serve.guard import Refusal
+from reactune.stages.serve.limits import StopAt, TokenLimit
 from reactune.stages.serve.memory import Memory
-from reactune.stages.serve.protocol import Completion, Responder, conversation_of, offered_tools
+from reactune.stages.serve.protocol import Completion, Responder, conversation_of, offered_tools, required_tools
 from reactune.stages.serve.streams import event_stream, outcome
-from reactune.tools.tool import Tool, canonical
+from reactune.tools.tool import canonical
 from reactune.wire.openai_chat import ChatRequest
 
 
@@ -51,20 +55,31 @@ def chat_routes(live: Live, memory: Memory, config: Config) -> APIRouter:
         """Take the agent's next turn in a conversation. With `stream`, each step arrives as it happens."""
         try:
             said = conversation_of(request)
-            tools: Sequence[Tool] = offered_tools(request)
+            offered = offered_tools(request, own.prompt.tools)
+            agent = student.agent(own.env, config, offered) if student and offered is not None else own
+            required = required_tools(request, agent.prompt.tools)
         except ValueError as error:
             raise Refusal(400, "invalid_request", str(error)) from None
         task = Task(id="", question=said.question, history=said.history, system=system_prompt(said.system))
-        agent = student.agent(own.env, config, tools) if student and request.tools else own
-        caller_runs_tools = bool(request.tools) or not own.env.can_run(task)
+        caller_runs_tools = offered is not None or not own.env.can_run(task)
         sent = [canonical(step, agent.prompt.tools) for step in said.steps]
-        seed = secrets.randbits(32) if request.seed is None else request.seed
-        policy = agent.policy(live.model, request.temperature or 0.0, seed)
+
+        def policy(start: Sequence[Step]) -> Policy:
+            limit, temperature = request.max_completion_tokens or request.max_tokens, request.temperature or 0.0
+            model = TokenLimit(live.model, limit) if limit else live.model
+            seed = secrets.randbits(32) if request.seed is None else request.seed
+            chosen = agent.policy(model, temperature, seed)
+            if required:
+                actor = ModelPolicy(model, agent.prompt, agent.config.max_reply_tokens, temperature, seed)
+                chosen = RequiredCall(actor, required, len(start))
+            return StopAt(chosen, request.stop) if request.stop else chosen
 
         async def until_a_call(on_step: OnStep) -> Episode:
             session = Session()
             session.tools = agent.prompt.tools
-            return await play(Job(task, start=sent), session, policy, agent.config, source="student", on_step=on_step)
+            return await play(
+                Job(task, start=sent), session, policy(sent), agent.config, source="student", on_step=on_step
+            )
 
         async def to_the_reply(on_step: OnStep) -> Episode:
             start, held = memory.recall(request.user, task, sent)
@@ -74,7 +89,7 @@ def chat_routes(live: Live, memory: Memory, config: Config) -> APIRouter:
                 if not held:
                     await session.restore(start)
                 episode = await play(
-                    Job(task, start=start), session, policy, agent.config, source="student", on_step=on_step
+                    Job(task, start=start), session, policy(start), agent.config, source="student", on_step=on_step
                 )
                 if episode.steps and episode.stop_reason != "error":
                     on_failure.pop_all()

@@ -1,13 +1,15 @@
 """A run's episodes for the page to browse, and the corrected ones that it adds."""
 
+from collections.abc import Callable
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from reactune.core.files import mend, read_records
 from reactune.core.funnel import Dropped
-from reactune.core.records import Episode
+from reactune.core.records import Episode, Key
 from reactune.store.folder import RunFolder
 
 
@@ -46,12 +48,30 @@ class Library:
         fates = [(episode, *fate(episode)) for path in paths for episode in self._folder.read(path)]
         return [Entry(episode=episode, fate=word, why=why) for episode, word, why in fates]
 
-    def add_correction(self, episode: Episode) -> None:
-        earlier = [
-            one
-            for one in mend(self._folder.corrections, Episode, self._folder.shared)
-            if one.task_id == episode.task_id
-        ]
-        if all(one.steps != episode.steps for one in earlier):
-            sample = max((one.sample + 1 for one in earlier), default=0)
-            self._folder.append(self._folder.corrections, episode.model_copy(update={"sample": sample}))
+    def find(self, key: Key) -> Episode | None:
+        return next((one.episode for one in self.entries() if one.episode.key == key and not one.episode.arm), None)
+
+    def save_correction(self, episode: Episode) -> Key:
+        """It takes the place of any earlier save of the same conversation."""
+
+        def what(one: Episode) -> object:
+            return one.task_id, one.corrects, one.user_messages
+
+        others = self._set_aside(lambda one: what(one) == what(episode))
+        taken = {one.key for one in others}
+        episode.sample = next(number for number in count() if (*episode.key[:3], number) not in taken)
+        self._folder.append(self._folder.corrections, episode)
+        return episode.key
+
+    def remove_correction(self, key: Key) -> None:
+        self._set_aside(lambda one: one.key == key)
+
+    def _set_aside(self, is_unwanted: Callable[[Episode], bool]) -> list[Episode]:
+        """Return the corrections that stay."""
+        folder = self._folder
+        saved = mend(folder.corrections, Episode, folder.shared)
+        for episode in filter(is_unwanted, saved):
+            folder.append(folder.superseded / folder.corrections.name, episode)
+        if len(others := [one for one in saved if not is_unwanted(one)]) < len(saved):
+            folder.write(folder.corrections, others)
+        return others

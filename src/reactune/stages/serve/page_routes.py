@@ -1,13 +1,15 @@
 """What the web page calls. These routes are the page's own, and are no public interface."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import Field
 
+from reactune.core.errors import InputError
 from reactune.core.messages import Message
-from reactune.core.records import FINISH, Episode, Step, Task, final_answer
+from reactune.core.records import FINISH, Episode, Key, Step, Task, final_answer
 from reactune.core.redaction import redact_episode
 from reactune.envs.base import Env
 from reactune.rollout.arms import Live
@@ -30,11 +32,16 @@ class Draft(Body):
     steps: list[Step] = Field([])
     system: str = ""
     tools: list[dict[str, Any]] = Field([])
+    corrects: Key | None = None
 
     def task(self) -> Task:
         return Task(
             id="", question=self.question, history=self.history, system=self.system, tools=read_tools(self.tools)
         )
+
+
+class Saved(Body):
+    key: Key
 
 
 class Question(Draft):
@@ -59,15 +66,47 @@ def page_routes(open_side: Callable[[Side], Awaitable[Live]], env: Env, folder: 
             run, [], lambda step: {"step": step.model_dump()}, lambda one: [{"episode": one.model_dump()}]
         )
 
+    def task_of(draft: Draft, original: Episode | None) -> Task:
+        """With its id and what it expects, wherever those are known."""
+        own, known = draft.task(), {}
+        with suppress(InputError):  # the tasks are not needed to serve
+            known = {task.id: task for task in env.tasks.held_out} | env.tasks.by_id
+        if original:
+            stored = {"id": original.task_id * bool(original.expected), "answers": original.expected}
+            return known.get(original.task_id) or own.model_copy(update=stored | {"kind": original.kind})
+        alike = (task for task in known.values() if task.question_key == own.question_key)
+        return next(alike, own)
+
+    async def check_not_wrong(episode: Episode, task: Task) -> None:
+        async with aclosing(env.start(task)) as session:
+            await session.restore(episode.steps)
+            await session.grade(episode)
+        if episode.success is False:
+            why = episode.verdict or "expected " * bool(episode.expected) + " or ".join(episode.expected)
+            raise Refusal(400, "invalid_request", f"Not saved: the scorer fails it{f' ({why})' * bool(why)}.")
+
     @router.post("/corrections")
-    async def save(draft: Draft) -> dict[str, str]:
+    async def save(draft: Draft) -> dict[str, Any]:
         if not draft.steps or draft.steps[-1].tool != FINISH:
             raise Refusal(400, "invalid_request", "Only an episode that ends in an answer can be saved.")
+        original = library.find(draft.corrects) if draft.corrects else None
+        task = task_of(draft, original)
         episode = Episode.of(draft.task(), source="student", steps=draft.steps, answer=final_answer(draft.steps[-1]))
-        episode.task_id = episode.question_key
+        episode.task_id, episode.kind = task.id or task.question_key, task.kind
+        episode.expected = [] if task.logged_answer else task.answers
+        if original:
+            episode.task_id, episode.world, episode.opening = original.task_id, original.world, original.opening
+            episode.redacted_from, episode.user_goal = original.redacted_from, original.user_goal
+            episode.expected = original.expected if original.redacted_from else episode.expected
+            episode.corrects = original.corrects if original.key[1:3] == episode.key[1:3] else original.key
+        if task.id and not task.logged_answer:
+            await check_not_wrong(episode, task)
         episode.success, episode.score, episode.verdict = True, 1.0, "approved on the web page"
-        library.add_correction(redact_episode(episode, env.redact))
-        return {"file": folder.corrections.name}
+        return {"file": folder.corrections.name, "key": library.save_correction(redact_episode(episode, env.redact))}
+
+    @router.post("/corrections/remove")
+    async def remove(saved: Saved) -> None:
+        library.remove_correction(saved.key)
 
     @router.get("/episodes")
     def episodes(fate: str = "", text: str = "", start: Annotated[int, Query(ge=0)] = 0) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 
 from reactune.core.records import FINISH, Episode, Step, StopReason, last_exchange
 from reactune.tools.schemas import described_tool
-from reactune.tools.tool import Tool
+from reactune.tools.tool import Tool, find_tool
 from reactune.wire.conversation import Conversation
-from reactune.wire.openai_chat import Call, CalledFunction, ChatRequest, Turn, read_message
+from reactune.wire.openai_chat import Call, CalledFunction, ChatRequest, OfferedTool, Turn, read_message
 
 
 def conversation_of(request: ChatRequest) -> Conversation:
@@ -30,14 +30,29 @@ def conversation_of(request: ChatRequest) -> Conversation:
     return conversation
 
 
-def offered_tools(request: ChatRequest) -> list[Tool]:
+def offered_tools(request: ChatRequest, own: Sequence[Tool]) -> list[Tool] | None:
+    """None where the run's tools apply. A chat front offers its own to every model, and the student knows none."""
     try:
         tools = [described_tool(one.model_dump()) for one in request.tools or ()]
     except (AttributeError, TypeError):
         raise ValueError("a tool's parameters are not a JSON Schema") from None
     if any(tool.name.lower() == FINISH for tool in tools):
         raise ValueError(f"no tool may be named {FINISH}")
+    is_front = own and not any(find_tool(tool.name, own) for tool in tools)
+    if not tools or (is_front and request.tool_choice in (None, "auto", "none")):
+        return None
     return [] if request.tool_choice == "none" else tools
+
+
+def required_tools(request: ChatRequest, tools: Sequence[Tool]) -> Sequence[Tool]:
+    """Those of which the student must call one."""
+    if isinstance(choice := request.tool_choice, OfferedTool):
+        if not (tool := find_tool(choice.function.name, tools)):
+            raise ValueError(f"tool_choice names {choice.function.name}, which is not on offer")
+        return [tool]
+    if choice == "required" and not tools:
+        raise ValueError("tool_choice is required, and no tool is on offer")
+    return tools if choice == "required" else []
 
 
 class Trace(BaseModel):

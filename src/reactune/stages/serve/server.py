@@ -30,6 +30,10 @@ async def open_server(run: RunContext, host: str) -> AsyncIterator[uvicorn.Serve
         raise InputError(f"serve.allow names {unknown[0]!r}, which is no tool. {did_you_mean(unknown[0], names)}")
     if held := [tool.name for tool in env.tools if tool.has_effects and tool.name not in config.serve.allow]:
         observer.note(f"These have effects, and will not run unless --allow names them: {', '.join(held)}.")
+    try:
+        env.check_effects()
+    except InputError as unmarked:
+        observer.note(str(unmarked))
 
     async with AsyncExitStack() as models:
         sides: dict[Side, Live] = {"tuned": await models.enter_async_context(Live.open(live_arm(config), run))}

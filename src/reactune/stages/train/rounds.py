@@ -60,7 +60,10 @@ class Round:
         """`collected` holds what the student first learnt from, whose successes help to find a mistake."""
         source, starts = corrector(self._config), self._takeovers(attempts, collected)
         teacher = build_arm(TEACHER, self._run) if source == "teacher" else None
-        under = [teacher.agent.identity, teacher.model.model, teacher.model.revision] if teacher else "guide"
+        under: object = "guide"
+        if teacher:
+            model = teacher.model
+            under = [teacher.agent.identity, model.model, model.revision, *self._run.weights(model)]
 
         def fingerprint(episode: Episode) -> str | None:
             if (start := starts.get((episode.task_id, episode.sample))) is None:

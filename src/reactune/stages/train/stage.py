@@ -9,10 +9,10 @@ from reactune.config.fingerprints import shaping
 from reactune.config.schema import Config, ModelConfig, TrainConfig
 from reactune.core.errors import InputError, ReactuneError
 from reactune.core.events import Observer
-from reactune.core.records import Episode, first_cut
+from reactune.core.records import FINISH, Episode
 from reactune.core.report import TrainingResult
 from reactune.core.tasks import SMALL_TALK
-from reactune.core.text import counted, digest
+from reactune.core.text import counted, cut, digest
 from reactune.rollout.agent import Agent
 from reactune.rollout.rows import IGNORED, Row, episode_rows, write_rows
 from reactune.rollout.student import Student
@@ -41,7 +41,8 @@ def fingerprint(training: Training, episodes: Iterable[Episode], settings: Train
     agent, model, limit = training.agent, training.model, training.config.agent.max_observation_chars
 
     def is_cut(episode: Episode) -> bool:
-        return first_cut(episode.steps, limit) < len(episode.steps)
+        results = (step.observation or "" for step in episode.steps[:-1] if step.tool != FINISH)
+        return any(cut(text, limit) != text for text in results)
 
     return digest(
         [digest(one.model_dump(include=_LEARNT, exclude_defaults=True), *[limit] * is_cut(one)) for one in episodes],
@@ -52,6 +53,7 @@ def fingerprint(training: Training, episodes: Iterable[Episode], settings: Train
             agent.config.strategy,
             model.model,
             model.revision,
+            *training.context.weights(model),
         ],
         [shaping("train", settings), training.config.seed],
         *([training.parent.fingerprint] if training.parent else []),

@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from reactune.config.schema import size_name
-from reactune.core.errors import ReactuneError
-from reactune.core.funnel import Funnel
+from reactune.rollout.arms import SERVED, tuned_arm
 from reactune.rollout.context import RunContext
 from reactune.rollout.training_set import check_sources, training_episodes
 from reactune.stages.train import ranks
@@ -17,8 +16,8 @@ from reactune.stages.train.training import Training, student_setup
 
 
 class Students:
-    def __init__(self, run: RunContext, refilter: Callable[[], Funnel], save: Callable[[], None]) -> None:
-        """`refilter` brings the kept episodes up to date, and `save` records the run's settings."""
+    def __init__(self, run: RunContext, refilter: Callable[[], None], save: Callable[[], None]) -> None:
+        """`refilter` updates the kept episodes, and raises if there are none. `save` records the run's settings."""
         self._run, self._refilter, self._save = run, refilter, save
         self.variants: list[str | None] = [None, *run.config.all_variants]
 
@@ -31,6 +30,13 @@ class Students:
     def is_outdated(self, variant: str | None) -> bool:
         practice = self._practice(variant)
         return is_outdated(self._training(variant)) or bool(practice and practice.is_outdated())
+
+    def outdated_arms(self) -> list[str]:
+        """Those whose student would not be the same if it were trained now."""
+        config, folder = self._run.config, self._run.folder
+        outdated = [one for one in self.variants if folder.student(one).exists() and self.is_outdated(one)]
+        with_the_main = [SERVED, *map(tuned_arm, config.practice.students)] if None in outdated else []
+        return [*map(tuned_arm, outdated), *with_the_main]
 
     def check(self, *, by_training: bool) -> None:
         """Raise now what would stop their training."""
@@ -47,13 +53,9 @@ class Students:
         folder, note = self._run.folder, self._run.observer.note
         if practice := self._practice(variant):
             practice.check()
-        funnel = self._refilter()
-        if not folder.kept.stat().st_size:
-            reasons = "; ".join(f"{count}: {reason}" for reason, count in funnel.commonest_reasons()[:3])
-            raise ReactuneError(
-                f"Nothing to train on: 0 of {funnel.collected} episodes were kept ({reasons or 'none collected'}). "
-                f"Read them with `reactune show {folder.path}`."
-            )
+        self._refilter()
+        if practice and self.is_outdated(variant):
+            self._run.env.check_effects()
         place = self._imitate(variant)
         sizes = [] if variant else self._run.config.train.sizes
         if ranks.world_size() > 1 and (practice or sizes):

@@ -14,10 +14,10 @@ from reactune.core.records import Episode, Task
 from reactune.core.report import TrainingResult
 from reactune.envs.base import Env
 from reactune.rollout.agent import Agent
+from reactune.rollout.card import model_card
 from reactune.rollout.context import RunContext
 from reactune.rollout.student import RECORD_FILE, Student
 from reactune.rollout.training_set import student_instructions
-from reactune.stages.train.card import model_card
 from reactune.store.folder import RunFolder
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 import { button, element } from "./dom.js";
 import { request } from "./server.js";
-import { Trace, stepView } from "./trace.js";
+import { Trace, removeButton, stepView } from "./trace.js";
 
 const $ = (id) => document.getElementById(id);
 const [tuned, fewShot] = [new Trace("tuned"), new Trace("few-shot")];
@@ -12,10 +12,13 @@ $("ask-form").onsubmit = (event) => {
 };
 
 function entryView({ episode, fate, why }) {
-  const task = { question: episode.question, history: episode.history, system: episode.system, tools: episode.tools };
+  const key = [episode.task_id, episode.source, episode.round, episode.sample];
+  const isSaved = episode.source === "student" && !episode.round && !episode.arm;
+  const task = { question: episode.question, history: episode.history, system: episode.system, tools: episode.tools, corrects: key };
   const correct = button("Correct it", () => {
     $("question").value = episode.question;
     tuned.show(task, episode.steps);
+    tuned.end(episode);
     fewShot.show(task, []);
     location.hash = "ask";
   });
@@ -30,6 +33,7 @@ function entryView({ episode, fate, why }) {
     ...episode.steps.map((step) => stepView(step)),
     element("p", "quiet", facts.join(" ")),
     !episode.arm && correct,
+    isSaved && removeButton(key, () => listEpisodes()),
   );
 }
 

@@ -11,6 +11,13 @@ export function stepView(step, thought = element("p", "thought", step.thought)) 
   return element("div", "step", thought, element("p", "", move), observation);
 }
 
+export function removeButton(key, onRemoved) {
+  const remove = button("Remove this save", () =>
+    request("corrections/remove", { key }).then(onRemoved, (error) => remove.after(element("p", "bad", error.message))),
+  );
+  return remove;
+}
+
 // One model's episode, as it arrives.
 export class Trace {
   constructor(side) {
@@ -23,8 +30,8 @@ export class Trace {
 
   show(task, steps) {
     this.running?.abort(); // the server then stops that episode
-    Object.assign(this, { task, steps: [] });
-    this.list.replaceChildren();
+    Object.assign(this, { task, steps: [], episode: null });
+    this.list.replaceChildren(element("p", "asked", task.question));
     this.ending.replaceChildren();
     steps.forEach((step) => this.add(step));
   }
@@ -44,22 +51,28 @@ export class Trace {
   }
 
   add(step) {
-    const before = [...this.steps];
+    const place = this.steps.push(step) - 1;
     const thought = Object.assign(element("textarea", "thought"), { value: step.thought, rows: 1, ariaLabel: "Thought" });
-    const runOn = button("Run on from here", () => this.run(this.task, before, thought.value.trim()));
+    const runOn = button("Run on from here", () => this.run(this.task, this.steps.slice(0, place), thought.value.trim()));
     runOn.hidden = true;
-    thought.oninput = () => (runOn.hidden = false);
+    thought.oninput = () => {
+      this.steps[place] = { ...step, thought: thought.value.trim(), edited: true };
+      runOn.hidden = false;
+      if (this.episode) this.end(this.episode); // what was saved is no longer what is shown
+    };
     thought.placeholder = "No thought. Write one to steer this step.";
-    this.steps.push(step);
     this.list.append(stepView(step, !step.parallel && element("div", "", thought, runOn)));
   }
 
   end(episode) {
+    this.episode = episode;
     if (episode.answer === null) return this.say(ENDINGS[episode.stop_reason] ?? "No answer.", "bad");
     const save = button("Save for training", async () => {
       try {
-        const { file } = await (await request("corrections", { ...this.task, steps: this.steps })).json();
-        save.replaceWith(element("p", "good", `Saved to ${file}. The next training filters it with the rest.`));
+        const { file, key } = await (await request("corrections", { ...this.task, steps: this.steps })).json();
+        const saved = element("p", "good", `Saved to ${file}. The next training filters it with the rest. `);
+        saved.append(removeButton(key, () => saved.replaceWith(save)));
+        save.replaceWith(saved);
       } catch (error) {
         this.ending.append(element("p", "bad", error.message));
       }

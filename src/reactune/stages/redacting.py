@@ -1,0 +1,127 @@
+"""Passing what a run has stored through `env.redact`, when that is new or has changed."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from reactune.core.files import Record, numbered_lines, read_records, write_record, write_text
+from reactune.core.records import Episode, Task
+from reactune.core.redaction import Redact, redact_data, redact_episode, redact_task, redact_value
+from reactune.core.text import counted, digest, from_json
+from reactune.core.user_code import code_digest
+from reactune.envs.copies import modules_digest
+from reactune.envs.journals import Entry
+from reactune.rollout.context import RunContext
+from reactune.rollout.student import RECORD_FILE
+from reactune.store.edits import Edit, mark_as_written
+from reactune.store.folder import StageRecord
+from reactune.store.imported import ImportedAgent, imported_agent
+from reactune.wire.logged import Unread
+
+_STAGE = "redact"
+
+
+def _redactor(run: RunContext) -> str | None:
+    path = getattr(run.config.env, "redact", None)
+    return path and digest(code_digest(path), modules_digest(path))
+
+
+def is_pending(run: RunContext) -> bool:
+    """Whether the run may hold text that the present `redact` has not seen."""
+    return run.folder.is_run() and _redactor(run) not in (None, run.folder.stage(_STAGE).settings.get("code"))
+
+
+def holds_raw_text(run: RunContext) -> bool:
+    """As `is_pending`, but content with what format 1 redacted, which kept no record."""
+    folder = run.folder
+    return is_pending(run) and (
+        _STAGE in folder.stages() or any(not one.redacted_from for one in folder.read(folder.episodes))
+    )
+
+
+def record_as_clean(run: RunContext) -> None:
+    if _redactor(run) or _STAGE in run.folder.stages():
+        run.folder.record_stage(_STAGE, StageRecord(settings={"code": _redactor(run)}))
+
+
+def redact_stored(run: RunContext) -> None:
+    """The caller holds the lock, and has taken in the shards and any edits of the kept episodes."""
+    folder, env = run.folder, run.env
+    assert env.redact
+    redact, changed = cache(env.redact), set[Path]()
+    raw = {name for name, value in folder.shared.items() if redact_value(value, redact) != value}
+    new_ids: dict[str, str] = {}
+    new_scorers: dict[str | None, str | None] = {}
+
+    def rewrite(path: Path, kind: type[Record], hide: Callable[[Record], Record]) -> None:
+        before = list(read_records(path, kind, appended=True, shared=folder.shared))
+        if (after := list(map(hide, before))) != before:
+            folder.share(one for one in after if isinstance(one, Episode | Task))
+            folder.write(path, after)
+            changed.add(path)
+
+    def hide_episode(episode: Episode) -> Episode:
+        hidden = redact_episode(episode, redact)
+        if hidden.model_copy(update={"redacted_from": episode.redacted_from}) == episode:
+            hidden = episode.model_copy()
+        hidden.task_id = new_ids.get(episode.task_id, episode.task_id)
+        # Its score stands: once redacted, a wrong answer may read as the right one.
+        hidden.scored_by = new_scorers.get(episode.scored_by, episode.scored_by)
+        return hidden
+
+    def hide_field(name: str, hide: Callable[[Any], Any] = redact) -> Callable[[Record], Record]:
+        return lambda one: one.model_copy(update={name: getattr(one, name) and hide(getattr(one, name))})
+
+    for task in env.tasks.imported if folder.imported_tasks.exists() else ():
+        hidden = redact_task(task, redact)
+        new_ids[task.id], new_scorers[env.scoring_identity(task)] = hidden.id, env.scoring_identity(hidden)
+    aside = [*folder.superseded.glob("*.jsonl"), *folder.superseded.glob("eval/*.jsonl")]
+    for path in *folder.episode_files, folder.kept, *aside:
+        rewrite(path, Episode, hide_episode)
+    rewrite(folder.edits, Edit, hide_field("episode", hide_episode))
+    rewrite(folder.unread, Unread, hide_field("cause"))
+    rewrite(folder.imported_tasks, Task, lambda task: redact_task(task, redact))
+    for path in folder.tool_results, folder.effects:
+        rewrite(path, Entry, hide_field("result"))
+    for path in (*folder.exports.glob("*/messages*.jsonl"), *folder.superseded.glob("export/*/messages*.jsonl")):
+        write_text(path, _hidden_chats(path, redact))
+    if (agent := imported_agent(folder)) != (own := ImportedAgent(**redact_value(agent.model_dump(), redact))):
+        write_record(folder.imported_agent, own)
+    folder.unshare(raw)
+    if folder.kept in changed:
+        mark_as_written(folder)
+    run.close()  # it has read the old text
+    if changed:
+        _drop_what_was_made_from_it(run, len(changed))
+
+
+def _drop_what_was_made_from_it(run: RunContext, files: int) -> None:
+    folder = run.folder
+    for path in folder.report_html, folder.report_json, folder.probes:
+        path.unlink(missing_ok=True)
+    shutil.rmtree(folder.checkpoints, ignore_errors=True)
+    run.observer.note(
+        f"env.redact has cleaned {counted(files, 'stored file')}. Copies outside the run are as they were."
+    )
+    if any(folder.path.rglob(RECORD_FILE)):
+        run.observer.note(
+            "A trained student has seen the old text, and may repeat it. Train again, and delete the old students in "
+            f"{folder.superseded} and {folder.exports}."
+        )
+
+
+def _hidden_chats(path: Path, redact: Redact) -> Iterator[str]:
+    for _, line in numbered_lines(path):
+        chat = from_json(line)
+        hidden = redact_value(chat, redact)
+        for was, now in zip(_calls(chat), _calls(hidden), strict=True):  # JSON inside JSON must stay JSON
+            now["arguments"] = json.dumps(redact_data(from_json(was["arguments"]), redact), ensure_ascii=False)
+        yield json.dumps(hidden, ensure_ascii=False) + "\n"
+
+
+def _calls(chat: Any) -> list[dict[str, Any]]:
+    messages = chat.get("messages", ()) if isinstance(chat, dict) else ()
+    return [call["function"] for message in messages for call in message.get("tool_calls", ())]
