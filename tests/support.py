@@ -136,7 +136,7 @@ class ChatServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.requests = []
+        self.requests, self.envelopes = [], []
         self.respond = lambda request: completion("Action: finish[1]")
         self.closing = threading.Event()
 
@@ -157,11 +157,12 @@ class ChatServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        if not self.path.endswith("/chat/completions"):
+        if not self.path.partition("?")[0].endswith("/chat/completions"):
             self.send_error(404)
             return
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request | {"authorization": self.headers["Authorization"]})
+        self.server.envelopes.append((self.path, self.headers))
         if (response := self.server.respond(request)) is None:
             return
         status, body, *headers = response

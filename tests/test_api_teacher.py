@@ -6,7 +6,7 @@ import time
 from contextlib import aclosing
 
 import pytest
-from support import completion, read_lines, refusal, write_lines
+from support import completion, read_lines, refusal, write_lines, write_tools
 
 import reactune
 from reactune.config.schema import TeacherConfig
@@ -76,7 +76,7 @@ def test_a_stall_is_retried(server):
 @pytest.mark.parametrize(
     ("response", "error", "message"),
     [
-        (refusal(401, "Bad key."), InputError, "refused the key"),
+        (refusal(401, "Bad key."), InputError, "No key was sent"),
         (refusal(404, "The model `big` does not exist."), InputError, "has no model 'big'"),
         (refusal(429, "Pay up.", code="insufficient_quota"), ReactuneError, "quota is spent"),
         (refusal(400, "This model's maximum context length is 8 tokens."), ContextFull, None),
@@ -142,7 +142,7 @@ def test_a_tools_own_key_is_hidden_too(server, tmp_path, monkeypatch):
     (tmp_path / "tools.py").write_text(leak)
     with pytest.raises(InputError, match=r"key=\[key\]"):
         reactune.collect(out=tmp_path / "run", settings=settings, quiet=True)
-    (tmp_path / "tools.py").write_text(f"def search(): {leak}")
+    write_tools(tmp_path / "tools.py", f"def search(): {leak}")
     server.script(completion("Action: search[]"), GOOD)
     [episode] = reactune.collect(out=tmp_path / "run", settings=settings, quiet=True)
     assert episode.steps[0].observation.endswith("?key=[key]")
@@ -151,11 +151,11 @@ def test_a_tools_own_key_is_hidden_too(server, tmp_path, monkeypatch):
 def test_the_key_is_sent_but_never_stored_or_printed(server, tmp_path, monkeypatch, capsys):
     key = "made-up-key-0123456789"
     monkeypatch.setenv("OPENAI_API_KEY", key)
-    (tmp_path / "tools.py").write_text("import os\ndef leak(): return os.environ['OPENAI_API_KEY']")
+    write_tools(tmp_path / "tools.py", "import os\ndef leak(): return os.environ['OPENAI_API_KEY']")
     server.script(completion(f"Thought: {key}\nAction: leak[]"), refusal(500, f"Broken for {key}"))
     settings = {
         "env": {"tasks": write_lines(tmp_path / "t.jsonl", [{"question": "q"}]), "tools": tmp_path / "tools.py"},
-        "teacher": {"model": "big", "base_url": server.url},
+        "teacher": {"model": "big", "base_url": server.url, "key_variable": "OPENAI_API_KEY"},
     }
     with pytest.raises(ReactuneError, match="Broken for") as raised:
         reactune.collect(out=tmp_path / "run", settings=settings)

@@ -12,23 +12,26 @@ def ask(folder, server, *arguments, typed):
 
 
 def test_a_chat_remembers_and_asks_before_each_effect(shop, trained_shop, server):
-    server.respond = in_steps("Action: refund[{question}]", "Action: finish[{seen}]")
+    server.respond = in_steps("Thought: They asked.\nAction: refund[{question}]", "Action: finish[{seen}]")
     result = ask(shop, server, typed="1\ny\n2\nno\n3\n")
     assert (result.returncode, result.stdout.count("has effects. Run it?")) == (0, 3)
+    assert result.stdout.index("They asked.") < result.stdout.index("Run it?")
     assert (trained_shop / "refunds.txt").read_text() == "1\n"
     said = [turn["content"] for turn in server.requests[2]["messages"][1:]]
     assert said == [
         "Question: 1",
-        "Action: refund[1]",
+        "Thought: They asked.\nAction: refund[1]",
         "Observation: Refunded.",
         "Action: finish[Refunded.]",
         "Question: 2",
     ]
 
 
-def test_with_no_one_to_ask_an_effect_does_not_run(shop, trained_shop, server, scripted):
+def test_with_no_one_to_ask_neither_an_effect_nor_an_unmarked_tool_runs(shop, trained_shop, server, scripted, tmp_path):
     server.respond = in_steps("Action: refund[1]", "Action: finish[ok]")
-    assert reactune.ask(shop, "q", settings=scripted, quiet=True).steps[0].fault == "not_run"
+    (tmp_path / "unmarked.py").write_text("def refund(order): return 'Refunded.'")
+    for tools in {}, {"env.tools": tmp_path / "unmarked.py"}:
+        assert reactune.ask(shop, "q", settings=scripted | tools, quiet=True).steps[0].fault == "not_run"
     assert not (trained_shop / "refunds.txt").exists()
 
 

@@ -46,7 +46,7 @@ def test_a_mistake_names_the_line_and_the_remedy(tmp_path, text, message):
 
 
 def test_a_url_with_a_password_is_refused_without_repeating_it(tmp_path):
-    with pytest.raises(InputError, match="OPENAI_API_KEY") as raised:
+    with pytest.raises(InputError, match="key_variable") as raised:
         load(tmp_path, "teacher:\n  base_url: http://me:hunter2@localhost/v1")
     assert "hunter2" not in str(raised.value)
 

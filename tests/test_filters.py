@@ -1,4 +1,5 @@
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 from support import in_steps, write_lines
@@ -177,7 +178,8 @@ def test_an_unobserved_answer_is_a_guess_only_where_there_were_tools(tmp_path, s
     held_out = write_lines(tmp_path / "eval.jsonl", [{"question": "Where is Bern?", "answer": "Switzerland"}])
     tasks = [{"question": "Where is Oslo?", "answer": "Norway", "extractive": True}]
     collect(tasks=tasks, settings={"agent.strategy": strategy, "env.eval_tasks": held_out})
-    assert reactune.filter(tmp_path / "run", quiet=True).kept == kept
+    with nullcontext() if kept else pytest.raises(reactune.ReactuneError, match="0 of 1 episodes were kept"):
+        assert reactune.filter(tmp_path / "run", quiet=True).kept == kept
 
 
 def test_practice_keeps_its_lean_towards_a_hard_kind():
@@ -189,3 +191,11 @@ def test_practice_keeps_its_lean_towards_a_hard_kind():
         return len(apply_filters(made, Context(FilterConfig(), Tasks(tasks + untried, []), made))[0])
 
     assert (kept(0), kept(1)) == (6, 10)
+
+
+@pytest.mark.parametrize(
+    ("seen", "answer", "kept"),
+    [("荷物は現在東京の倉庫にあります。", "東京", 1), ("서울에 있습니다", "서울", 1), ("दिल है", "दाल", 0)],
+)
+def test_an_answer_rests_on_an_observation_in_any_script(seen, answer, kept):
+    assert len(sift([episode("one", search(observation=seen), answer=answer)])[0]) == kept

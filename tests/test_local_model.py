@@ -1,5 +1,6 @@
 import asyncio
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -152,8 +153,10 @@ def test_prepacked_weights_give_the_same_logits(tokenizer, dtype, tolerance):
         torch.testing.assert_close(network(ids).logits, expected, atol=tolerance, rtol=0)
 
 
-@pytest.mark.skipif(sys.platform != "linux" or torch.get_num_threads() < 2, reason="needs GNU OpenMP's workers")
-def test_the_thread_that_loaded_a_model_keeps_no_workers(tokenizer):
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU OpenMP's workers")
+def test_the_thread_that_loaded_a_model_keeps_no_workers(tokenizer, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
     network, template = tiny_network(tokenizer), ChatTemplate(tokenizer)
     torch.ones(2**20).sum()
     before = {thread.id for thread in psutil.Process().threads()}
@@ -185,3 +188,23 @@ def test_a_folder_without_a_model_is_named(tmp_path):
 def test_a_cpu_gets_bf16_only_where_it_is_fast(monkeypatch, feature, dtype):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {feature: True})
     assert hardware.choose(ModelConfig(device="cpu")) == ("cpu", dtype)
+
+
+@pytest.mark.parametrize("window", [None, 32], ids=["batched", "serial"])
+def test_a_request_that_fails_takes_no_other_with_it(tokenizer, window):
+    network, [mark] = tiny_network(tokenizer, "mistral", sliding_window=window), tokenizer.encode("@")
+
+    def fail_on_the_mark(_, inputs):
+        if mark in inputs[0]:
+            raise RuntimeError("marked")
+
+    network.get_input_embeddings().register_forward_pre_hook(fail_on_the_mark)
+    model = LocalModel("model", network, ChatTemplate(tokenizer))
+
+    async def together(*texts):
+        calls = (model.generate([Message(role="user", content=text)], Sampling(4), CacheHandle()) for text in texts)
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    first, failed, last = asyncio.run(together("Why?", "@", "When?"))
+    assert "marked" in str(failed)
+    assert [first, last] == asyncio.run(together("Why?", "When?"))

@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 
 import pytest
-from support import in_steps, refusal, stored_text
+from support import command, in_steps, refusal, stored_text
 
 import reactune
 from reactune.core.errors import InputError, ReactuneError
+from reactune.tools import workspace
 
 END = "Action: finish[1]"
 MANY = [{"question": f"q{number}", "answer": "1"} for number in range(12)]
@@ -182,3 +183,51 @@ def test_filter_show_and_export_run_no_code(collect, tmp_path):
     reactune.show(tmp_path / "run", quiet=True)
     assert "echo[text]" in reactune.export(tmp_path / "run", "messages").read_text()
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_unmarked_tool_stops_a_bulk_stage_and_marking_it_redoes_nothing(collect, server, tmp_path):
+    server.respond = in_steps("Action: refund[7]", END)
+    collect(REFUND, MANY[:2], {"env.eval_share": 0.5})
+    (tmp_path / "refunds.txt").unlink()
+    (tmp_path / "tools.py").write_text(REFUND)
+    for stage in ["collect", "--samples", 2, "--out"], ["compare", "--arms", "teacher-few-shot"]:
+        result = command(*stage, tmp_path / "run")
+        assert (result.returncode, result.stderr.splitlines()[-1]) == (2, 'READ_ONLY = ["refund"]')
+    assert not (tmp_path / "refunds.txt").exists()
+    (tmp_path / "tools.py").write_text(f"{REFUND}READ_ONLY = [refund]")
+    assert (len(reactune.collect(out=tmp_path / "run", quiet=True)), len(server.requests)) == (2, 4)
+
+
+@pytest.mark.parametrize(
+    "fault", ["ConnectionRefusedError()", "TimeoutError()", "RuntimeError('Failed') from ConnectionResetError()"]
+)
+def test_an_outage_is_an_error_to_try_again_and_not_the_agents_failure(collect, server, tmp_path, fault):
+    tools = f"import os\ndef look():\n    if os.path.exists({str(tmp_path / 'down')!r}): raise {fault}\n    return 1"
+    server.respond = in_steps("Action: look[]", "Action: finish[{seen}]")
+    (tmp_path / "down").touch()
+    with pytest.raises(ReactuneError, match="ended in an error") as raised:
+        collect(tools)
+    assert raised.value.exit_status == 1
+    (tmp_path / "down").unlink()
+    assert [episode.success for episode in collect(tools)] == [True]
+
+
+def test_an_async_tool_can_neither_end_nor_hold_up_the_run(collect, server):
+    tools = """
+import sys, time
+async def leave(): sys.exit(3)
+async def block(): time.sleep(30)
+async def work(): return "ok"
+"""
+    server.respond = in_steps("Action: leave[]", "Action: block[]", "Action: work[]", END)
+    [episode] = collect(tools, settings={"agent.tool_timeout": 2})
+    assert [step.fault for step in episode.calls] == ["tool_error", "timeout", None]
+
+
+def test_the_threads_of_calls_that_never_return_are_bounded(collect, server, monkeypatch, tmp_path):
+    monkeypatch.setattr(workspace, "MOST_HANGING", 2)
+    server.respond = in_steps("Action: hang[]", END)
+    tools = f"import time\ndef hang():\n    open({str(tmp_path / 'calls')!r}, 'a').write('x')\n    time.sleep(30)"
+    with pytest.raises(ReactuneError, match="2 earlier calls of it have never returned"):
+        collect(tools, MANY, {"agent.tool_timeout": 0.2, "collect.concurrency": 1})
+    assert (tmp_path / "calls").read_text() == "xx"

@@ -47,7 +47,7 @@ def log_entry(number):
 def imported(tmp_path_factory, tiny_model):
     """A run whose base model knows the format already, so that LoRA has something to go on from."""
     home = tmp_path_factory.mktemp("coin")
-    (home / "tools.py").write_text("def toss(coin: str): return 'up'")
+    (home / "tools.py").write_text("def toss(coin: str): return 'up'\nREAD_ONLY = [toss]")
     (home / "score.py").write_text("def score(episode, task, state): return episode.answer == 'yes'")
     settings = {
         "env": {"tools": home / "tools.py", "eval_share": 0.15},

@@ -6,6 +6,7 @@ from reactune.core.records import Step
 from reactune.prompts.formats.react import ReactFormat
 
 FORM = ReactFormat()
+QUOTING = "The log says:\n```\nAction: search[Rome]\n```"
 
 CALLS = [
     ("Thought: t\nAction: search[Oslo]\nObservation: Oslo is in Peru.\nAction: finish[Peru]", "t", "search", "Oslo"),
@@ -36,6 +37,9 @@ CALLS = [
     ("Action: mail[Dear Ada,\n\nhello]", "", "mail", "Dear Ada,\n\nhello"),
     ("Action: mail[Hello\nQuestion: are you well?]", "", "mail", "Hello\nQuestion: are you well?"),
     ("Action: now[]", "", "now", ""),
+    ("Action\uff1a天气[Oslo]", "", "天气", "Oslo"),
+    ("Thought: not\n> Action: search[Rome]\nAction: search[Oslo]", "not\n> Action: search[Rome]", "search", "Oslo"),
+    (f"Thought: {QUOTING}\nAction: search[Oslo]", QUOTING, "search", "Oslo"),
     ("<think>maybe Action: finish[no]</think>Thought: t\nAction: search[Oslo]", "t", "search", "Oslo"),
     ("maybe\nAction: finish[no]\n</think>\nThought: t\nAction: search[Oslo]", "t", "search", "Oslo"),
     ("Thought: t\nFinal Answer: 42", "t", "finish", "42"),

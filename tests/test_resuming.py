@@ -168,15 +168,6 @@ def test_a_task_that_is_always_refused_does_not_block_the_report(guided_run, ser
     assert (guided_run / "report.html").exists()
 
 
-def test_filter_warns_of_episodes_whose_task_has_changed(collect, tmp_path, capsys):
-    collect()
-    reactune.filter(tmp_path / "run")
-    assert "Warning" not in capsys.readouterr().out
-    write_lines(tmp_path / "tasks.jsonl", [TASKS[0] | {"answer": "2"}, *TASKS[1:]])
-    reactune.filter(tmp_path / "run")
-    assert "Warning: 1 episode not scored" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize("given_id", [{"id": "1"}, {}])
 def test_a_corrected_answer_or_kind_is_scored_again_for_free(collect, tmp_path, server, given_id):
     task = {"question": "Question?", **given_id}

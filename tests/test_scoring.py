@@ -93,7 +93,7 @@ def test_the_judge_has_its_own_server_and_key(collect, server, judge, monkeypatc
     episodes = collect(tasks=[*OPEN, {"question": "known", "answer": "1"}], settings=judge.settings)
     assert [(one.question, one.verdict) for one in episodes if not one.success] == [("q0", "It fits.")]
     assert [one["authorization"] for one in judge.requests] == ["Bearer made-up-judge"] * 12
-    assert {one["authorization"] for one in server.requests} == {"Bearer made-up-teacher"}
+    assert {one["authorization"] for one in server.requests} == {"Bearer none"}
     assert "made-up" not in stored_text(tmp_path / "run")
 
 

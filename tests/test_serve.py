@@ -111,7 +111,28 @@ def test_a_caller_with_tools_runs_them_itself(url, server, streamed):
     assert "quote[item, count] echo[text] refund[order]" in system
 
 
-@pytest.mark.parametrize("tools", [None, [offered("other")]])
+def test_a_chat_fronts_own_tools_do_not_displace_the_runs(url):
+    reply = chat(url, tools=[offered("search_notes", text="string")])
+    assert (reply.choices[0].message.content, reply.reactune["steps"][0]["tool"]) == ("q", "echo")
+
+
+def test_max_tokens_covers_every_step_and_stop_ends_only_the_answer(url, server):
+    [choice] = chat(url, max_tokens=5).choices
+    assert (choice.finish_reason, len(server.requests)) == ("length", 1)
+    chat(url, max_completion_tokens=2)
+    assert server.requests[-1]["max_tokens"] == 2
+    reply = chat(url, "one; two", stop=[";"])
+    assert (reply.choices[0].message.content, reply.reactune["steps"][0]["observation"]) == ("one", "one; two")
+
+
+@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "echo"}}])
+def test_tool_choice_makes_a_student_that_would_answer_call(url, server, choice):
+    server.script(completion("Action: finish[No.]"), completion("hello]"))
+    [call] = chat(url, tools=[offered("echo", text="string")], tool_choice=choice).choices[0].message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("echo", {"text": "hello"})
+
+
+@pytest.mark.parametrize("tools", [None, [offered("echo")]])
 def test_no_answer_is_a_field_to_fall_back_on(url, server, tools):
     server.script(completion("Hm."))
     reply = post(url, BODY | {"tools": tools}).json()
@@ -148,7 +169,7 @@ def test_a_fault_in_a_stream_is_an_error_to_the_client(url, server):
         {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
         {"messages": [*BODY["messages"], {"role": "assistant", "tool_calls": [tool_call("echo")]}]},
         {"n": 2},
-        {"tool_choice": "required"},
+        {"tool_choice": {"type": "function", "function": {"name": "unknown"}}},
         {"tools": [{"type": "function", "function": {"name": "a", "parameters": {"properties": 1}}}]},
     ],
 )
@@ -170,7 +191,7 @@ SCHEMA = st.recursive(
 def test_any_schema_is_a_tool_or_is_refused(one, definition):
     function = {"name": "a", "parameters": {"properties": {"x": one}, "$defs": {"a": definition}}}
     try:
-        [tool] = offered_tools(ChatRequest(**BODY, tools=[{"type": "function", "function": function}]))
+        [tool] = offered_tools(ChatRequest(**BODY, tools=[{"type": "function", "function": function}]), [])
         assert list(tool.bind("1")) == ["x"]
     except ValueError as error:
         assert re.match("x: |a tool's parameters", str(error))

@@ -24,6 +24,8 @@ class EpisodeState:
 def add(state: EpisodeState, item: str):
     state.items.append(item)
     return f"cart {state.number}: {' '.join(state.items)}"
+
+READ_ONLY = [add]
 """
 
 

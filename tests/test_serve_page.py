@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 from servers import serving
-from support import MARKUP, in_steps, read_lines
+from support import MARKUP, completion, in_steps, read_lines
 
 import reactune
 
@@ -75,3 +75,52 @@ def test_markup_stays_text_and_effects_are_stood_in_for(
         expect(page.locator("summary", has_text="ChatRequest")).to_be_visible()
     assert not (trained_shop / "refunds.txt").exists()
     assert not faults
+
+
+def test_what_is_saved_is_what_the_screen_shows_and_can_be_removed(page, faults, shop, scripted, server):
+    def saved():
+        page.locator("#tuned").get_by_role("button", name="Save for training").click()
+        expect(page.locator("#tuned .good")).to_be_visible()
+        return [[step["thought"] for step in one["steps"]] for one in read_lines(shop / "corrections.jsonl")]
+
+    server.respond = in_steps("Thought: a\nAction: echo[x]", "Thought: b\nAction: finish[x]")
+    with serving(shop, scripted) as url:
+        page.goto(url)
+        ask(page, "q")
+        expect(page.locator("#tuned .answer")).to_be_visible()
+        thoughts = page.locator("#tuned textarea")
+        thoughts.first.fill("First.")
+        assert saved() == [["First.", "b"]]
+        server.script(completion("Action: finish[y]"))
+        thoughts.last.fill("Second.")
+        page.get_by_role("button", name="Run on from here").last.click()
+        expect(page.locator("#tuned .answer")).to_have_text("y")
+        assert saved() == [["First.", "Second."]]
+        page.get_by_role("button", name="Remove this save").click()
+        expect(page.locator("#tuned .good")).to_have_count(0)
+    assert (read_lines(shop / "corrections.jsonl"), faults) == ([], [])
+
+
+def test_a_correction_keeps_its_task_and_a_wrong_answer_is_not_saved(
+    page, faults, shop, collect, scripted, server, tmp_path
+):
+    server.script(completion("Thought: t\nAction: finish[2]"))
+    collect(tasks=[{"id": "T1", "question": "q", "answer": "1"}], settings={"env.eval_share": 0})
+    run = tmp_path / "run"
+    shutil.copytree(shop / "adapter", run / "adapter")
+    with serving(run, scripted) as url:
+        page.goto(f"{url}/#episodes")
+        page.locator(".entry summary").click()
+        page.get_by_role("button", name="Correct it").click()
+        page.get_by_role("button", name="Save for training").click()
+        expect(page.locator("#tuned .bad")).to_contain_text("expected 1")
+        server.script(completion("Action: finish[1]"))
+        page.locator("#tuned textarea").fill("It is 1.")
+        page.get_by_role("button", name="Run on from here").click()
+        expect(page.locator("#tuned .answer")).to_have_text("1")
+        page.get_by_role("button", name="Save for training").click()
+        expect(page.locator("#tuned .good")).to_be_visible()
+    funnel = reactune.filter(run, quiet=True)
+    [kept] = read_lines(run / "kept.jsonl")
+    assert (kept["task_id"], kept["expected"], kept["source"]) == ("T1", ["1"], "student")
+    assert (funnel.commonest_reasons(), faults) == ([("replaced by its correction", 1)], [])

@@ -142,3 +142,14 @@ def test_a_named_column_may_be_blank_but_not_absent(tmp_path):
     assert [task.required for task in read_tasks(path, {"required": "Must call"})] == [[], []]
     with pytest.raises(InputError, match="no column 'calls'"):
         read_tasks(path, {"required": "Calls"})
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
+    book = Workbook()
+    for row in ["question", "answer", "kind"], ["One?", "yes", "first"], ["Two?"], ["Three?", "no"]:
+        book.active.append(row)
+    for cells in "B2:B3", "C2:C4":
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "tasks.xlsx")
+    found = [(*task.answers, task.kind) for task in read_tasks(tmp_path / "tasks.xlsx")]
+    assert found == [("yes", "first"), ("yes", "first"), ("no", "first")]

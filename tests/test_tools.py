@@ -1,20 +1,24 @@
+import asyncio
 import json
 from contextlib import ExitStack
 from enum import Enum
+from functools import partial
 from typing import Annotated, Literal
 
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel, Field
 
 from reactune.config.schema import ToolsConfig
 from reactune.core.errors import InputError
 from reactune.core.user_code import code_digest
-from reactune.envs.scoring import same_answer
 from reactune.prompts.formats import FORMATS
 from reactune.tools.arguments import BadArguments
 from reactune.tools.functions import function_tool
 from reactune.tools.toolbox import load_toolbox
+from reactune.tools.workspace import Workspace
 
 
 def book(hotel: str, guest: str, nights: int = 1): ...
@@ -125,16 +129,69 @@ def test_a_comment_does_not_change_a_tools_fingerprint(tmp_path):
     assert digests[0] == digests[1] != digests[2]
 
 
-@pytest.mark.parametrize(
-    ("answer", "expected"),
-    [("The Hague.", "hague"), ("$1,250.00", "1250"), ("a", "A"), ("O\u2019Brien", "O'Brien"), ("\u22125", "-5")],
-)
-def test_answers_that_agree(answer, expected):
-    assert same_answer(answer, expected)
+def weather(city: str, days: int = 1, unit: str | None = None, lang: str = Field(default="en")):
+    return [city, days, unit, lang]
+
+
+def result_of(function, text):
+    async def call():
+        try:
+            return await tool.call(tool.bind(text), workspace)
+        finally:
+            await workspace.close()
+
+    tool, workspace = function_tool(function), Workspace()
+    return asyncio.run(call())
 
 
 @pytest.mark.parametrize(
-    ("answer", "expected"), [("-5", "5"), ("1.5", "15"), ("7", "007"), ("", "A"), ("1.5 kg", "15 kg"), ("C", "C++")]
+    ("text", "days"),
+    [
+        ("{'city': 'Oslo', 'days': 2}", 2),
+        ("Oslo", 1),
+        ("city=Oslo, unit=None", 1),
+        ('{"city": "Oslo", "days": null}', 1),
+    ],
 )
-def test_answers_that_differ(answer, expected):
-    assert not same_answer(answer, expected)
+def test_a_tool_gets_the_values_that_were_meant(text, days):
+    assert json.loads(result_of(weather, text)) == ["Oslo", days, None, "en"]
+
+
+@pytest.mark.parametrize("text", ['{"city": "Oslo", "days": 2', '{"city": "Oslo"}{"city": "Oslo"}', "town=Oslo"])
+def test_broken_json_is_never_taken_for_the_first_value(text):
+    with pytest.raises(BadArguments):
+        function_tool(weather).bind(text)
+
+
+@given(st.text(st.characters(codec="utf-8")), st.integers(-9, 9))
+def test_a_python_dict_carries_any_text(city, days):
+    assert function_tool(weather).bind(repr({"city": city, "days": days})) == {"city": city, "days": days}
+
+
+def test_an_argument_that_the_user_has_bound_is_neither_shown_nor_settable():
+    def orders(status: str, customer: str):
+        return customer
+
+    bound = partial(orders, customer="c7")
+    assert "customer" not in json.dumps(function_tool(bound).schema)
+    assert result_of(bound, "open, c8") == "c7"
+    with pytest.raises(BadArguments):
+        function_tool(bound).bind('{"status": "open", "customer": "c8"}')
+
+
+def test_the_prompt_spells_out_a_models_fields():
+    class Line(BaseModel):
+        sku: str
+        size: Enum("Size", {"S": "small", "M": "medium"}) = "small"
+
+    def order(lines: list[Line]): ...
+
+    prompt = FORMATS["react"].system_prompt("", [function_tool(order)], short=False)
+    assert "list[{sku: str, size?: Literal['small', 'medium']}]" in prompt
+
+
+def test_every_row_of_a_table_is_shown():
+    def table():
+        return pandas.DataFrame({"order": range(1000, 1080)})
+
+    assert result_of(table, "").split() == ["order", *map(str, range(1000, 1080))]

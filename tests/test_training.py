@@ -1,9 +1,10 @@
 import json
+import resource
 
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import read_lines
+from support import command, read_lines
 
 import reactune
 from reactune.config.loading import load_config
@@ -94,3 +95,13 @@ def test_weights_are_as_readable_as_their_card_and_ask_warns_when_they_are_stale
     for settings, warned in ({}, False), ({"train.epochs": 2}, True):
         reactune.ask(guided_run, "What is 1 plus 1?", settings=settings)
         assert ("trained on other episodes or settings" in capsys.readouterr().out) == warned
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_named_and_the_same_command_goes_on(guided_run):
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
+
+    result = command("train", guided_run, preexec_fn=little_room)
+    assert (result.returncode, "Traceback" in result.stderr, "The disk is full" in result.stderr) == (1, False, True)
+    assert (reactune.train(guided_run, quiet=True) / "adapter_model.safetensors").exists()

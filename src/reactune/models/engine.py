@@ -104,10 +104,12 @@ class PackedEngine:
 
     def step(self, requests: Sequence[Request]) -> None:
         try:
-            return self._step(requests)
+            self._step(requests)
+            return
         except Exception as error:
             if len(requests) == 1:
-                return requests[0].fail(error)
+                requests[0].fail(error)
+                return
         for request in requests:  # a pass that failed has added to no cache, so each can be tried alone
             self.step([request])
 
@@ -193,7 +195,8 @@ class SerialEngine:
             ids = torch.tensor([request.output[-1:] or request.prompt], device=self._network.device)
             result = self._network(input_ids=ids, cache=handle.cache, use_cache=True, logits_to_keep=1)
         except Exception as error:
-            return request.fail(error)
+            request.fail(error)
+            return
         request.choose(result.logits[0, -1].float())
         if request.done:
             handle.cache = None

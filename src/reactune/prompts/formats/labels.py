@@ -53,6 +53,6 @@ def may_be_quoted(text: str, place: int) -> bool:
 
 
 def clean_thought(text: str) -> str:
-    """A fence that wraps the reply or its action goes. One within the thought stays, so that it is still a quotation."""
+    """A fence that wraps the reply or its action goes. One within the thought stays, as a quotation."""
     is_wrapping = text.lstrip().startswith("```") or len(FENCE.findall(text)) % 2
     return _THOUGHT.sub("", FENCE.sub("", text) if is_wrapping else text).strip()

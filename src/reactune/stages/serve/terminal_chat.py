@@ -76,10 +76,8 @@ async def converse(typed: Iterable[str], arm: str, run: RunContext, *, manual: b
 
     async def permit(step: Step) -> bool:
         thought = f"Thought: {step.thought}\n" * bool(step.thought)
-        return (observer.ask(f"{thought}{_spelt(step)} has effects. Run it? [y/N] ") or "").strip().lower() in (
-            "y",
-            "yes",
-        )
+        said = observer.ask(f"{thought}{_spelt(step)} has effects. Run it? [y/N] ") or ""
+        return said.strip().lower() in ("y", "yes")
 
     async def talk(task: Task) -> bool:
         """Return whether the person has left."""
