@@ -20,7 +20,7 @@ def redacting(tmp_path):
 def log(tmp_path):
     def record(number):
         card = int(f"4111{number}")
-        call = ("check", {"card": card, "also": {str(card): [card]}}, f"{card} is good")
+        call = ("check", {"card": card, "also": {f"card{card}": [card]}}, f"{card} is good")
         return chat(f"Is {card} good?", call, "yes", system="Ours is 41119.", reward=1, metadata={"card": card})
 
     unreadable = {"messages": [{"role": "41118", "content": "?"}]}

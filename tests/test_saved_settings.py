@@ -21,7 +21,7 @@ def saved(tmp_path):
 
 
 def test_run_keeps_the_budget_and_the_redaction_that_collect_was_given(config, tmp_path, server, tiny_model, capsys):
-    settings = {"teacher.token_budget": 800, "env.redact": tmp_path / "redact.py", "student.model": str(tiny_model)}
+    settings = {"teacher.token_budget": 700, "env.redact": tmp_path / "redact.py", "student.model": str(tiny_model)}
     with pytest.raises(reactune.ReactuneError, match="budget"):
         reactune.collect(config, out=tmp_path / "run", settings=settings, quiet=True)
     with pytest.raises(reactune.ReactuneError, match="budget"):

@@ -23,6 +23,15 @@ def redact_data(named: Any, redact: Redact) -> Any:
     return {name: _redact_json(value, redact, redact) for name, value in named.items()}
 
 
+def redact_schemas(tools: Any, redact: Redact) -> list[dict[str, Any]]:
+    """A schema that was inferred from calls holds their nested keys."""
+    hidden: list[dict[str, Any]] = redact_value(tools, redact)
+    for parameters in (tool["function"].get("parameters") or {} for tool in hidden):
+        if "properties" in parameters:
+            parameters["properties"] = redact_data(parameters["properties"], redact)
+    return hidden
+
+
 def _redact_json(value: Any, redact: Redact, redact_key: Redact) -> Any:
     if isinstance(value, dict):
         hidden: dict[str, Any] = {}

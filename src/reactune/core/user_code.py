@@ -1,6 +1,7 @@
 """Running a Python file of the user's, with errors that name its line."""
 
 import ast
+import importlib
 import sys
 import traceback
 import types
@@ -15,6 +16,10 @@ from reactune.core.secrets import without_keys
 from reactune.core.text import digest
 
 READ_ONLY = "READ_ONLY"
+
+_homes: set[str] = set()
+_met: dict[str, tuple[Path, str]] = {}
+"""By module name: its file and code when a user's file last imported it."""
 
 
 def code_digest(path: Path) -> str:
@@ -54,11 +59,31 @@ def load_module(path: Path) -> types.ModuleType:
     module = types.ModuleType(f"reactune_user_{digest(path)}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # so that it can import its neighbours
+    _offer_neighbours(path)
     with blaming(path):
         exec(compile(tree, str(path), "exec"), vars(module))
     return module
+
+
+def _offer_neighbours(path: Path) -> None:
+    """Let a file import them as they are now, though this process has met older ones, or another agent's."""
+    home = str(path.parent)
+    if home not in sys.path:
+        _homes.add(home)
+    if home in _homes:  # before other agents' folders, and after everything that is installed
+        others = [one for one in sys.path if one != home]
+        sys.path[:] = [one for one in others if one not in _homes] + [home] + [one for one in others if one in _homes]
+    now = {_module_name(file, path.parent): (file, code_digest(file)) for file in imported_neighbours(path)}
+    if any(_met.get(name, mark) != mark for name, mark in now.items()):
+        for name in now.keys() & _met.keys():
+            if getattr(sys.modules.get(name), "__file__", None) == str(_met[name][0]):
+                del sys.modules[name]
+    _met.update(now)
+    importlib.invalidate_caches()
+
+
+def _module_name(file: Path, home: Path) -> str:
+    return ".".join(file.relative_to(home).with_suffix("").parts).removesuffix(".__init__")
 
 
 def load_function(path: Path, name: str) -> Callable[..., Any]:

@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from reactune.core.files import Record, numbered_lines, read_records, write_record, write_text
+from reactune.core.files import Record, numbered_lines, read_records, read_text, write_record, write_text
 from reactune.core.records import Episode, Task
-from reactune.core.redaction import Redact, redact_data, redact_episode, redact_task, redact_value
+from reactune.core.redaction import Redact, redact_data, redact_episode, redact_schemas, redact_task, redact_value
 from reactune.core.text import counted, digest, from_json
 from reactune.core.user_code import code_digest
 from reactune.envs.copies import modules_digest
@@ -88,8 +88,13 @@ def redact_stored(run: RunContext) -> None:
         rewrite(path, Entry, hide_field("result"))
     for path in (*folder.exports.glob("*/messages*.jsonl"), *folder.superseded.glob("export/*/messages*.jsonl")):
         write_text(path, _hidden_chats(path, redact))
-    if (agent := imported_agent(folder)) != (own := ImportedAgent(**redact_value(agent.model_dump(), redact))):
+    agent = imported_agent(folder)
+    own = ImportedAgent(instructions=redact(agent.instructions), tools=redact_schemas(agent.tools, redact))
+    if own != agent:
         write_record(folder.imported_agent, own)
+    if own.tools != agent.tools and folder.tool_schemas.exists():
+        schemas = redact_schemas(from_json(read_text(folder.tool_schemas)), redact)
+        write_text(folder.tool_schemas, json.dumps(schemas, indent=2) + "\n")
     folder.unshare(raw)
     if folder.kept in changed:
         mark_as_written(folder)

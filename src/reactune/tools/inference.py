@@ -39,6 +39,8 @@ def _schema(values: list[Any], depth: int) -> dict[str, Any]:
     fields: defaultdict[str, list[Any]] = defaultdict(list)
     for name, item in (entry for value in present for entry in value.items() if entry[1] is not None):
         fields[name].append(item)
+    if depth and not all(map(str.isidentifier, fields)):  # its keys are data, such as dates
+        return {"type": kind}
     properties = {name: _schema(items, depth + 1) for name, items in fields.items()}
     return {
         "type": kind,

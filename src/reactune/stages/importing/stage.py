@@ -10,7 +10,7 @@ from reactune.config.schema import ToolsConfig
 from reactune.core.event_loop import run_to_end
 from reactune.core.files import file_digest, read_records, write_record, write_records
 from reactune.core.records import FINISH, Episode, Key, Task, question_key
-from reactune.core.redaction import Redact, redact_episode, redact_task, redact_value
+from reactune.core.redaction import Redact, redact_episode, redact_schemas, redact_task
 from reactune.core.secrets import without_keys
 from reactune.core.tasks import Tasks
 from reactune.core.text import common_length, digest
@@ -168,4 +168,4 @@ def _tools_of(new: Sequence[Logged], stored: Sequence[Episode], redact: Redact) 
     logged: list[Logged | Episode] = [*(one for one in stored if one.source == "import"), *new]
     listed = {tool["function"]["name"]: tool for one in logged for tool in one.tools}
     calls = [step for one in logged if not one.tools for step in one.steps if step.tool not in (None, FINISH, *listed)]
-    return list(redact_value([*listed.values(), *infer_schemas(calls)], redact))
+    return redact_schemas([*listed.values(), *infer_schemas(calls)], redact)
