@@ -132,6 +132,7 @@ class ChatServer(ThreadingHTTPServer):
     """A chat API on loopback. `respond(request)` gives a status, a body and perhaps headers, or None to hang up."""
 
     request_queue_size = 128
+    route = "/chat/completions"
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -157,7 +158,7 @@ class ChatServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        if not self.path.partition("?")[0].endswith("/chat/completions"):
+        if not self.path.partition("?")[0].endswith(self.server.route):
             self.send_error(404)
             return
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

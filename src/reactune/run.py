@@ -61,7 +61,7 @@ class Run(RunContext):
         self._is_clean = False
         if loaded.is_format_1 and CONTENTS not in folder.stages():
             for name, _ in local_models(self.config):
-                folder.contents.of_model(name)
+                folder.contents.of_weights(name)
             folder.contents.at_upgrade = [*folder.contents.weights.values(), *copied_digests(self.config, folder)]
 
     @classmethod

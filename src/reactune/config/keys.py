@@ -14,6 +14,8 @@ from reactune.core.files import numbered_lines
 from reactune.core.secrets import OPENAI_KEY, api_key
 
 CONFIG_VARIABLE = "REACTUNE_CONFIG"
+_ANTHROPIC_KEY = "ANTHROPIC_API_KEY"
+_OWN_HOSTS = {OPENAI_KEY: "api.openai.com", _ANTHROPIC_KEY: "api.anthropic.com"}
 
 
 def grant(settings: ApiConfig, is_own: Callable[[str], bool]) -> None:
@@ -39,14 +41,22 @@ def save_grants(config: Config) -> None:
 def request_headers(settings: ApiConfig, url: str) -> dict[str, str]:
     """Without the variables that may not go there."""
     headers = {name: value for name, variable in settings.headers.items() if (value := _value(settings, variable, url))}
-    key = _value(settings, settings.key_variable or OPENAI_KEY, url)
+    key = _value(settings, _key_variable(settings), url)
     # Some servers that check no key still want the header.
-    return ({"Authorization": f"Bearer {key or 'none'}"} if key or not headers else {}) | headers
+    usual = {"Authorization": f"Bearer {key or 'none'}"} if key or not headers else {}
+    if settings.api == "messages":  # other servers of this API want the usual header
+        usual = {} if _is_its_own_host(_ANTHROPIC_KEY, url) else usual
+        usual |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+    return usual | headers
+
+
+def _key_variable(settings: ApiConfig) -> str:
+    return settings.key_variable or (_ANTHROPIC_KEY if settings.api == "messages" else OPENAI_KEY)
 
 
 def why_refused(settings: ApiConfig, role: str, url: str) -> str:
     """What to tell a user whose request was not authorised."""
-    variable = settings.key_variable or OPENAI_KEY
+    variable = _key_variable(settings)
     again = f" --set {role}.{'base_url=' + url if url == settings.base_url else 'more_urls=[...]'}"
     if held := [name for name, one in settings.headers.items() if not _may_send(settings, one, url)]:
         flags = " ".join(f"--set {role}.headers.{name}={settings.headers[name]}" for name in held)
@@ -67,9 +77,12 @@ def _value(settings: ApiConfig, variable: str, url: str) -> str:
 
 
 def _may_send(settings: ApiConfig, variable: str, url: str) -> bool:
-    parts = urlsplit(url)
-    is_openai = parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")
-    return (variable == OPENAI_KEY and is_openai) or (variable, _origin(url)) in settings._granted | _saved_grants()
+    return _is_its_own_host(variable, url) or (variable, _origin(url)) in settings._granted | _saved_grants()
+
+
+def _is_its_own_host(variable: str, url: str) -> bool:
+    parts, host = urlsplit(url), _OWN_HOSTS.get(variable)
+    return bool(host) and parts.scheme == "https" and f".{parts.hostname}".endswith(f".{host}")
 
 
 def _origin(url: str) -> str:

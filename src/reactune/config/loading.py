@@ -43,7 +43,8 @@ def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
         if not (equals and key.strip()):
             raise InputError(f"--set {pair}: expected key=value, such as train.epochs=3")
         is_yaml = text.startswith(("[", "{", "'", '"')) or text.lower() in ("", "null", "true", "false", "off", "on")
-        settings[key.strip()] = yaml_text.parse(text, f"--set {key}")[0] if is_yaml else text
+        typed = yaml_text.UNTYPED in key.strip().split(".")
+        settings[key.strip()] = yaml_text.parse(text, f"--set {key}", typed=typed)[0] if is_yaml or typed else text
     return settings
 
 

@@ -10,6 +10,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -173,8 +174,10 @@ class ModelConfig(Section):
 class ApiConfig(Section):
     model: str | None = None
     base_url: Url | None = None
+    api: Literal["chat", "responses", "messages"] = "chat"
     key_variable: KeyVariable | None = None
     headers: dict[HeaderName, KeyVariable] = {}
+    extra_body: dict[str, JsonValue] = {}
     timeout: PositiveFloat = 120
     retries: NonNegativeInt = 5
     _granted: frozenset[tuple[str, str]] = PrivateAttr(frozenset())
@@ -183,6 +186,15 @@ class ApiConfig(Section):
     @property
     def urls(self) -> list[str]:
         return [self.base_url] if self.base_url else []
+
+    @field_validator("extra_body")
+    @classmethod
+    def _only_more_fields(cls, fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if own := [name for name in fields if name in ("model", "messages", "input", "tools", "stream", "n")]:
+            raise ValueError(f"cannot set {own[0]}, which reactune writes itself")
+        if any(re.search("api.?key|secret|password", name, re.I) for name in fields):
+            raise ValueError("is saved, so it may hold no key; name the key's variable in key_variable or headers")
+        return {name: value for name, value in fields.items() if value is not None}
 
 
 class TeacherConfig(ModelConfig, ApiConfig):
@@ -268,6 +280,7 @@ class FilterConfig(Section):
 class TrainConfig(Section):
     method: Literal["lora", "qlora", "full"] = "lora"
     prompt: Literal["short", "full"] = "short"
+    reasoning: bool = False
     mix: list[str] = []
     sizes: list[PositiveInt] = []
     epochs: PositiveFloat = 2

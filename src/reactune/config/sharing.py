@@ -8,7 +8,7 @@ import yaml
 from reactune.config.schema import Config, ToolsConfig
 from reactune.core.secrets import without_places
 
-_PRIVATE = {"base_url", "more_urls", "key_variable", "headers", "hosts"}
+_PRIVATE = {"base_url", "more_urls", "key_variable", "headers", "extra_body", "hosts"}
 
 
 def shareable_config(config: Config) -> str:

@@ -32,6 +32,8 @@ class Message(BaseModel):
     """On a tool's turn: the call failed."""
     trained: bool = Field(True, exclude_if=bool)
     """False where the turn has the weight 0."""
+    echo: str = Field("", exclude=True)
+    """The `Reply.echo` that this turn came from, which goes back in its place."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,13 @@ class Reply:
     token_ids: tuple[int, ...] = ()
     calls: tuple[ToolCall, ...] = ()
     """Those that a server took out of the text."""
+    reasoning: str = ""
+    refused: bool = False
+    """The model declined, or a filter stopped it."""
+    is_blank: bool = False
+    """The server sent no answer, not even an empty one."""
+    echo: str = ""
+    """The reply as its provider wrote it, in JSON, where that holds something that it wants back."""
 
 
 def exchange(question: str, answer: str) -> list[Message]:

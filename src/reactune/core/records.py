@@ -28,7 +28,7 @@ FORMAT_VERSION = 2
 FINISH = "finish"
 
 Source = Literal["teacher", "guide", "import", "student"]
-StopReason = Literal["finished", "max_steps", "context_full", "max_tokens", "error"]
+StopReason = Literal["finished", "max_steps", "context_full", "max_tokens", "refused", "error"]
 Fault = Literal[
     "no_action",
     "cut_off",
@@ -164,6 +164,8 @@ class Step(CompactModel):
     """The observation was replaced on purpose, to test the agent."""
     masked: str = Field("", exclude_if=not_)
     """Why a filter took it out of the loss."""
+    reasoning: str = Field("", exclude_if=not_)
+    """What the model thought before it wrote, where its provider shows that."""
 
     @property
     def input_text(self) -> str:

@@ -51,7 +51,8 @@ def _redacted(record: BaseModel, redact: Redact, *fields: str) -> dict[str, Any]
 
 
 def redact_step(step: Step, redact: Redact) -> Step:
-    texts = _redacted(step, redact, "thought", "observation", "reply", *["subgoal"] * bool(step.subgoal))
+    optional = [name for name in ("subgoal", "reasoning") if getattr(step, name)]
+    texts = _redacted(step, redact, "thought", "observation", "reply", *optional)
     return step.model_copy(update=texts | {"input": redact_data(step.input, redact)})
 
 

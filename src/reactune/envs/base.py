@@ -46,7 +46,8 @@ class Score:
     """Whether the end state differs from the start. A failure that changed something is harm."""
 
     def mark(self, episode: Episode) -> None:
-        episode.success, episode.score = self.success, float(self.success if self.reward is None else self.reward)
+        episode.success = self.success and episode.stop_reason != "refused"  # to do nothing may pass a scorer
+        episode.score = float(episode.success if self.reward is None else self.reward)
         episode.f1, episode.verdict = self.f1, self.reason
         episode.changed = episode.changed if self.changed is None else self.changed
 

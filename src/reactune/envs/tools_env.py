@@ -146,7 +146,7 @@ class ToolsEnv(Env):
     def scoring_identity(self, task: Task) -> str:
         expected = task.model_dump(include={"answers", "required", "forbidden"})
         judge = self._config.judge if self.needs_judge(task) else None
-        weights = self._folder.contents.of_model(judge.local_name) if judge else []
+        weights = self._folder.model_identity(judge) if judge else []
         metadata = task.metadata if self.scoring.function else None
         return digest(self._scorer_identity, judge and judge.model, expected, metadata, *weights)
 

@@ -19,6 +19,10 @@ class OutsideFault(Exception):
     """A call of a model or a tool failed through no fault of the agent's. Other calls, or a later try, may work."""
 
 
+class Declined(OutsideFault):
+    """The model refused, or its provider flagged the text. Another try would end the same."""
+
+
 @dataclass(frozen=True)
 class Sampling:
     max_tokens: int

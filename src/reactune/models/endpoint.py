@@ -1,6 +1,7 @@
 """JSON over HTTP to one server. The `openai` client spends too much CPU on a request to keep hundreds in flight."""
 
 import asyncio
+import json
 import re
 from functools import cached_property
 from typing import Any
@@ -20,11 +21,12 @@ _SECONDS_KEPT_ALIVE = 4.0
 class Refusal(Exception):
     """An error status, with what the server said of it in OpenAI's shape or any other."""
 
-    def __init__(self, status: int, text: str, retry_after: str) -> None:
+    def __init__(self, status: int, text: str, retry_after: str, *, billed: bool = False) -> None:
         body = from_json(text)
+        body = body[0] if isinstance(body, list) and len(body) == 1 and isinstance(body[0], dict) else body  # Google's
         error = body.get("error", body) if isinstance(body, dict) else text
         fields = error if isinstance(error, dict) else {}
-        self.status, self.text = status, text
+        self.status, self.text, self.billed = status, text, billed
         self.message = str(fields.get("message", error) or "")
         self.code, self.param = fields.get("code"), str(fields.get("param"))
         self.pause = float(retry_after) if re.fullmatch(r"\d+\.?\d*", retry_after) else 0.0
@@ -67,8 +69,24 @@ class Endpoint:
             await asyncio.sleep(0)
         if response.status >= 300:
             raise Refusal(response.status, text, response.headers.get("Retry-After", ""))
-        return from_json(text)
+        if error := _error_within(body := from_json(text)):
+            status = error.get("code") if isinstance(error, dict) else None
+            is_status = isinstance(status, int) and 400 <= status < 600
+            raise Refusal(int(str(status)) if is_status else 502, json.dumps({"error": error}), "", billed=True)
+        return body
 
     async def aclose(self) -> None:
         if session := vars(self).pop("_session", None):
             await session.close()
+
+
+def _error_within(body: Any) -> Any:
+    """A gateway that has sent its 200 can only say in the body that the model then failed."""
+    match body:
+        case {"error": error} if error:
+            return error
+        case {"choices": [{"error": error}, *_]} if error:
+            return error
+        case {"choices": [{"finish_reason": "error"}, *_]}:
+            return "the model failed while it wrote"
+    return None

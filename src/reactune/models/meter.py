@@ -28,7 +28,7 @@ def estimate_tokens(*request: object) -> int:
 
 def share_limits(role: str, config: TeacherConfig, journal: Path, shards: int) -> None:
     """Cut the rates, and what is left of the budgets, to one shard's share. A limit of 0 would mean none."""
-    spent = _spent_by(role, journal)
+    spent = _sum(*_requests_of(role, journal))
     if config.requests_per_minute:
         config.requests_per_minute /= shards
     if config.tokens_per_minute:
@@ -40,8 +40,8 @@ def share_limits(role: str, config: TeacherConfig, journal: Path, shards: int) -
         config.budget = max(1e-9, left / shards)
 
 
-def _spent_by(role: str, journal: Path) -> Usage:
-    return _sum(*(one for one in mend(journal, _Spent) if one.role == role))
+def _requests_of(role: str, journal: Path) -> list[_Spent]:
+    return [one for one in mend(journal, _Spent) if one.role == role]
 
 
 class Meter:
@@ -49,7 +49,8 @@ class Meter:
 
     def __init__(self, role: str, config: TeacherConfig, journal: Path | None) -> None:
         self._role, self._config, self._journal = role, config, journal
-        self._spent = _spent_by(role, journal) if journal else Usage()
+        earlier = _requests_of(role, journal) if journal else []
+        self._spent, self._longest = _sum(*earlier), max((one.completion_tokens for one in earlier), default=0)
         self._in_flight: dict[int, Usage] = {}
         self._last_minute: deque[tuple[float, Usage]] = deque()
         self._next_start = 0.0
@@ -60,22 +61,27 @@ class Meter:
         """Wait for room for the most that a request may use. The caller sets what it did use."""
         usage = Usage(prompt_tokens=prompt_tokens, completion_tokens=max_tokens)
         async with self._queue:
-            await self._wait_for_budget(usage)
+            await self._wait_for_budget(usage, max_tokens)
             await self._wait_for_rates(usage)
             self._in_flight[id(usage)] = usage
         try:
             yield usage
         finally:
             del self._in_flight[id(usage)]
-            self._spent = _sum(self._spent, usage)
+            self._spent, self._longest = _sum(self._spent, usage), max(self._longest, usage.completion_tokens)
             self._landed.set()
             if self._journal and usage.total:
                 append_record(self._journal, _Spent(role=self._role, **dict(usage)), sync=False)
 
-    async def _wait_for_budget(self, usage: Usage) -> None:
+    async def _wait_for_budget(self, usage: Usage, max_tokens: int) -> None:
+        """Some servers let hidden reasoning pass the limit. So the first request goes alone, to find out."""
         config = self._config
-        while (config.budget or config.token_budget) and (name := self._passed(usage)):
-            if not self._in_flight:
+        while config.budget or config.token_budget:
+            usage.completion_tokens = 2 * self._longest if self._longest > max_tokens else max_tokens
+            name = self._passed(usage)
+            if not name and (self._spent.total or not self._in_flight):
+                return
+            if name and not self._in_flight:
                 cost = config.cost(self._spent.prompt_tokens, self._spent.completion_tokens)
                 used = f"{self._spent.total:,} tokens" + (f", which cost {cost:.4g}" if cost is not None else "")
                 raise ReactuneError(

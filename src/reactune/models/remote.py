@@ -1,4 +1,4 @@
-"""A model behind an OpenAI-compatible server."""
+"""A model behind an API."""
 
 import asyncio
 import random
@@ -13,22 +13,24 @@ import aiohttp
 from reactune.config.keys import request_headers, why_refused
 from reactune.config.schema import ApiConfig, TeacherConfig
 from reactune.core.errors import InputError, ReactuneError
-from reactune.core.messages import Message, Reply, ToolCall
+from reactune.core.messages import Message, Reply
 from reactune.core.records import Usage
-from reactune.core.secrets import storable, without_keys
-from reactune.models.base import CacheHandle, ContextFull, OutsideFault, Sampling
+from reactune.core.secrets import storable
+from reactune.models.base import CacheHandle, ContextFull, Declined, OutsideFault, Sampling
+from reactune.models.dialect import Dialect
 from reactune.models.endpoint import Endpoint, Refusal
 from reactune.models.meter import Meter, estimate_tokens
 from reactune.models.template import ChatTemplate
 from reactune.prompts.call_text import calls_as_text
 from reactune.prompts.escaping import Escaper
-from reactune.wire.openai_chat import read_completion, write_chat
+from reactune.wire.apis import UNREADABLE
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 120.0
 _TRIES_BEFORE_FIRST_CONTACT = 2
 _UNREADABLE_OUTPUT = "Failed to parse input at pos"  # llama.cpp, on a reply that is not UTF-8
-_OPTIONAL = re.compile(r"\b(stop|temperature|seed|max_tokens|max_completion_tokens)\b")
+_FLAGGED = re.compile(r"content_filter|content_policy_violation|flagged|moderation", re.I)
+_NO_MODEL = re.compile(r"(?:unknown|invalid) model|model.*not (?:found|exist)", re.I)
 _TOO_LONG = re.compile(r"context[ _](?:length|size|window)|maximum (?:context|model length)|prompt is too long", re.I)
 
 
@@ -60,25 +62,27 @@ class RemoteModel:
             url: Endpoint(url, own or request_headers(config, url), config.timeout) for url in self._urls
         }
         self._next_url = cycle(self._urls)
-        self._escaper = template.escaper if template else Escaper()
-        self._refused: set[str] = set()
+        self._dialect = Dialect(config, template.escaper if template else Escaper())
         self._reached = False
 
     async def generate(self, messages: Sequence[Message], sampling: Sampling, handle: CacheHandle) -> Reply:
-        chat, tries = self.chat(messages, sampling.opening), 0
+        shown, tries = self._shown(messages, sampling.opening), 0
         # An episode stays with one server, which has its prompt cached, until that one fails.
         handle.cache = handle.cache or next(self._next_url)
         while True:
-            options, url = self._options(sampling), handle.cache
+            request, url = self._dialect.request(shown, sampling), handle.cache
             try:
-                async with self._meter.request(estimate_tokens(chat), sampling.max_tokens) as usage:
-                    reply = _read(await self._request(url, chat | options, usage, tries), usage)
+                async with self._meter.request(estimate_tokens(request), sampling.max_tokens) as usage:
+                    reply = self._read(await self._request(url, request, usage, tries), usage)
                 if self._context_tokens and reply.prompt_tokens >= self._context_tokens:
                     raise ContextFull
                 # Some servers send the opening back, and others only what follows it.
                 return replace(reply, text=sampling.opening + reply.text.removeprefix(sampling.opening))
             except Refusal as refusal:
-                self._adapt(url, refusal, options)
+                self._check_not_final(url, refusal)
+                self._dialect.learn(refusal, request)
+                if self._dialect.request(shown, sampling) == request:
+                    raise self._meaning(url, refusal) from None
             except _Transient as fault:
                 if tries == self._config.retries:
                     raise OutsideFault(str(fault)) from None
@@ -87,35 +91,23 @@ class RemoteModel:
                 handle.cache = self._urls[(self._urls.index(url) + 1) % len(self._urls)]
                 tries += 1
 
-    def chat(self, messages: Sequence[Message], opening: str = "") -> dict[str, Any]:
-        """The part of a request that holds the prompt."""
-        shown = [*(messages if self._has_tool_calls else calls_as_text(messages))]
-        shown += [Message(role="assistant", content=opening)] if opening else []
-        chat = write_chat(shown, self._escaper)
-        return chat | ({"continue_final_message": True, "add_generation_prompt": False} if opening else {})
+    def _shown(self, messages: Sequence[Message], opening: str = "") -> list[Message]:
+        begun = [Message(role="assistant", content=opening)] if opening else []
+        return [*(messages if self._has_tool_calls else calls_as_text(messages)), *begun]
 
     async def server_prompt(self, messages: Sequence[Message]) -> str | None:
         """The text that the server makes of a chat, if it is llama.cpp's, which can say."""
+        chat = self._dialect.prompt(self._shown(messages))
         try:
-            answer = await self._endpoints[self._urls[0]].post("/apply-template", self.chat(messages), beside="/v1")
+            answer = await self._endpoints[self._urls[0]].post("/apply-template", chat, beside="/v1")
         except (Refusal, TimeoutError, aiohttp.ClientError):
             return None
         return answer.get("prompt") if isinstance(answer, dict) else None
 
-    def _options(self, sampling: Sampling) -> dict[str, Any]:
-        options = {
-            "stop": list(sampling.stop),
-            "temperature": sampling.temperature,
-            "seed": sampling.seed % 2**31,
-            "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": sampling.max_tokens,
-        }
-        return {name: value for name, value in options.items() if name not in self._refused and value != []}
-
     async def _request(self, url: str, request: dict[str, Any], usage: Usage, tries: int) -> Any:
         """`usage` is cleared where the request cannot have been billed."""
         try:
-            body = {"model": self.name, **request}
-            response = await self._endpoints[url].post("/chat/completions", body)
+            response = await self._endpoints[url].post(self._dialect.api.ROUTE, request)
         except (TimeoutError, aiohttp.ClientError) as error:
             unreachable = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
             if unreachable:
@@ -128,53 +120,68 @@ class RemoteModel:
             self._reached = True
             if error.message.startswith(_UNREADABLE_OUTPUT):  # the model's fault, which a retry would repeat
                 return {"choices": [{"message": {"content": ""}}]}
-            usage.prompt_tokens = usage.completion_tokens = 0
+            if not error.billed:
+                usage.prompt_tokens = usage.completion_tokens = 0
             if (error.status in (408, 409, 429) or error.status >= 500) and not _is_final(error):
                 raise _Transient(_describe(error), error.pause) from None
             raise
         self._reached = True
         return response
 
-    def _adapt(self, url: str, error: Refusal, sent: dict[str, Any]) -> None:
-        """Leave out an option that the server refused, or else raise what the refusal means."""
+    def _read(self, body: Any, usage: Usage) -> Reply:
+        """Also puts the server's count in `usage`, since a reply that is of no use is still billed."""
+        try:
+            reply = self._dialect.read(body)
+        except UNREADABLE:
+            raise _Transient(f"the reply was not one of the {self._config.api} API") from None
+        if reply.prompt_tokens or reply.completion_tokens:
+            usage.prompt_tokens, usage.completion_tokens = reply.prompt_tokens, reply.completion_tokens
+        if reply.refused:
+            raise Declined("the model refused, or its reply was filtered")
+        if reply.cut_off and not (reply.text or reply.calls):
+            raise OutsideFault("the reply was cut off before any text; raise max_reply_tokens")
+        if reply.is_blank:
+            raise _Transient("the reply held no text")
+        calls = [
+            one.model_copy(update={"name": storable(one.name), "arguments": storable(one.arguments)})
+            for one in reply.calls
+        ]
+        return replace(reply, text=storable(reply.text), reasoning=storable(reply.reasoning), calls=tuple(calls))
+
+    def _check_not_final(self, url: str, error: Refusal) -> None:
+        """Raise what a refusal means, where no other request would fare better."""
         cause = _describe(error)
+        if _is_flagged(error):
+            raise Declined(cause) from None
         if error.status in (401, 403):
             raise InputError(f"{url} answered {cause}\n{why_refused(self._config, self._role, url)}") from None
         if _TOO_LONG.search(cause):
             raise ContextFull from None
-        if error.code == "insufficient_quota" or error.status == 402:
+        if error.code == "insufficient_quota" or error.status == 402 or "credit balance" in cause:
             raise ReactuneError(f"{url} says that the account's quota is spent: {cause}") from None
-        if named := [name for name in [error.param, *_OPTIONAL.findall(cause)] if name in sent]:
-            self._refused.add(named[0])
-        elif error.status in (404, 405) or re.search(
-            r"(?:unknown|invalid) model|model.*not (?:found|exist)", cause, re.I
-        ):
-            raise InputError(f"{url} has no model {self.name!r}, or is not the API's base URL: {cause}") from None
-        else:
-            raise OutsideFault(cause) from None
+
+    def _meaning(self, url: str, error: Refusal) -> Exception:
+        cause, role = _describe(error), self._role
+        if "v1/responses" in cause and self._config.api == "chat":
+            return InputError(f"{url} answered {cause}\nAdd --set {role}.api=responses")
+        if error.status in (404, 405) or _NO_MODEL.search(cause):
+            return InputError(f"{url} has no model {self.name!r}, or is not the API's base URL: {cause}")
+        if set(self._config.extra_body) & {error.param, *re.findall(r"\w+", cause)}:
+            return InputError(f"{url} answered {cause}\nCheck {role}.extra_body.")
+        return OutsideFault(cause)
 
     async def aclose(self) -> None:
         for endpoint in self._endpoints.values():
             await endpoint.aclose()
 
 
+def _is_flagged(error: Refusal) -> bool:
+    return (error.status in (400, 403) or error.billed) and bool(_FLAGGED.search(error.text))
+
+
 def _is_final(error: Refusal) -> bool:
-    return error.code == "insufficient_quota" or bool(_TOO_LONG.search(error.text))
+    return error.code == "insufficient_quota" or _is_flagged(error) or bool(_TOO_LONG.search(error.text))
 
 
 def _describe(error: Refusal) -> str:
     return f"HTTP {error.status}: " + " ".join(storable(error.message).split())[:300]
-
-
-def _read(body: Any, usage: Usage) -> Reply:
-    """Also puts the server's count in `usage`, since a reply that is of no use is still billed."""
-    try:
-        reply, has_content = read_completion(body)
-    except ValueError:
-        raise _Transient("the reply was not a chat completion") from None
-    if reply.prompt_tokens or reply.completion_tokens:
-        usage.prompt_tokens, usage.completion_tokens = reply.prompt_tokens, reply.completion_tokens
-    if not has_content:
-        raise _Transient("the reply held no text" + "; raise max_reply_tokens" * reply.cut_off)
-    calls = tuple(ToolCall(name=without_keys(one.name), arguments=without_keys(one.arguments)) for one in reply.calls)
-    return replace(reply, text=without_keys(reply.text), calls=calls)

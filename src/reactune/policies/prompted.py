@@ -7,6 +7,7 @@ from reactune.core.records import Episode, Step
 from reactune.core.text import digest
 from reactune.models.base import CacheHandle, Model, Sampling
 from reactune.policies.base import Policy
+from reactune.policies.echoes import Echoes
 from reactune.prompts.prompt import Prompt
 
 
@@ -20,6 +21,7 @@ class ModelPolicy(Policy):
     thought: str | None = None
     """A person's thought for the next step, which the model goes on from."""
     _handle: CacheHandle = field(init=False, default_factory=CacheHandle)
+    _echoes: Echoes = field(init=False, default_factory=Echoes)
 
     async def next_steps(self, episode: Episode) -> list[Step]:
         return await self.sample(episode, episode.steps, self.temperature, len(episode.steps))
@@ -33,10 +35,13 @@ class ModelPolicy(Policy):
         opening = form.after_thought(thought) if thought else opening
         seed = int(digest(self.seed, episode.key, draw), 16)
         sampling = Sampling(self.max_tokens, temperature, seed, form.stop, form.is_complete, opening)
-        reply = await self.model.generate(self.prompt.messages(episode, after), sampling, self._handle)
+        messages = self._echoes.put_back(self.prompt.messages(episode, after), after)
+        reply = await self.model.generate(messages, sampling, self._handle)
         episode.model, episode.max_reply_tokens = self.model.name, self.max_tokens
         episode.usage.prompt_tokens += reply.prompt_tokens
         episode.usage.completion_tokens += reply.completion_tokens
         steps = form.read(reply)
         steps[0].edited, steps[0].unaided = bool(thought), not prompt.method.uses_tools
+        steps[0].reasoning = reply.reasoning.strip()
+        self._echoes.note(len(messages), reply, steps[0])
         return steps

@@ -4,7 +4,7 @@ from copy import copy
 from functools import cached_property
 from typing import Any
 
-from reactune.config.schema import Config, ModelConfig
+from reactune.config.schema import Config
 from reactune.core.events import Observer
 from reactune.core.records import Task
 from reactune.core.tasks import Tasks
@@ -35,12 +35,8 @@ class RunContext:
         return [task for task in tasks if self.env.can_run(task) and self.env.can_score(task)]
 
     def task_identity(self, task: Task) -> list[Any]:
-        weights = self.weights(self.config.user) if task.user_goal else []
+        weights = self.folder.model_identity(self.config.user) if task.user_goal else []
         return [*self.env.task_identity(task), *user_identity(self.config.user, task), *weights]
-
-    def weights(self, model: ModelConfig) -> list[str]:
-        """What a fingerprint needs of a model, beside its name."""
-        return self.folder.contents.of_model(model.local_name)
 
     def check_playable(self) -> None:
         self.env.check_bulk_use()

@@ -83,7 +83,7 @@ class Evaluation:
         agent = self._identity | settings_to_match(episode, arm.agent.config)
         model = self._run.config.student_server.model if arm.base == SERVED else arm.model.model
         student = arm.student and arm.student.fingerprint
-        own = digest(agent, model, arm.model.revision, student, *self._run.weights(arm.model))
+        own = digest(agent, model, arm.model.revision, student, *self._run.folder.model_identity(arm.model))
         logged = [[step.model_dump() for step in job.logged.steps]] if job.logged else []
         return digest(own, self._run.task_identity(job.task), *logged)
 

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from reactune.config.schema import AgentConfig
 from reactune.core.records import FINISH, Episode, Source, Step, last_exchange, turns
 from reactune.envs.base import Session
-from reactune.models.base import ContextFull, OutOfTokens, OutsideFault
+from reactune.models.base import ContextFull, Declined, OutOfTokens, OutsideFault
 from reactune.policies.base import Policy
 from reactune.rollout.actions import act
 from reactune.rollout.plans import Job
@@ -83,6 +83,9 @@ async def _respond(episode: Episode, session: Session, policy: Policy, limits: A
                 break
     except ContextFull as full:
         episode.stop_reason = "max_tokens" if isinstance(full, OutOfTokens) else "context_full"
+    except Declined as declined:
+        episode.stop_reason, episode.error = "refused", str(declined)
+        return
     if not (episode.answer or session.done):
-        with suppress(ContextFull):
+        with suppress(ContextFull, Declined):
             await take(await policy.back_off(episode))

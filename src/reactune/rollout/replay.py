@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from reactune.config.schema import AgentConfig
 from reactune.core.records import Episode, Source, Step, first_cut, turns
 from reactune.envs.base import Session
-from reactune.models.base import ContextFull, OutsideFault
+from reactune.models.base import ContextFull, Declined, OutsideFault
 from reactune.policies.base import Policy
 from reactune.rollout.actions import bind
 from reactune.rollout.plans import Job
@@ -43,6 +43,8 @@ async def replay(
             except ContextFull:
                 del left[0]
                 continue
+            except Declined:
+                steps = [Step(fault="no_action")]
             for step in steps:
                 bind(step, session)
             own += steps

@@ -26,12 +26,20 @@ def check_sources(config: Config) -> None:
 def training_episodes(config: Config, folder: RunFolder, variant: str | None) -> Iterator[Episode]:
     """What it imitates first: the kept episodes of its source, and then small talk up to its share of the whole."""
     own, count = config.all_variants.get(variant or "", VariantConfig()), 0
-    kept = (one for one in folder.read(folder.kept) if not one.round and own.source in (None, one.source))
+    kept = (one for one in _kept(config, folder) if not one.round and own.source in (None, one.source))
     for episode in some_of(kept, own.episodes, config.seed) if own.episodes else kept:
         count += 1
         yield episode
     if share := config.chat.share if own.chat_share is None else own.chat_share:
         yield from _small_talk(config, round(count * share / (1 - share)))
+
+
+def _kept(config: Config, folder: RunFolder) -> Iterator[Episode]:
+    for episode in folder.read(folder.kept):
+        for step in episode.steps if config.train.reasoning else ():
+            # On one line, where nothing in it can be read as an action.
+            step.thought = step.thought or " ".join(step.reasoning.split())
+        yield episode
 
 
 def _small_talk(config: Config, count: int) -> Iterator[Episode]:
@@ -46,7 +54,7 @@ def _small_talk(config: Config, count: int) -> Iterator[Episode]:
 
 def practice_episodes(config: Config, folder: RunFolder, number: int, *, own: bool, corrected: bool) -> list[Episode]:
     """What a round kept and, so that it is not forgotten, some of what came before. Empty if the round kept nothing."""
-    kept = folder.read(folder.kept)
+    kept = _kept(config, folder)
     practised = [one for one in kept if 0 < one.round <= number and (corrected if one.is_correction else own)]
     new = [one for one in practised if one.round == number]
     earlier = [*training_episodes(config, folder, None), *(one for one in practised if one.round < number)]

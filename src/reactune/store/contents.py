@@ -23,7 +23,7 @@ class Contents(BaseModel):
     def counting(self, content: str | None) -> list[str]:
         return [content] if content and content not in self.at_upgrade else []
 
-    def of_model(self, name: str | None) -> list[str]:
+    def of_weights(self, name: str | None) -> list[str]:
         """Nothing for a model on the hub, which has its revision."""
         if name and name not in self._looked_at and Path(name).is_dir():
             self.weights[name] = files_digest(sorted({file for one in _OF_A_MODEL for file in Path(name).glob(one)}))

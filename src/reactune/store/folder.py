@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, RootModel
@@ -26,6 +26,11 @@ from reactune.store.contents import Contents
 from reactune.store.shard import Shard
 
 CONTENTS = "contents"
+
+
+class ModelSettings(Protocol):
+    @property
+    def local_name(self) -> str | None: ...
 
 
 class StageRecord(BaseModel):
@@ -107,6 +112,13 @@ class RunFolder:
     @cached_property
     def contents(self) -> Contents:
         return Contents.model_validate(self.stage(CONTENTS).settings) if self.whole is self else self.whole.contents
+
+    def model_identity(self, model: ModelSettings) -> list[str]:
+        """What a fingerprint needs of a model beside its name: a folder's weights, or an API's extra fields."""
+        extra_body = getattr(model, "extra_body", None)
+        return (
+            self.contents.of_weights(model.local_name) if model.local_name else [digest(extra_body)] * bool(extra_body)
+        )
 
     def share(self, records: Iterable[Task | Episode]) -> None:
         """From now on, store once what several of these have in common."""

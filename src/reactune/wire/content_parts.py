@@ -31,6 +31,14 @@ def as_openai(turn: dict[str, Any]) -> list[dict[str, Any]]:
     return results + [turn | own] * bool(texts or not results)
 
 
+def text_of(parts: list[Any], *kinds: str) -> str:
+    """All that the parts of these types say. A part's text is under `text` or its type, and may be parts again."""
+    said = (
+        part.get("text") or part.get(part["type"].rpartition(".")[2]) or "" for part in parts if part["type"] in kinds
+    )
+    return "".join(text_of(one, "text") if isinstance(one, list) else one for one in said)
+
+
 def _is_text(part: Any) -> bool:
     if not isinstance(part, dict):
         return isinstance(part, str)

@@ -12,7 +12,13 @@ from reactune.core.messages import Message, Reply, ToolCall
 from reactune.core.records import FINISH
 from reactune.core.text import from_json, well_formed, well_formed_json
 from reactune.prompts.escaping import Escaper
+from reactune.wire.content_parts import text_of
 
+ROUTE = "/chat/completions"
+_WANTED_BACK = (
+    *("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks"),
+    *("extra_content", "provider_specific_fields"),
+)
 _OTHER_ROLES = {"developer": "system", "function": "tool"}
 
 
@@ -92,12 +98,17 @@ def write_chat(
     chat = {"messages": [dict(_write_message(message, escaper, parsed_arguments)) for message in messages]}
     for message, written in zip(messages, chat["messages"], strict=True):
         written |= {"weight": 0} if weights and not message.trained else {}
-    tools = [json.loads(escaper.text(tool)) for message in messages for tool in message.tools]
-    return chat | ({"tools": tools} if tools else {})
+    return chat | ({"tools": tools} if (tools := write_tools(messages, escaper)) else {})
+
+
+def write_tools(messages: Sequence[Message], escaper: Escaper) -> list[dict[str, Any]]:
+    return [json.loads(escaper.text(tool)) for message in messages for tool in message.tools]
 
 
 @lru_cache(maxsize=512)  # the exemplars are in every request
 def _write_message(message: Message, escaper: Escaper, parsed_arguments: bool) -> dict[str, Any]:
+    if message.echo and not parsed_arguments:
+        return dict(json.loads(escaper.text(message.echo)))
     read = json.loads if parsed_arguments else str
     functions = {
         call.id: {"name": escaper.text(call.name), "arguments": read(escaper.text(call.arguments))}
@@ -168,18 +179,45 @@ def read_call(function: dict[str, Any], call_id: object = None) -> ToolCall:
     return ToolCall(id=str(call_id or ""), name=well_formed(str(function["name"])), arguments=well_formed(spelt))
 
 
-def read_completion(body: Any) -> tuple[Reply, bool]:
-    """The reply, and whether it holds an answer or a call. Raises `ValueError` if it is no completion."""
-    try:
-        choice, counted = body["choices"][0], body.get("usage") or {}
-        message, cut_off = choice["message"], choice.get("finish_reason") == "length"
-        text, calls = (
-            message.get("content"),
-            tuple(read_call(one["function"]) for one in message.get("tool_calls") or ()),
-        )
-        tokens = int(counted.get("prompt_tokens") or 0), int(counted.get("completion_tokens") or 0)
-    except (LookupError, TypeError, AttributeError) as error:
-        raise ValueError from error
-    only_reasoning = not text and (message.get("reasoning") or message.get("reasoning_content") or cut_off)
-    reply = Reply(well_formed(text) if isinstance(text, str) else "", cut_off, *tokens, calls=calls)
-    return reply, bool(calls) or (isinstance(text, str) and not only_reasoning)
+def write_request(messages: Sequence[Message], escaper: Escaper) -> dict[str, Any]:
+    """A last turn of the assistant's is one to go on from."""
+    goes_on = {"continue_final_message": True, "add_generation_prompt": False}
+    return write_chat(messages, escaper) | (goes_on if messages[-1].role == "assistant" else {})
+
+
+def write_options(max_tokens: int, temperature: float, seed: int, stop: list[str]) -> dict[str, Any]:
+    return {"stop": stop, "temperature": temperature, "seed": seed, "max_tokens": max_tokens}
+
+
+def read_reply(body: Any) -> Reply:
+    choice, counted = body["choices"][0], body.get("usage") or {}
+    message, ending = choice["message"], str(choice.get("finish_reason")).lower()
+    content = message.get("content")
+    parts = content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
+    text = text_of(parts, "text", "output_text")
+    details = message.get("reasoning_details") or []
+    reasoning = (
+        message.get("reasoning_content")
+        or message.get("reasoning")
+        or text_of(parts, "thinking", "reasoning")
+        or text_of(details, "reasoning.text", "reasoning.summary")
+    )
+    calls = [one | {"id": one.get("id") or f"reply{n:04}"} for n, one in enumerate(message.get("tool_calls") or ())]
+    extras = {name: message[name] for name in _WANTED_BACK if message.get(name) is not None}
+    is_signed = any(name in call for call in calls for name in _WANTED_BACK)
+    echo = {"role": "assistant", "content": content, **extras} | ({"tool_calls": calls} if calls else {})
+    prompt, completion = int(counted.get("prompt_tokens") or 0), int(counted.get("completion_tokens") or 0)
+    # Hidden reasoning is billed. Some count it among the completion's tokens, and others beside them.
+    hidden = int((counted.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0)
+    completion = max(completion + hidden * (hidden > completion), int(counted.get("total_tokens") or 0) - prompt)
+    return Reply(
+        text,
+        ending == "length",
+        prompt,
+        completion,
+        calls=tuple(read_call(one["function"], one["id"]) for one in calls),
+        reasoning=str(reasoning),
+        refused=ending.startswith("content_filter") or bool(message.get("refusal") or text_of(parts, "refusal")),
+        is_blank=not (text or calls) and (content != "" or bool(reasoning)),
+        echo=json.dumps(echo) if extras or is_signed else "",
+    )

@@ -34,7 +34,8 @@ class Collection:
         as_it_was = {"the prompt": is_same and folder.stage("collect").settings.get("the prompt")}
         identity = self.agent.identity if run_code else settings_identity(env, config.agent) | as_it_was
         self._greedy = identity | {"teacher.model": config.teacher.model, "teacher.revision": config.teacher.revision}
-        self._greedy |= {"teacher.weights": weights} if (weights := run.weights(config.teacher)) else {}
+        more = folder.model_identity(config.teacher)
+        self._greedy |= {"teacher.extra_body" if config.teacher.base_url else "teacher.weights": more} if more else {}
         self._sampled = self._greedy | {"collect.temperature": config.collect.temperature, "seed": config.seed}
         self._guided = [env.identity, config.agent.max_steps, config.agent.max_observation_chars]
         self.has_new_settings = folder.stage("collect").settings != self._sampled
@@ -208,5 +209,13 @@ def _change(name: str, before: Any, now: Any) -> str:
     if name == "env.files":
         return "a module or file that the tools rest on changed"
     # An MCP server's arguments may hold a password.
-    is_digest = name in ("the prompt", "env.tools", "env.pages", "env.code", "env.mcp", "teacher.weights")
+    is_digest = name in (
+        "the prompt",
+        "env.tools",
+        "env.pages",
+        "env.code",
+        "env.mcp",
+        "teacher.weights",
+        "teacher.extra_body",
+    )
     return f"{name} changed" if is_digest else f"{name} was {before}, and is now {now}"

@@ -41,7 +41,12 @@ class Drop(NamedTuple):
 
 Drops = Iterator[Drop]
 
-_ENDINGS = {"max_steps": "ran out of steps", "context_full": "context full", "error": "error"}
+_ENDINGS = {
+    "max_steps": "ran out of steps",
+    "context_full": "context full",
+    "refused": "the model refused",
+    "error": "error",
+}
 
 
 def success(episodes: Sequence[Episode], context: Context) -> Drops:

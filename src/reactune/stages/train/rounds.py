@@ -63,7 +63,7 @@ class Round:
         under: object = "guide"
         if teacher:
             model = teacher.model
-            under = [teacher.agent.identity, model.model, model.revision, *self._run.weights(model)]
+            under = [teacher.agent.identity, model.model, model.revision, *self._run.folder.model_identity(model)]
 
         def fingerprint(episode: Episode) -> str | None:
             if (start := starts.get((episode.task_id, episode.sample))) is None:

@@ -53,7 +53,7 @@ def fingerprint(training: Training, episodes: Iterable[Episode], settings: Train
             agent.config.strategy,
             model.model,
             model.revision,
-            *training.context.weights(model),
+            *training.context.folder.model_identity(model),
         ],
         [shaping("train", settings), training.config.seed],
         *([training.parent.fingerprint] if training.parent else []),

@@ -1,0 +1,67 @@
+"""Anthropic's Messages API."""
+
+import json
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from reactune.core.messages import Message, Reply
+from reactune.prompts.escaping import Escaper
+from reactune.wire.content_parts import text_of
+from reactune.wire.openai_chat import read_call, write_tools
+
+ROUTE = "/messages"
+_HOTTEST = 1.0
+
+
+def write_request(messages: Sequence[Message], escaper: Escaper) -> dict[str, Any]:
+    """The results of a turn's calls must share the one user turn that follows it."""
+    said = (one for one in messages if one.role != "system")
+    turns = [
+        {"role": role, "content": [block for one in run for block in _write_blocks(one, escaper)]}
+        for role, run in groupby(said, lambda one: "assistant" if one.role == "assistant" else "user")
+    ]
+    tools = [
+        {"name": one["name"], "description": one["description"], "input_schema": {"type": "object"} | one["parameters"]}
+        for one in (tool["function"] for tool in write_tools(messages, escaper))
+    ]
+    system = "\n\n".join(escaper.text(one.content) for one in messages if one.role == "system")
+    return {"messages": turns} | {name: value for name, value in (("system", system), ("tools", tools)) if value}
+
+
+def _write_blocks(message: Message, escaper: Escaper) -> list[dict[str, Any]]:
+    if message.echo:
+        return list(json.loads(message.echo))
+    text = escaper.text(message.content).strip()
+    if message.role == "tool":
+        return [{"type": "tool_result", "tool_use_id": message.call_id, "content": text}]
+    calls = [
+        {"type": "tool_use", "id": one.id, "name": one.name, "input": json.loads(escaper.text(one.arguments))}
+        for one in message.calls
+    ]
+    # An empty block is refused, and so is a turn with none.
+    return [{"type": "text", "text": text or "(no reply)"}] * bool(text or not calls) + calls
+
+
+def write_options(max_tokens: int, temperature: float, seed: int, stop: list[str]) -> dict[str, Any]:
+    return {"max_tokens": max_tokens, "temperature": min(temperature, _HOTTEST), "stop_sequences": stop}
+
+
+def read_reply(body: Any) -> Reply:
+    blocks, counted, ending = body["content"], body.get("usage") or {}, body.get("stop_reason")
+    kinds = {block["type"] for block in blocks}
+    prompt_parts = "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"
+    calls = [read_call(one | {"arguments": one["input"]}, one["id"]) for one in blocks if one["type"] == "tool_use"]
+    cut_off = ending in ("max_tokens", "model_context_window_exceeded")
+    return Reply(
+        text_of(blocks, "text"),
+        cut_off,
+        sum(int(counted.get(name) or 0) for name in prompt_parts),
+        int(counted.get("output_tokens") or 0),
+        # A call that was cut off still comes as whole JSON, with some arguments missing.
+        calls=tuple(calls[:-1] if cut_off and calls and blocks[-1]["type"] == "tool_use" else calls),
+        reasoning=text_of(blocks, "thinking"),
+        refused=ending == "refusal",
+        is_blank=bool(kinds) and kinds.isdisjoint(("text", "tool_use")),
+        echo=json.dumps(blocks) if kinds & {"thinking", "redacted_thinking"} and not cut_off else "",
+    )
