@@ -31,6 +31,11 @@ def env(real_data):
         yield opened
 
 
+def command_of(step):
+    [command] = step.input.values()
+    return command
+
+
 def test_a_missing_engine_names_its_install_command(monkeypatch):
     monkeypatch.setattr("reactune.benchmarks.alfworld.engines.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install 'reactune\[alfworld\]'"):
@@ -44,7 +49,7 @@ def test_the_guide_wins_naming_only_what_it_has_seen(env, kind):
     episode, seen = play(env, task, max_steps=49), ""
     for shown, step in zip([episode.opening, *(one.observation for one in episode.steps)], episode.steps, strict=False):
         seen += shown
-        words = step.input.split()
+        words = command_of(step).split()
         assert all(f"{words[n - 1]} {word}" in seen for n, word in enumerate(words) if word.isdigit())
     assert episode.success
 
@@ -65,7 +70,7 @@ print(json.dumps([[state.feedback, bool(state["won"])] for state, *_ in map(game
 def test_a_reused_process_plays_as_a_fresh_stock_engine_does(env):
     task = next(task for task in env.tasks.collect if task.kind == "puttwo")
     _, second = (play(env, task).steps for _ in range(2))
-    command = [sys.executable, "-c", STOCK_ENGINE, env.games.file(task), *(step.input for step in second)]
+    command = [sys.executable, "-c", STOCK_ENGINE, env.games.file(task), *map(command_of, second)]
     stock = json.loads(subprocess.check_output(command).splitlines()[-1])
     assert stock == [[step.observation, step is second[-1]] for step in second]
 
@@ -100,7 +105,7 @@ def test_the_newer_grammar_with_the_papers_exemplars(env, real_data, tmp_path, s
         "collect.teacher_tasks": 1,
     }
     lost, won = reactune.collect("alfworld-cpu", out=tmp_path / "run", settings=settings, quiet=True)
-    assert (lost.success, won.success, won.steps[-1].input.split()[0]) == (False, True, "move")
+    assert (lost.success, won.success, command_of(won.steps[-1]).split()[0]) == (False, True, "move")
     texts = [turn["content"] for turn in server.requests[0]["messages"]]
     assert (
         sum(text.startswith("Question: put some") or text.startswith("Question: find some") for text in texts[:-1]) == 2
@@ -126,7 +131,7 @@ def test_the_guide_puts_back_a_wrong_thing_and_goes_on(env):
     wrong = next(one for one in re.findall(r"\ba (\w+ \d+)", first.observation) if one.split()[0] not in task.question)
     start = play(env, task, [("do", first.input), ("do", f"take {wrong} from countertop 1")]).steps[:-1]
     episode = asyncio.run(run_guide(env, Job(task, start=start), AgentConfig(max_steps=49)))
-    assert (episode.steps[2].input, episode.success) == (f"put {wrong} in/on countertop 1", True)
+    assert (command_of(episode.steps[2]), episode.success) == (f"put {wrong} in/on countertop 1", True)
 
 
 @needs_engine

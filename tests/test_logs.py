@@ -81,6 +81,7 @@ def test_the_webshop_log_has_its_published_scores(real_data, tmp_path):
     assert (len(episodes), sum(one.success for one in episodes)) == (500, 179)
     assert round(100 * fmean(one.score for one in episodes), 1) == 63.8
     assert {step.tool for one in episodes for step in one.calls} == {"search", "click"}
+    assert sum(one.stop_reason == "max_steps" for one in episodes) == 40
     assert episodes[1].question.startswith("i want a noise cancelling")
     assert not (tmp_path / "unread.jsonl").exists()
 
@@ -268,3 +269,38 @@ def test_redaction_reaches_every_part_of_a_conversation_and_merges_no_tasks(brin
     episodes = bring(records, env={"redact": tmp_path / "redact.py"})
     assert len({one.task_id for one in episodes}) == 5
     assert not re.search(r"\b9876\d\b", stored_text(tmp_path / "run"))
+
+
+def test_conversations_of_one_id_that_ask_different_things_are_all_kept(bring, tmp_path):
+    bring([chat(f"Order {n}?", LOOKUP, "Shipped.", reward=1, session_id="s") for n in range(5)], env={"eval_share": 0})
+    assert len(exported(tmp_path / "run")) == 5
+
+
+def test_a_reworded_conversation_replaces_the_one_of_its_id(bring, tmp_path):
+    for reply, reward in ("Done.", 1), ("Done, sorry.", 0):
+        bring([chat("Cancel it.", LOOKUP, reply, reward=reward, conversation_id="a")])
+    assert [(one.answer, one.success) for one in reactune.show(tmp_path / "run", quiet=True)] == [
+        ("Done, sorry.", False)
+    ]
+    assert [one["answer"] for one in read_lines(tmp_path / "run" / "superseded" / "imported.jsonl")] == ["Done."]
+
+
+def test_a_success_is_not_taken_for_the_beginning_of_a_failure(bring):
+    records = [
+        chat("Hi", LOOKUP, "Shipped.", *more, reward=int(not more), task_id=1) for more in ((), ("Sure?", "No."))
+    ]
+    assert [[one.success for one in bring(records)] for _ in range(2)] == [[True, False]] * 2
+
+
+def test_a_log_that_is_all_one_task_says_how_to_tell_its_conversations_apart(tmp_path):
+    records = [chat("Where is it?", ("find", {}, f"city {n}"), f"In city {n}.", reward=1) for n in range(20)]
+    settings = {"env": {"logs": write_lines(tmp_path / "log.jsonl", records), "eval_share": 0}}
+    (tmp_path / "logs.yaml").touch()
+    with pytest.raises(reactune.InputError, match="Give each its own conversation_id"):
+        reactune.run(tmp_path / "logs.yaml", out=tmp_path / "run", settings=settings, quiet=True)
+
+
+def test_a_real_tool_that_is_named_finish_is_not_taken_for_the_reply(bring, tmp_path):
+    [episode] = bring([chat("Close it.", LOOKUP, ("finish", {"order": "1", "why": "late"}, "closed"), "Closed.")])
+    assert [step.tool for step in episode.steps] == ["find"]
+    assert "named finish" in read_lines(tmp_path / "run" / "unread.jsonl")[0]["cause"]

@@ -88,3 +88,15 @@ def test_export_runs_none_of_its_code(config, tmp_path):
         "Find the secret." in Path(command("export", tmp_path / "run", "--to", "messages").stdout.strip()).read_text()
     )
     assert not (tmp_path / "imported").exists()
+
+
+def test_the_manuals_environment_runs_and_a_fault_in_one_names_its_line(tmp_path, server):
+    manual = (Path(__file__).parents[1] / "docs" / "environments.md").read_text("utf-8")
+    source, path = manual.partition("```python\n")[2].partition("```")[0], tmp_path / "manual.py"
+    server.respond = in_steps("Action: peek[]", "Action: finish[{seen}]")
+    settings = {"env": {"name": f"{path}:Guessing", "games": 22}, "teacher": {"model": "big", "base_url": server.url}}
+    path.write_text(source)
+    assert [one.success for one in reactune.collect(out=tmp_path / "run", settings=settings, quiet=True)] == [True] * 2
+    (path := tmp_path / "faulty.py").write_text(source.replace('.get("secret", "none")', '["secret"]'))
+    with pytest.raises(reactune.InputError, match=r"faulty\.py, line \d+: KeyError"):
+        reactune.collect(out=tmp_path / "other", settings=settings | {"env": {"name": f"{path}:Guessing"}}, quiet=True)

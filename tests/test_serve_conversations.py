@@ -105,3 +105,12 @@ def test_a_clients_earlier_calls_results_and_system_turn_reach_the_student(talki
         "Action: finish[Done.]",
         "Question: two",
     ]
+
+
+def test_a_chat_that_is_sent_again_repeats_no_effect(talking, server, trained_shop):
+    with talking(**{"serve.allow": ["refund"]}) as say:
+        say(messages := [], "Hello")
+        server.respond = in_steps("Action: refund[7]", "Action: finish[{seen}]")
+        replies = [say(list(messages), "Refund it").content for _ in range(2)]
+    assert (replies[0], "already called" in replies[1]) == ("Refunded.", True)
+    assert (trained_shop / "refunds.txt").read_text() == "7\n"

@@ -15,7 +15,7 @@ from reactune.core.records import Episode, Example, Fault, Step, Task
 from reactune.core.redaction import Redact
 from reactune.core.tasks import Tasks
 from reactune.core.text import digest
-from reactune.core.user_code import code_digest, imported_neighbours
+from reactune.core.user_code import blaming, code_digest, imported_neighbours
 from reactune.tools.outages import is_outage
 from reactune.tools.tool import Arguments, Tool, find_tool
 from reactune.tools.workspace import Workspace
@@ -144,8 +144,7 @@ class Env(ABC):
     @property
     def identity(self) -> dict[str, Any]:
         """What, beside the task and the prompt, decides how an episode goes. It enters fingerprints."""
-        source = Path(str(sys.modules[type(self).__module__].__file__))
-        code = digest(*map(code_digest, [source, *imported_neighbours(source)]))
+        code = digest(*map(code_digest, [self._source, *imported_neighbours(self._source)]))
         return {**self.settings.model_dump(mode="json", exclude={"name"}), "code": code}
 
     @property
@@ -215,4 +214,9 @@ class Env(ABC):
 
     @cached_property
     def tools(self) -> Sequence[Tool]:
-        return self.start(Task(id="", question="")).tools
+        with blaming(self._source):
+            return self.start(Task(id="", question="")).tools
+
+    @property
+    def _source(self) -> Path:
+        return Path(str(sys.modules[type(self).__module__].__file__))

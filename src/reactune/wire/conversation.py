@@ -94,6 +94,9 @@ class Conversation:
             step.observation, step.fault = result.content, "tool_error" if result.is_error else None
         elif not self.reply:  # a tool named finish has a result too
             raise ValueError("each tool call needs one result, with its id")
+        elif isinstance(from_json(self.reply.input_text), dict):
+            self.steps.pop()
+            raise ValueError("a tool with several parameters is named finish, which here is the reply; rename it")
 
 
 def _joined(first: str, second: str, between: str = "\n") -> str:

@@ -23,6 +23,8 @@ class Logged(Conversation):
     line: int = 0
     tools: list[dict[str, Any]] = field(default_factory=list)
     labels: Labels = field(default_factory=Labels)
+    has_ended: bool = False
+    """Its world said so, as a shop does at a purchase."""
 
     @property
     def answer(self) -> str | None:

@@ -69,6 +69,7 @@ def observe(logged: Logged, observation: str) -> None:
     """The ReAct and FireAct code put the outcome, and their verdict on a call, in the observation."""
     step = logged.steps[-1]
     if reward := _REWARD.match(observation):
+        logged.has_ended = True
         logged.labels.score = float({"true": 1, "false": 0}.get(reward[1].lower(), reward[1]))
     if observation.startswith("Invalid action") and step.tool:
         step.reply, step.tool, step.input, step.fault = f"{step.tool}[{step.input_text}]", None, None, "no_action"

@@ -41,6 +41,11 @@ def check_comparable(run: RunContext, asked: list[str]) -> None:
             Agent.build(env, config.agent.model_copy(update={"strategy": strategy}), "short")
     if config.chat.eval_tasks or config.chat.share:
         _ = open_small_talk(config).tasks
+    if not env.tasks.held_out and len(env.tasks.imported) == len(env.tasks.by_id) == 1:
+        raise InputError(
+            "The log's conversations all open alike or have one id, so they are one task, and none can be held out. "
+            "Give each its own conversation_id, or name that key with env.columns.conversation_id."
+        )
     if not env.tasks.held_out:
         raise InputError("No task is held out. Add tasks, raise env.eval_share, or set env.eval_tasks.")
     if config.score.unanswered != "agreement" and not (run.scorable(env.tasks.held_out) or HeldOut.of(run).replays):

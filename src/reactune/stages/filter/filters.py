@@ -52,7 +52,7 @@ _ENDINGS = {
 def success(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
         if not episode.success:
-            finished = "wrong answer or end state" if episode.answer else "gave no answer"
+            finished = "wrong answer or end state" if episode.answer or episode.source == "import" else "gave no answer"
             reason = "no expected answer to score by" if episode.success is None else finished
             reason = "made a forbidden call" if episode.forbidden_calls else reason
             yield Drop(episode, _ENDINGS.get(episode.stop_reason, reason))
@@ -187,7 +187,7 @@ def _beyond(limit: int, episodes: Sequence[Episode], group: Callable[[Episode], 
 def _circumstances(episode: Episode) -> str:
     """What it was told. Two customers may ask the same, and yet be different cases."""
     told = (step.observation for step in episode.steps if episode.source == "import" or step.tool == FINISH)
-    return digest(episode.system, list(dict.fromkeys(filter(None, told))))
+    return digest(episode.system, episode.question, list(dict.fromkeys(filter(None, told))))
 
 
 def _is_corrected(episode: Episode) -> bool:

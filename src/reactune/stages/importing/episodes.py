@@ -73,7 +73,7 @@ async def as_episode(logged: Logged, task: Task, env: Env) -> Episode:
     )
     episode.expected = labels.expected if task.logged_answer else task.answers or labels.expected
     episode.conversation_id = labels.conversation_id and digest(labels.conversation_id)
-    episode.stop_reason = "max_steps" if logged.answer is None and (labels.score or 0) < 1 else "finished"
+    episode.stop_reason = "finished" if logged.answer is not None or logged.has_ended or labels.score else "max_steps"
     if labels.score is not None:
         episode.success, episode.score, episode.scored_by = labels.score >= 1, labels.score, LOGGED
     # Now or never: a benchmark scores an episode only once, and redaction may hide the answer.

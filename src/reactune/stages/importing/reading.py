@@ -56,4 +56,11 @@ class Logs:
             (one, (one.labels.conversation_id, one.labels.task_id), one.beginnings()) for one in self.conversations
         ]
         longer = {(ids, point): one for one, ids, trail in trails for point in trail[:-1]}
-        self.conversations = [one for one, ids, trail in trails if (ids, trail[-1]) not in longer]
+        self.conversations = [one for one, ids, trail in trails if _stands_apart(one, longer.get((ids, trail[-1])))]
+
+
+def _stands_apart(logged: Logged, longer: Logged | None) -> bool:
+    """One trial may succeed by stopping where another goes on to fail."""
+    if longer is None or logged.labels.conversation_id or longer.labels.score is None:
+        return longer is None
+    return (logged.labels.score or 0) > longer.labels.score

@@ -55,8 +55,11 @@ def import_logs(run: RunContext, logs: Logs) -> list[Key]:
     redact = cache(lambda text: (env.redact or str)(without_keys(text)))
     trails = [one.beginnings() for one in conversations]
     replaced = StoredImports(ledger.episodes.values(), redact).claim(conversations, trails)
-    for episode in chain.from_iterable(replaced):
+    for episode, trail in ((one, trail) for old, trail in zip(replaced, trails, strict=True) for one in old):
         del ledger.episodes[episode.key]
+        # It says something that the log no longer does.
+        if episode.conversation_id and episode.fingerprint not in trail:
+            folder.append(folder.superseded / "imported.jsonl", episode)
     known, stored_tasks = _KnownTasks(env.tasks), {task.id: task for task in imported_tasks(folder)}
     agent = _agent_of(conversations, list(ledger.episodes.values()), imported_agent(folder), redact)
     tools = [tool for tool in env.tools if tool.run] or list(map(described_tool, agent.tools))

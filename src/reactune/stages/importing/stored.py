@@ -21,11 +21,17 @@ class StoredImports:
                 self._left[_turn_name(episode) if episode.format_version == 1 else episode.fingerprint].append(episode)
 
     def claim(self, conversations: Sequence[Logged], trails: Sequence[list[str]]) -> list[list[Episode]]:
-        """What each replaces: its own copy first, and then one that it began with."""
+        """What each replaces: its own copy first, then one that it began with, then one with its id and question."""
         found = [self._take(trail[-1:], one) for one, trail in zip(conversations, trails, strict=True)]
-        return [
+        found = [
             same or self._take(reversed(trail), one) or self._take_turns(one)
             for same, one, trail in zip(found, conversations, trails, strict=True)
+        ]
+        left = (one for stored in self._left.values() for one in stored if one.conversation_id)
+        by_id = {(one.conversation_id, one.question): [one] for one in left}
+        return [
+            same or by_id.pop((digest(one.labels.conversation_id), self._redact(one.question)), [])
+            for same, one in zip(found, conversations, strict=True)
         ]
 
     def _take(self, names: Iterable[str], logged: Logged) -> list[Episode]:

@@ -30,9 +30,6 @@ def chat_routes(live: Live, memory: Memory, config: Config) -> APIRouter:
     router, started = APIRouter(prefix="/v1"), int(time.time())
     own, student = live.arm.agent, live.arm.student
 
-    async def is_allowed(step: Step) -> bool:
-        return step.tool in config.serve.allow
-
     def system_prompt(given: str) -> str:
         """As the student met it in training: in place of the instructions if it learnt so, and else after them."""
         told = own.env.instructions
@@ -80,6 +77,11 @@ def chat_routes(live: Live, memory: Memory, config: Config) -> APIRouter:
             return await play(
                 Job(task, start=sent), session, policy(sent), agent.config, source="student", on_step=on_step
             )
+
+        async def is_allowed(step: Step) -> bool:
+            if step.tool in config.serve.allow:
+                memory.claim_effect(request.user, task, sent, step)
+            return step.tool in config.serve.allow
 
         async def to_the_reply(on_step: OnStep) -> Episode:
             start, held = memory.recall(request.user, task, sent)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from reactune.config.schema import ServeConfig
 from reactune.core.records import FINISH, Step, Task
 from reactune.core.text import digest
-from reactune.envs.base import Session
+from reactune.envs.base import NotRun, Session
 
 
 @dataclass(eq=False)
@@ -26,6 +26,7 @@ class Memory:
     def __init__(self, settings: ServeConfig) -> None:
         self._settings = settings
         self._chats: dict[str, _Chat] = {}
+        self._effects: set[str] = set()
         self._closing: set[asyncio.Task[None]] = set()
 
     def recall(self, person: str | None, task: Task, steps: list[Step]) -> tuple[list[Step], Session | None]:
@@ -60,6 +61,15 @@ class Memory:
         chat.timer = asyncio.get_running_loop().call_later(self._settings.idle_seconds, self._forget, name)
         while sum(len(one.sessions) or 1 for one in self._chats.values()) > self._settings.conversations:
             self._forget(next(iter(self._chats)))
+
+    def claim_effect(self, person: str | None, task: Task, sent: Sequence[Step], call: Step) -> None:
+        """A chat that is sent again, as to regenerate its reply, repeats no effect. A first message may be anyone's."""
+        if not sent:
+            return
+        if (name := digest(person, task.shown, _results(sent), call.call)) in self._effects:
+            raise NotRun(f"{call.tool} was already called with this input, and is not run again.")
+        self._effects.add(name)
+        asyncio.get_running_loop().call_later(self._settings.idle_seconds, self._effects.discard, name)
 
     def _forget(self, name: str) -> None:
         chat = self._chats.pop(name)
