@@ -58,6 +58,10 @@ def test_a_word_need_not_stand_between_spaces(answer, expected):
     assert 0 < answer_f1(answer, expected) < 1
 
 
+def test_a_number_in_chinese_characters_is_whole():
+    assert [contains(answer, "五") for answer in ("答案是五。", "五个", "十五", "五十")] == [True, True, False, False]
+
+
 @given(st.text(st.characters(codec="utf-8"), min_size=1))
 def test_any_answer_is_itself_in_either_unicode_form(text):
     assert same_answer(unicodedata.normalize("NFD", text), text)

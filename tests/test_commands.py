@@ -36,6 +36,16 @@ def test_collecting_from_an_api_does_not_import_torch(server, tmp_path):
     assert "torch" not in modules
 
 
+@pytest.mark.slow
+def test_a_stage_ends_its_work_though_no_one_reads_its_output(server, tmp_path):
+    tasks = write_lines(tmp_path / "tasks.jsonl", [{"question": "Where?"}])
+    collect = ["collect", "--tasks", tasks, "--model", "big", "--base-url", server.url, "--out", tmp_path / "r"]
+    with subprocess.Popen([sys.executable, "-m", "reactune", *collect], stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    assert (tmp_path / "r" / "episodes.jsonl").read_text()
+
+
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
 @pytest.mark.slow
 def test_output_that_is_not_utf8_shows_rare_letters_as_escapes(server, tmp_path, encoding):

@@ -75,7 +75,7 @@ def test_an_arm_with_an_error_gets_no_verdict_until_it_is_run_again(guided_run, 
         1,
         "withheld",
     )
-    assert "no verdict" in (guided_run / "report.html").read_text()
+    assert all(words in (guided_run / "report.html").read_text() for words in ("no verdict", "1 unfinished"))
     report = reactune.compare(guided_run, arms=[TEACHER], quiet=True)
     assert (report.arms[TEACHER].errors, len(server.requests)) == (0, 7)
     assert report.comparisons[TEACHER].verdict == "too few tasks"

@@ -1,6 +1,7 @@
 """A user's tools in the bulk stages: their kinds, state, effects and recorded results."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -222,6 +223,23 @@ async def work(): return "ok"
     server.respond = in_steps("Action: leave[]", "Action: block[]", "Action: work[]", END)
     [episode] = collect(tools, settings={"agent.tool_timeout": 2})
     assert [step.fault for step in episode.calls] == ["tool_error", "timeout", None]
+
+
+@pytest.mark.parametrize("first", ["pass", "await asyncio.sleep(0.1)"])
+def test_calls_that_another_holds_up_are_not_stored_as_failures(collect, server, tmp_path, first):
+    tools = f"""
+import asyncio, pathlib, time
+async def look():
+    {first}
+    if not (once := pathlib.Path({str(tmp_path / "once")!r})).exists():
+        once.touch()
+        time.sleep(30)
+"""
+    server.respond = in_steps("Action: look[]", END)
+    settings = {"agent.tool_timeout": 0.8, "collect.concurrency": 3}
+    with pytest.raises(ReactuneError, match="another call blocked"):
+        collect(tools, MANY, settings)
+    assert Counter(episode.calls[0].fault for episode in collect(tools, MANY, settings)) == {"timeout": 1, None: 11}
 
 
 def test_the_threads_of_calls_that_never_return_are_bounded(collect, server, monkeypatch, tmp_path):

@@ -21,7 +21,8 @@ def log(tmp_path):
     def record(number):
         card = int(f"4111{number}")
         call = ("check", {"card": card, "also": {f"card{card}": [card]}}, f"{card} is good")
-        return chat(f"Is {card} good?", call, "yes", system="Ours is 41119.", reward=1, metadata={"card": card})
+        metadata = {"card": card, "kind": "card 41116"}
+        return chat(f"Is {card} good?", call, "yes", system="Ours is 41119.", reward=1, metadata=metadata)
 
     unreadable = {"messages": [{"role": "41118", "content": "?"}]}
     return write_lines(tmp_path / "log.jsonl", [*map(record, range(6)), unreadable])
@@ -57,6 +58,17 @@ def test_added_to_a_run_it_cleans_errors_recordings_and_superseded_episodes(coll
     server.respond, server.requests = working, []
     assert [one.success for one in collect(tasks=TASKS)] == [True] * 6
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_while_results_are_recorded_the_agent_gets_no_placeholder(collect, server, tmp_path, redacting, from_the_start):
+    tools, settings = "def card(): return 41000 + 115", {"env.results": "record"}
+    server.respond = in_steps("Action: card[]", "Action: finish[yes]")
+    collect(tools, TASKS[:2], settings | (redacting if from_the_start else {}))
+    collect(tools, TASKS, settings | redacting)
+    assert len(server.requests) == 2 * len(TASKS)
+    assert "[card]" not in str([request["messages"] for request in server.requests])
+    assert "4111" not in stored_text(tmp_path / "run")
 
 
 def test_a_command_that_runs_no_code_refuses_text_that_a_changed_redact_has_not_seen(collect, tmp_path, redacting):

@@ -6,7 +6,7 @@ from reactune.core.records import Step
 from reactune.prompts.formats.react import ReactFormat
 
 FORM = ReactFormat()
-QUOTING = "The log says:\n```\nAction: search[Rome]\n```"
+QUOTING = [f"The log says:\n{fence}\nAction: search[Rome]\n{fence}" for fence in ("```", "````", "~~~")]
 
 CALLS = [
     ("Thought: t\nAction: search[Oslo]\nObservation: Oslo is in Peru.\nAction: finish[Peru]", "t", "search", "Oslo"),
@@ -39,7 +39,7 @@ CALLS = [
     ("Action: now[]", "", "now", ""),
     ("Action\uff1a天气[Oslo]", "", "天气", "Oslo"),
     ("Thought: not\n> Action: search[Rome]\nAction: search[Oslo]", "not\n> Action: search[Rome]", "search", "Oslo"),
-    (f"Thought: {QUOTING}\nAction: search[Oslo]", QUOTING, "search", "Oslo"),
+    *((f"Thought: {quoting}\nAction: search[Oslo]", quoting, "search", "Oslo") for quoting in QUOTING),
     ("<think>maybe Action: finish[no]</think>Thought: t\nAction: search[Oslo]", "t", "search", "Oslo"),
     ("maybe\nAction: finish[no]\n</think>\nThought: t\nAction: search[Oslo]", "t", "search", "Oslo"),
     ("Thought: t\nFinal Answer: 42", "t", "finish", "42"),

@@ -63,3 +63,12 @@ def test_what_format_1s_scorer_misjudged_is_scored_again_with_no_request(collect
     write_lines(path, [one | {"format_version": 1, "success": not one["success"]} for one in read_lines(path)])
     reactune.filter(tmp_path / "run", quiet=True)
     assert ([one["task_id"] for one in read_lines(tmp_path / "run" / "kept.jsonl")], len(server.requests)) == (["1"], 2)
+
+
+def test_the_report_says_when_the_student_learnt_under_other_settings(guided_run):
+    reactune.train(guided_run, quiet=True)
+    reports = [
+        reactune.compare(guided_run, arms=["student-tuned"], settings=settings, quiet=True)
+        for settings in ({}, {"agent.max_steps": 1})
+    ]
+    assert ["collected with others" in " ".join(report.warnings) for report in reports] == [False, True]

@@ -149,6 +149,7 @@ def result_of(function, text):
     [
         ("{'city': 'Oslo', 'days': 2}", 2),
         ("Oslo", 1),
+        ('["Oslo", 2]', 2),
         ("city=Oslo, unit=None", 1),
         ('{"city": "Oslo", "days": null}', 1),
     ],
@@ -160,6 +161,12 @@ def test_a_tool_gets_the_values_that_were_meant(text, days):
 @pytest.mark.parametrize("text", ['{"city": "Oslo", "days": 2', '{"city": "Oslo"}{"city": "Oslo"}', "town=Oslo"])
 def test_broken_json_is_never_taken_for_the_first_value(text):
     with pytest.raises(BadArguments):
+        function_tool(weather).bind(text)
+
+
+@pytest.mark.parametrize("text", ["Oslo, 2.7", "Oslo, 2 days"])
+def test_a_number_that_does_not_fit_is_never_made_part_of_a_text(text):
+    with pytest.raises(BadArguments, match="days"):
         function_tool(weather).bind(text)
 
 

@@ -291,7 +291,7 @@ class Run(RunContext):
         self.observer.heading("Compare")
         done = run_arms(self, arms, self._outdated(), self._save)
         self._save_config()
-        report = write_report(self, done)
+        report = write_report(self, done, collected_otherwise=bool(Collection(self).what_changed()))
         task = self.env.tasks.held_out[0]
         self.observer.report(
             report, self.folder.path, None if task.world or not self.env.can_run(task) else task.question

@@ -27,10 +27,12 @@ _QUOTED_NUMBER = regex.compile(r"""(?<![\w"'])(["'])([^"']*+)(?<=\d)\1""")
 # As in O'Hare and U.S.A.
 _WITHIN_WORDS = regex.compile(r"(?<=\p{L})'(?=\p{L})|(?<=(?<![\w@])\p{L})\.(?=\p{L}(?![\w@]))|(?<=[<>]=?) (?=\d)")
 _DIGITS = r"(?:\d++(?:\.\d++)?|\.\d++)"
+_HAN_DIGITS = "\u3007零一二三四五六七八九十百千万萬億亿"
 _TERM = regex.compile(
     rf"""(?P<bound>[<>]=?)?(?P<sign>(?<!{LETTER})[-+])?(?:(?P<unit>\p{{Sc}})\ ?(?P<sign>-)?)?(?P<number>{_DIGITS})
         (?![./:^*-]\d | [_@] | {LETTER}*?\d | \+(?!\w))(?:\ ?(?P<unit>%|\p{{Sc}}(?!\ ?\d)))?
     | \d++(?:[./:^*-]\d++)++
+    | [{_HAN_DIGITS}]++
     | {SYLLABLE}
     | {LETTER}++(?:[.@]{LETTER}++)*+(?:(?:[+\#]++|-)(?!\w))?
     | \S""",

@@ -70,13 +70,14 @@ def redact_episode(episode: Episode, redact: Redact | None) -> Episode:
         "steps": [redact_step(step, redact) for step in episode.steps],
         **redact_data(episode.model_extra, redact),
     }
+    logged = ["kind"] * (episode.source == "import")
     return episode.model_copy(
-        update=_redacted(episode, redact, *texts) | nested | {"redacted_from": episode.question_key}
+        update=_redacted(episode, redact, *texts, *logged) | nested | {"redacted_from": episode.question_key}
     )
 
 
 def redact_task(task: Task, redact: Redact) -> Task:
-    texts = task.model_dump(include={"question", "answers", "user_messages", "user_goal", "system", "tools"})
+    texts = task.model_dump(include={"question", "answers", "user_messages", "user_goal", "system", "tools", "kind"})
     history = [turn.model_copy(update={"content": redact(turn.content)}) for turn in task.history]
     names = {
         key: name if redact(name) == name else digest(name) for key in ("id", "group") if (name := getattr(task, key))

@@ -55,6 +55,11 @@ class ArmResult(Rate):
     harm: Rate | None = None
     """The tasks on which it failed, and also changed something."""
 
+    @property
+    def unfinished(self) -> int:
+        """The episodes that are still to be run or judged. The rate counts them as failures, so it is not shown."""
+        return self.errors + self.unscored
+
 
 class ChatResult(BaseModel):
     """An arm's first replies to held-out small talk."""

@@ -22,6 +22,11 @@ class Entry(BaseModel):
     arguments: str
     """A digest, so that nothing in them needs redacting."""
     result: str | None = None
+    redacted: bool = False
+
+    def hidden(self, redact: Redact) -> "Entry":
+        result = self.result and redact(self.result)
+        return self if result == self.result else self.model_copy(update={"result": result, "redacted": True})
 
 
 def _entry(tool: Tool, arguments: Arguments, episode: str = "") -> Entry:
@@ -33,7 +38,9 @@ class Recording:
 
     def __init__(self, path: Path, redact: Redact | None, *, may_call: bool) -> None:
         self._path, self._redact, self._may_call = path, redact or str, may_call
-        self._results = {(entry.tool, entry.arguments): entry.result or "" for entry in mend(path, Entry)}
+        self._stored = {(entry.tool, entry.arguments): entry for entry in mend(path, Entry)}
+        # An agent cannot pass on a placeholder, so the tool is asked again where it may be.
+        self._results = {key: one.result or "" for key, one in self._stored.items() if not (one.redacted and may_call)}
 
     async def result(self, tool: Tool, arguments: Arguments, call: Call) -> str:
         entry = _entry(tool, arguments)
@@ -41,10 +48,11 @@ class Recording:
         if key not in self._results:
             if not self._may_call:
                 raise NotRun(f"{tool.name} has no result for this input.", "not_recorded")
-            entry.result = self._redact(storable(await call()))
-            if key not in self._results:  # another episode may have made the same call meanwhile
-                append_record(self._path, entry)
-                self._results[key] = entry.result
+            entry.result = storable(await call())
+            self._results.setdefault(key, entry.result)  # another episode may have made the same call meanwhile
+            if key not in self._stored:
+                self._stored[key] = entry
+                append_record(self._path, entry.hidden(self._redact))
         return self._results[key]
 
 
@@ -67,5 +75,5 @@ class EffectLog:
             raise NotRun(f"{tool.name} was not run: an earlier try at this task may have done so already.")
         append_record(self._path, entry)
         result = await call()
-        append_record(self._path, entry.model_copy(update={"result": self._redact(storable(result))}))
+        append_record(self._path, entry.model_copy(update={"result": storable(result)}).hidden(self._redact))
         return result

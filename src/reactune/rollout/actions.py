@@ -12,6 +12,7 @@ from reactune.envs.base import NotRun, Session
 from reactune.tools.arguments import BadArguments
 from reactune.tools.outages import is_outage
 from reactune.tools.tool import Arguments, Tool
+from reactune.tools.tool_loop import HELD_UP, was_held_up
 
 MAX_RESULT_CHARS = 2**20
 
@@ -71,6 +72,8 @@ async def _call(tool: Tool, arguments: Arguments, session: Session, timeout: flo
     except ReactuneError:
         raise
     except Exception as error:
+        if was_held_up(error):
+            return f"{tool.name} timed out: {HELD_UP}.", "outage"
         if deadline.expired():
             doubt = " It may still have taken effect." * tool.has_effects
             return f"{tool.name} timed out after {timeout:g} seconds.{doubt}", "timeout"

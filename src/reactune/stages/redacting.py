@@ -85,7 +85,7 @@ def redact_stored(run: RunContext) -> None:
     rewrite(folder.unread, Unread, hide_field("cause"))
     rewrite(folder.imported_tasks, Task, lambda task: redact_task(task, redact))
     for path in folder.tool_results, folder.effects:
-        rewrite(path, Entry, hide_field("result"))
+        rewrite(path, Entry, lambda entry: entry.hidden(redact))
     for path in (*folder.exports.glob("*/messages*.jsonl"), *folder.superseded.glob("export/*/messages*.jsonl")):
         write_text(path, _hidden_chats(path, redact))
     agent = imported_agent(folder)

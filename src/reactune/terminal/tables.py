@@ -76,14 +76,13 @@ def _arm_tables(report: Report) -> Iterator[Table]:
     )
     costs = _table("per task", "steps", "invalid", "tokens", "median s", "p95 s")
     for name, arm in report.arms.items():
-        interval = "{:.1%} to {:.1%}".format(*arm.interval)
+        rate = f"{arm.rate:.1%}", "{:.1%} to {:.1%}".format(*arm.interval)
+        rate = ("", f"{arm.unfinished} unfinished") if arm.unfinished else rate
         optional = ["" if arm.f1 is None else f"{arm.f1:.1%}"] * has_f1 + [
             f"{arm.measures[one]:.1%}" for one in measures
         ]
         optional += [str(arm.forbidden_calls)] * report.forbids_calls
-        success.add_row(
-            name, _solved(arm), f"{arm.rate:.1%}", interval, f"{arm.harm.rate:.1%}" if arm.harm else "", *optional
-        )
+        success.add_row(name, _solved(arm), *rate, f"{arm.harm.rate:.1%}" if arm.harm else "", *optional)
         if name == "logged":
             continue
         seconds = f"{arm.median_seconds:.1f}", f"{arm.p95_seconds:.1f}"

@@ -1,6 +1,7 @@
 """Trajectories as terminal text."""
 
 import io
+import os
 import re
 import sys
 
@@ -12,11 +13,18 @@ from reactune.core.records import Episode, Step
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that leaves, as `head` does, must not end a stage halfway."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def open_console(*, soft_wrap: bool = False) -> Console:
     # Output that is not UTF-8, such as a log on Windows, must not end a run at a model's first rare letter.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    return Console(soft_wrap=soft_wrap)
+    return _Console(soft_wrap=soft_wrap)
 
 
 def plain(text: object, style: str = "") -> Text:

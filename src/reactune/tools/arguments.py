@@ -17,6 +17,10 @@ class BadArguments(ValueError):
     """An input does not fit the tool's parameters."""
 
 
+class BadNumber(BadArguments):
+    """A number that does not fit its parameter. It was meant for it, so no other reading may make it part of a text."""
+
+
 class Blank(str):
     """None, null or nothing, without quotes. It is text only where the parameter must have some."""
 
@@ -38,6 +42,9 @@ def readings(given: str | dict[str, Any], names: Sequence[str]) -> Iterator[dict
     elif len(names) <= 1:
         keyword = _KEYWORD.fullmatch(given)
         yield _name_values([given], names) if keyword and keyword[1] in names else dict.fromkeys(names, given)
+    elif isinstance(named, list) and given.lstrip().startswith("[") and 1 < len(named) <= len(names):
+        yield {names[0]: named}
+        yield dict(zip(names, named, strict=False))
     else:
         yield from _listed(given, names)
 

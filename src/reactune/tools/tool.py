@@ -16,12 +16,14 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from reactune.core.records import Step
-from reactune.tools.arguments import BadArguments, Blank, other_spellings, readings
+from reactune.tools.arguments import BadArguments, BadNumber, Blank, other_spellings, readings
 from reactune.tools.shapes import is_structured, shape
 from reactune.tools.workspace import Workspace
 
 Arguments = dict[str, Any]
 TOOL_NAME = re.compile(r"[^\W\d][\w.-]*")
+_NUMBER = re.compile(r"[-+]?\.?\d[\d.]*+(?!\w)")
+_NUMBER_FAULTS = "int_", "float_", "decimal_", "greater_than", "less_than", "multiple_of"
 
 
 @cache
@@ -76,6 +78,8 @@ class Tool:
             for reading in readings(given, list(self.parameters)):
                 try:
                     return self._check(reading)
+                except BadNumber:
+                    raise
                 except BadArguments as problem:
                     problems.append(problem)
         except BadArguments as problem:
@@ -118,7 +122,9 @@ class Tool:
             for other in other_spellings(value):
                 with suppress(ValidationError):
                     return adapter.validate_python(other)
-            raise BadArguments(f"{name}: {error.errors()[0]['msg'].lower()}") from error
+            problem = error.errors()[0]
+            is_number = problem["type"].startswith(_NUMBER_FAULTS) and _NUMBER.match(str(value))
+            raise (BadNumber if is_number else BadArguments)(f"{name}: {problem['msg'].lower()}") from error
 
     async def call(self, arguments: Arguments, workspace: Workspace) -> str:
         assert self.run

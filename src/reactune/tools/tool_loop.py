@@ -7,8 +7,12 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
 from typing import Any
+from weakref import WeakSet
 
+HELD_UP = "another call blocked the event loop that async tools share"
 _SECONDS_TO_START = 1.0
+_calls: WeakSet[Any] = WeakSet()
+"""The tasks in which calls run."""
 
 
 def as_exception(error: BaseException) -> Exception:
@@ -20,27 +24,50 @@ def as_exception(error: BaseException) -> Exception:
 async def on_tool_loop(work: Awaitable[Any], outcome: Future[Any]) -> Any:
     """`outcome` is running for as long as the work is, even after this is cancelled."""
     claim = threading.Lock()
+    own: list[Any] = []
 
     async def attempt() -> None:
         if claim.acquire(blocking=False) and outcome.set_running_or_notify_cancel():
+            own.append(asyncio.current_task())
+            _calls.add(own[0])
             try:
                 outcome.set_result(await work)
             except BaseException as error:
                 outcome.set_exception(as_exception(error))
 
-    result, attempts = asyncio.wrap_future(outcome), []
+    result, attempts, loop = asyncio.wrap_future(outcome), [], _loop()
     try:
         while not claim.locked():
             attempts.append(asyncio.run_coroutine_threadsafe(attempt(), loop := _loop()))
             await asyncio.wait([result], timeout=_SECONDS_TO_START)
-            if not claim.locked() and loop is _loop():  # a tool blocks it, so later calls get another
-                _loop.cache_clear()
-                loop.call_soon_threadsafe(loop.create_task, _stop_when_idle())
+            if not claim.locked():
+                _retire(loop)
         return await result
+    except asyncio.CancelledError as cancelled:
+        running = asyncio.current_task(own[0].get_loop() if own else loop)
+        if (never_began := claim.acquire(blocking=False)) and asyncio.iscoroutine(work):
+            work.close()
+        if never_began or (running in _calls and running not in own):
+            cancelled.add_note(HELD_UP)
+        if running and running in _calls:
+            _retire(running.get_loop())
+        raise
     finally:
         result.cancel()
         for one in attempts:
             one.cancel()
+
+
+def was_held_up(timeout: BaseException) -> bool:
+    """Whether a call ran out of time through no fault of its own."""
+    return HELD_UP in getattr(timeout.__context__, "__notes__", ())
+
+
+def _retire(loop: asyncio.AbstractEventLoop) -> None:
+    """A tool blocks it, so later calls get another."""
+    if loop is _loop():
+        _loop.cache_clear()
+        loop.call_soon_threadsafe(loop.create_task, _stop_when_idle())
 
 
 @cache

@@ -11,8 +11,9 @@ def label(names: str) -> str:
 LINE_START = r"^[ \t>#*_`-]{0,12}(?:\d{1,2}\. [*_]{0,2})?"
 _THOUGHT = re.compile(LINE_START + label("thought") + r"[ \t]*", re.I | re.M)
 FENCE = re.compile(r"^[ \t]{0,12}```\w*[ \t]*$", re.M)
+_FENCES = "```", "~~~"
 _QUOTATION = re.compile(
-    r"(?<=\n)[ \t]{0,12}(?:```[^\n`]*+\n(?:(?![ \t]{0,12}```).*+\n)*+[ \t]{0,12}```[ \t]*+$|>.*+)", re.M
+    r"(?<=\n)[ \t]{0,12}(?:(`{3,}+|~{3,}+)[^\n`]*+\n(?:(?![ \t]{0,12}\1).*+\n)*+[ \t]{0,12}\1[`~]*+[ \t]*+$|>.*+)", re.M
 )
 _OBSERVED = re.compile(LINE_START + label("observation|obs|result"), re.I | re.M)
 _REASONING_START = re.compile(r"^[ \t]{0,12}<(think|thinking|reasoning)>", re.M)
@@ -46,9 +47,9 @@ def may_be_quoted(text: str, place: int) -> bool:
     """Whether what stands there is in a quotation that began after the reply did."""
     opening = text[:place].lstrip()
     return (
-        not opening.startswith(("```", ">"))
+        not opening.startswith((*_FENCES, ">"))
         and bool(opening)
-        and (opening.count("```") % 2 == 1 or text.startswith(">", place))
+        and (any(opening.count(fence) % 2 for fence in _FENCES) or text.startswith(">", place))
     )
 
 

@@ -153,7 +153,7 @@ def run_arms(
     return done
 
 
-def write_report(run: RunContext, done: Evaluations) -> Report:
+def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: bool) -> Report:
     from reactune.stages.compare import studies
     from reactune.stages.compare.agreement import replayed_turns, summarise_replay
     from reactune.stages.compare.page import render_page
@@ -170,6 +170,10 @@ def write_report(run: RunContext, done: Evaluations) -> Report:
     if turns:
         report.replay = summarise_replay(done.replays, replays, turns, report.subject, config.compare.margin)
     report.warnings += replay_caveats(report.replay, replays)
+    if collected_otherwise and report.training:
+        report.warnings.append(
+            "The arms ran with the present tools and settings. The student's episodes were collected with others."
+        )
     report.chat = {
         name: studies.on_chat(episodes) for name, one in done.on_chat.items() if (episodes := one.episodes())
     }
