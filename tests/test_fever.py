@@ -61,8 +61,9 @@ def test_on_real_claims_the_first_search_ignores_the_label(real_data):
     solved = Counter()
     for task in env.tasks.collect:
         episode = play(env, task, max_steps=5)
-        assert episode.steps[0].input == env.guide(Task(id="", question=task.question), None, []).input
-        assert mentions(task.question, episode.steps[0].input)
+        title = episode.steps[0].input["title"]
+        assert title == env.guide(Task(id="", question=task.question), None, []).input
+        assert mentions(task.question, title)
         solved[task.kind] += episode.success
     assert min(solved.values()) >= 35
     assert not any(env.tasks.overlaps(Task(id="", question=one.question).question_key) for one in env.exemplars)

@@ -101,7 +101,7 @@ def chance_of_yes(folder, variant):
     network, template = load_for_inference(arm.model, arm.weights)
     episode, prompt = Episode(task_id="", source="student", question="Toss 77"), arm.agent.prompt
     shown = template.prompt_ids(prompt.messages(episode, [Step(tool="toss", input="one", observation="up")]))
-    reply = template.reply_ids(prompt.reply([Step(tool=FINISH, input="yes")]))
+    reply = template.reply_ids(prompt.reply(episode, [Step(tool=FINISH, input="yes")]))
     with torch.no_grad():
         logits = network(torch.tensor([shown + reply])).logits[0, len(shown) - 1 : -1]
     return float(logits.softmax(-1)[range(len(reply)), reply].prod())

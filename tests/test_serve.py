@@ -262,7 +262,7 @@ def test_a_real_student_gives_64_clients_their_own_answers_and_ends_cleanly(fini
             url = re.search(r"http://\S+", process.stdout.readline())[0]
             with ThreadPoolExecutor(64) as clients:
                 replies = list(clients.map(lambda number: chat(url, f"What is {number} plus 34?"), range(500, 564)))
-            assert all(str(number) in one.reactune["steps"][0]["input"] for number, one in enumerate(replies, 500))
+            assert all(str(number) in str(one.reactune["steps"][0]["input"]) for number, one in enumerate(replies, 500))
             right = [one.choices[0].message.content == str(number + 34) for number, one in enumerate(replies, 500)]
             assert sum(right) >= 60
 

@@ -91,7 +91,7 @@ def test_what_is_saved_is_what_the_screen_shows_and_can_be_removed(page, faults,
         thoughts = page.locator("#tuned textarea")
         thoughts.first.fill("First.")
         assert saved() == [["First.", "b"]]
-        server.script(completion("Action: finish[y]"))
+        server.script(completion(" finish[y]"))  # it goes on from "Action:"
         thoughts.last.fill("Second.")
         page.get_by_role("button", name="Run on from here").last.click()
         expect(page.locator("#tuned .answer")).to_have_text("y")

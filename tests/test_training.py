@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from support import command, read_lines
 
 import reactune
-from reactune.config.loading import load_config
+from reactune.config.loading import load
 from reactune.core.events import Observer
 from reactune.run import Run
 from reactune.stages.train import sft
@@ -54,7 +54,7 @@ class Interrupter(Observer):
 def test_training_resumes_from_the_last_whole_checkpoint(guided_run, capsys, damage, step):
     unbroken = reactune.train(guided_run, name="unbroken", settings={"train.checkpoint_steps": 2}, quiet=True)
     with pytest.raises(KeyboardInterrupt):
-        Run(load_config(guided_run / "config.yaml", {}), RunFolder(guided_run), Interrupter()).students.train(None)
+        Run(load(guided_run / "config.yaml", {}), RunFolder(guided_run), Interrupter()).students.train(None)
     if damage:
         next(guided_run.glob(f"checkpoints/*/checkpoint-4/{damage}")).unlink()
     resumed = reactune.train(guided_run)

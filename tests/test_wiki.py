@@ -124,7 +124,8 @@ def test_on_real_questions_the_guide_searches_only_names_that_it_was_shown(real_
         episode = asyncio.run(run_episode(Job(task), env.start(task), policy, AgentConfig(), source="guide"))
         shown = [task.question]
         for step in episode.steps[:-1]:
-            assert any(mentions(text, step.input) for text in shown)
+            [name] = step.input.values()
+            assert any(mentions(text, name) for text in shown)
             shown.append(step.observation)
         if episode.success and task.extractive:
             assert any(mentions(text, episode.answer) for text in shown[1:])
