@@ -111,6 +111,21 @@ def test_what_cannot_be_read_is_counted_with_its_line(tmp_path):
     assert [row["line"] for row in read_lines(tmp_path / "run" / "unread.jsonl")] == [2, 3, 4, 5]
 
 
+@pytest.mark.parametrize("name", [None, ""])
+def test_a_call_with_no_name_is_not_read(tmp_path, name):
+    nameless = {"role": "assistant", "tool_calls": [{"function": {"name": name, "arguments": "{}"}}]}
+    episodes = imported(write_lines(tmp_path / "log.jsonl", [{"messages": CHAT}, {"messages": [ASKED, nameless]}]))
+    assert list(map(gist, episodes)) == [GIST]
+    assert "has no name" in read_lines(tmp_path / "run" / "unread.jsonl")[0]["cause"]
+
+
+def test_a_label_may_hold_a_no_break_space(tmp_path):
+    text = "Question 1: Where?\nAction 1: search[Oslo]\nObservation 1: Norway\nAction 2: finish[Norway]\n"
+    (tmp_path / "log.txt").write_text(text.replace(" ", "\xa0"), "utf-8")
+    [episode] = imported(tmp_path / "log.txt")
+    assert (episode.steps[0].observation, episode.answer) == ("Norway", "Norway")
+
+
 def test_a_file_with_no_trajectory_is_refused_and_leaves_no_folder(tmp_path):
     (tmp_path / "notes.txt").write_text("\nDear diary")
     with pytest.raises(InputError, match=r"notes\.txt, line 2: text with no 'Question:'"):

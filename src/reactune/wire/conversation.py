@@ -51,6 +51,8 @@ class Conversation:
             self.steps.append(Step.silence(text))
 
     def _add_reply(self, message: Message) -> None:
+        if not all(call.name.strip() for call in message.calls):
+            raise ValueError("a tool call has no name")
         text, thought, trained = without_reasoning(message.content).strip(), message.reasoning, message.trained
         if not self.question:
             if message.calls:

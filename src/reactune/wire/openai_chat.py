@@ -176,7 +176,7 @@ def read_exchange(record: dict[str, Any], key: str) -> tuple[dict[str, Any], lis
 def read_call(function: dict[str, Any], call_id: object = None) -> ToolCall:
     arguments = function.get("arguments") or "{}"
     spelt = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return ToolCall(id=str(call_id or ""), name=well_formed(str(function["name"])), arguments=well_formed(spelt))
+    return ToolCall(id=str(call_id or ""), name=well_formed(str(function["name"] or "")), arguments=well_formed(spelt))
 
 
 def write_request(messages: Sequence[Message], escaper: Escaper) -> dict[str, Any]:

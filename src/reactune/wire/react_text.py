@@ -15,7 +15,7 @@ from reactune.wire.logged import Logged, Unread
 
 REPLY = re.compile(r"\s*+\**" + label("thought|action|request|final answer|answer"), re.I)
 OBSERVATION = re.compile(r"\s*+\**" + label("observation|result") + r"[ \t]*", re.I)
-_QUESTION = re.compile(r"\s*+(?:\d++[.)]? )?(question|claim)(?: \d++)?:\s*(\S.*)", re.I | re.DOTALL)
+_QUESTION = re.compile(r"\s*+(?:\d++[.)]? )?(question|claim)(?:\s\d++)?\s?:\s*(\S.*)", re.I | re.DOTALL)
 _THOUGHT = re.compile(label("thought"), re.I)
 _REQUEST = re.compile(r"^\**request\b|\bPAUSE\s*$", re.I | re.M)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")

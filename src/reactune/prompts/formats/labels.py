@@ -5,7 +5,7 @@ import re
 
 def label(names: str) -> str:
     # "Act 2:", "**Thought:**", "**Thought**:"
-    return rf"(?:{names})[ \t]?\d{{0,3}}[*_]{{0,2}}[ \t]?[:\uff1a](?:[*_]{{1,2}}(?!\w))?"
+    return rf"(?:{names})[ \t\xa0]?\d{{0,3}}[*_]{{0,2}}[ \t\xa0]?[:\uff1a](?:[*_]{{1,2}}(?!\w))?"
 
 
 LINE_START = r"^[ \t>#*_`-]{0,12}(?:\d{1,2}\. [*_]{0,2})?"
