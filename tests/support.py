@@ -47,6 +47,19 @@ def write_lines(path, rows):
     return path
 
 
+GRANITE_4 = {
+    "layer_types": ["attention"] * 2,
+    "num_local_experts": 0,
+    "shared_intermediate_size": 64,
+    "position_embedding_type": "rope",
+    "mamba_n_heads": 4,
+    "attention_multiplier": 0.2,
+    "embedding_multiplier": 3,
+    "residual_multiplier": 0.7,
+    "logits_scaling": 2,
+}
+
+
 def tiny_network(tokenizer, model_type="llama", **changes):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM

@@ -5,15 +5,18 @@ from functools import partial
 import psutil
 import pytest
 import torch
-from support import SMALL_MODEL, tiny_network
+from support import GRANITE_4, SMALL_MODEL, tiny_network
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from reactune.config.schema import ModelConfig
 from reactune.core.errors import InputError
 from reactune.core.messages import Message
-from reactune.models import attention, hardware, lookup, open_model, prepacking
+from reactune.models import attention, hardware, local, lookup, open_model, prepacking
 from reactune.models.base import CacheHandle, ContextFull, Sampling
-from reactune.models.engine import PACKED_ARCHITECTURES, PackedEngine, SerialEngine
+from reactune.models.engine import PACKED_ARCHITECTURES, PackedEngine
 from reactune.models.local import LocalModel
+from reactune.models.padded_engine import PaddedEngine
+from reactune.models.requests import Request
 from reactune.models.template import ChatTemplate
 from reactune.models.weights import load_network
 
@@ -63,24 +66,107 @@ def test_smollm2_writes_the_same_greedy_text_as_generate(tokenizer):
 
 @pytest.mark.parametrize("architecture", sorted(PACKED_ARCHITECTURES))
 def test_so_does_each_batched_architecture(tokenizer, architecture):
-    assert_same_as_generate(lambda: tiny_network(tokenizer, architecture, sliding_window=None), tokenizer, PackedEngine)
+    shape = GRANITE_4 if architecture == "granitemoehybrid" else {"sliding_window": None}
+    assert_same_as_generate(lambda: tiny_network(tokenizer, architecture, **shape), tokenizer, PackedEngine)
 
 
 def test_so_does_the_attention_that_accelerators_use(tokenizer, monkeypatch):
-    monkeypatch.setattr(attention, "attend_fused", attention.attend_plain)
+    monkeypatch.setattr(local, "engine_for", partial(PackedEngine, pooled=True))
     assert_same_as_generate(lambda: tiny_network(tokenizer), tokenizer, PackedEngine)
+
+
+def requests(count, length=12):
+    return [
+        Request(
+            [1, 2, 3, *range(10 + n, 10 + 2 * n + length)], 3, CacheHandle(), 0, None, lambda output: len(output) > 5
+        )
+        for n in range(count)
+    ]
+
+
+@pytest.mark.parametrize("engine", [partial(PackedEngine, pooled=True), PaddedEngine], ids=["pooled", "padded"])
+def test_the_operations_of_a_step_do_not_grow_with_the_batch(tokenizer, monkeypatch, engine):
+    monkeypatch.setattr(lookup, "guess", lambda _: [])
+    monkeypatch.setattr(Request, "choose", lambda self, _: self.output.append(7))  # done on the CPU, after one copy
+
+    class Counter(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, operation, _, arguments=(), options=None):
+            self.count += not operation.is_view
+            return operation(*arguments, **options or {})
+
+    def operations(batch):
+        running = engine(tiny_network(tokenizer))
+        while not all(request.output for request in batch):
+            running.step(batch)
+        with Counter() as counter:
+            running.step(batch)
+        return counter.count
+
+    assert operations(requests(32)) == operations(requests(2))
+
+
+def test_the_slots_of_ended_conversations_are_used_again(tokenizer):
+    engine, sizes = PackedEngine(tiny_network(tokenizer), pooled=True), []
+    for _ in range(3):
+        batch = requests(4)
+        while batch := [request for request in batch if not request.done]:
+            engine.step(batch)
+        sizes.append(engine._pool.size)
+    assert 0 < sizes[0] == sizes[-1]
 
 
 def test_attention_in_bf16_is_within_rounding_of_the_exact_one():
     torch.manual_seed(0)
     query, pairs = torch.randn(1, 2, 300, 64).bfloat16(), torch.randn(2, 1, 2, 90, 64).bfloat16()
     rounded = [part.float() for part in attention.attend_in_bf16(query, pairs, 0.125, None)]
-    exact = attention.attend_plain(query.float(), pairs.float(), 0.125, None)
+    exact = attention.attend_fused(query.float(), pairs.float(), 0.125, None)
     torch.testing.assert_close(rounded, list(exact), atol=0.03, rtol=0)
 
 
-def test_so_does_a_model_with_a_sliding_window(tokenizer):
-    assert_same_as_generate(lambda: tiny_network(tokenizer, "mistral", sliding_window=32), tokenizer, SerialEngine)
+WINDOWED = {"sliding_window": 100, "layer_types": ["sliding_attention", "full_attention"]}
+LINEAR = {"layer_types": ["linear_attention", "full_attention"]}
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [1.0, 2, 4, 8], "rope_theta": 1e4}
+OTHERS = {
+    "mistral": {"sliding_window": 32},
+    "gemma2": WINDOWED,
+    "gemma3_text": WINDOWED,
+    "gemma4_text": WINDOWED | {"global_head_dim": 8, "hidden_size_per_layer_input": 4},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "qwen3_5_text": LINEAR | {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "head_dim": 32},
+    "granitemoehybrid": GRANITE_4 | LINEAR | {"mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 16},
+    "phi3": {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 200},
+    "gpt2": {},
+}
+
+
+@pytest.mark.parametrize("architecture", OTHERS)
+def test_so_does_every_other_kind_of_layer_in_a_padded_batch(tokenizer, architecture):
+    build = partial(tiny_network, tokenizer, architecture, **OTHERS[architecture], tie_word_embeddings=False)
+    assert_same_as_generate(build, tokenizer, PaddedEngine)
+
+
+def test_a_reply_may_outgrow_the_short_rotary_embedding(tokenizer):
+    build = partial(
+        tiny_network, tokenizer, "phi3", rope_parameters=dict(LONG_ROPE), original_max_position_embeddings=18
+    )
+    engine, plain, batch = PaddedEngine(build()), build(), requests(5)
+    while running := [request for request in batch if not request.done]:
+        engine.step(running)
+    for request in batch:
+        tokens = request.prompt + request.output
+        afresh = [plain(torch.tensor([tokens[:end]])).logits[0, -1].argmax() for end in range(-6, 0)]
+        assert request.output == afresh
+
+
+def test_a_padded_batch_reads_its_prefix_and_earlier_turns_once_and_shares_passes(tokenizer):
+    network, passes = tiny_network(tokenizer, "lfm2", **OTHERS["lfm2"]), []
+    network.register_forward_hook(lambda _, __, output: passes.append(len(output.logits)))
+    model = LocalModel("model", network, ChatTemplate(tokenizer))
+    replies = [reply for _, reply in converse(model, [f"What is {number}? " * 30 for number in range(8)])]
+    assert model.engine.tokens_computed < 0.5 * sum(reply.prompt_tokens for reply in replies)
+    assert max(passes) == 8
 
 
 def test_the_prefix_and_earlier_turns_are_computed_once_and_calls_share_passes(tokenizer, monkeypatch):
@@ -190,7 +276,7 @@ def test_a_cpu_gets_bf16_only_where_it_is_fast(monkeypatch, feature, dtype):
     assert hardware.choose(ModelConfig(device="cpu")) == ("cpu", dtype)
 
 
-@pytest.mark.parametrize("window", [None, 32], ids=["batched", "serial"])
+@pytest.mark.parametrize("window", [None, 32], ids=["packed", "padded"])
 def test_a_request_that_fails_takes_no_other_with_it(tokenizer, window):
     network, [mark] = tiny_network(tokenizer, "mistral", sliding_window=window), tokenizer.encode("@")
 

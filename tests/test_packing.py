@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import tiny_network
+from support import GRANITE_4, tiny_network
 
 from reactune.models.engine import PACKED_ARCHITECTURES
 from reactune.rollout.rows import IGNORED
@@ -36,7 +36,8 @@ def test_each_target_follows_exactly_its_own_rows_tokens(rows):
     [*((name, torch.float32, 1e-4) for name in sorted(PACKED_ARCHITECTURES)), ("llama", torch.bfloat16, 0.05)],
 )
 def test_the_gradients_are_those_of_the_padded_batch(tokenizer, architecture, dtype, tolerance):
-    network = tiny_network(tokenizer, architecture, sliding_window=None, initializer_range=0.15).to(dtype)
+    shape = GRANITE_4 if architecture == "granitemoehybrid" else {"sliding_window": None}
+    network = tiny_network(tokenizer, architecture, **shape, initializer_range=0.15).to(dtype)
     opening, own = torch.randint(9, 999, (200,)).tolist(), torch.randint(9, 999, (3, 300)).tolist()
     rows = [opening + tokens[:length] for tokens, length in zip(own, (300, 7, 120), strict=True)]
     ids, labels = padded([[(token, place % 50 == 1) for place, token in enumerate(row)] for row in rows])

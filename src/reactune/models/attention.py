@@ -1,4 +1,4 @@
-"""Attention for many sequences laid end to end in one forward pass, with no padding.
+"""Attention on a CPU for many sequences laid end to end in one forward pass, with no padding.
 
 Each sequence attends to a prefix that is stored once for all of them, and to its own cache. The two
 softmaxes are computed apart and merged exactly by their log-sum-exp weights.
@@ -74,13 +74,6 @@ def attend_fused(query: Tensor, pairs: Tensor, scale: float, mask: Tensor | None
     return mixed, weight
 
 
-def attend_plain(query: Tensor, pairs: Tensor, scale: float, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-    scores = (query @ pairs[0].mT).float() * scale
-    if mask is not None:
-        scores += mask
-    return scores.softmax(-1).to(query.dtype) @ pairs[1], scores.logsumexp(-1)
-
-
 def attend_in_bf16(query: Tensor, pairs: Tensor, scale: float, mask: None) -> tuple[Tensor, Tensor]:
     """The fused CPU kernel is no faster in bf16 than in fp32. This rounds the scores, as eager attention does."""
     mixed, weights = [], []
@@ -99,7 +92,6 @@ def packed_attention(
     spans: list[Span] = options["spans"]
     _, heads, length, width = query.shape
     scale = options.get("scaling") or width**-0.5
-    attend = attend_fused if query.is_cpu else attend_plain
     # Query heads that share a key head become extra rows, so that keys are never repeated.
     group = heads // key.shape[1]
     rows = query.unflatten(1, (-1, group)).transpose(2, 3).flatten(2, 3).contiguous()
@@ -109,7 +101,7 @@ def packed_attention(
     for prefix, members in groupby(spans, lambda span: span.cache.prefix):
         run = list(members)
         own = [
-            attend(
+            attend_fused(
                 rows[:, :, span.start * group : span.end * group],
                 span.cache.write(module.layer_idx, pairs[:, :, :, span.start : span.end]),
                 scale,
@@ -120,8 +112,8 @@ def packed_attention(
         mixed = torch.cat([part for part, _ in own], 2)
         if prefix is not None:
             run_rows = rows[:, :, run[0].start * group : run[-1].end * group]
-            is_large = query.is_cpu and query.dtype == torch.bfloat16 and run_rows.shape[2] >= _LEAST_ROWS_FOR_BF16
-            shared, shared_weight = (attend_in_bf16 if is_large else attend)(
+            is_large = query.dtype == torch.bfloat16 and run_rows.shape[2] >= _LEAST_ROWS_FOR_BF16
+            shared, shared_weight = (attend_in_bf16 if is_large else attend_fused)(
                 run_rows, prefix.read(module.layer_idx), scale, None
             )
             share = torch.sigmoid(shared_weight - torch.cat([weight for _, weight in own], 2))

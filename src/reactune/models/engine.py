@@ -1,64 +1,30 @@
-"""Decoding. Each `step` advances the running requests; requests may join and leave between steps."""
+"""Decoding for models of plain attention, with the new tokens of all requests laid end to end."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from typing import Any, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import torch
-from transformers import AttentionInterface, DynamicCache
+from transformers import AttentionInterface
 
 from reactune.core.text import common_length
-from reactune.models import lookup, prepacking
+from reactune.models import prepacking
 from reactune.models.attention import Cache, Span, packed_attention
-from reactune.models.base import CacheHandle
+from reactune.models.pooled_attention import Pool, pooled_attention
+from reactune.models.requests import MOST_PREFIXES, Request
 
-# Each kind of task may have its own exemplars. Kinds take turns, so room for one too few would miss every time.
-MOST_PREFIXES = 32
 PREFILL_TOKENS_PER_STEP = 512
 # With more than these, a CPU has no time to spare for guesses.
 _MOST_GUESSERS_ON_CPU = 8
 
-# Architectures whose layers mix tokens only by plain causal attention. A test checks each one.
-PACKED_ARCHITECTURES = frozenset({"llama", "mistral", "qwen2", "qwen3"})
+# Architectures whose attention is the plain causal one. A test checks each.
+PACKED_ARCHITECTURES = frozenset(
+    {"llama", "mistral", "qwen2", "qwen3", "smollm3", "granite", "granitemoehybrid", "phi3", "gemma"}
+)
 
-
-@dataclass(eq=False)
-class Request:
-    prompt: list[int]
-    shared_tokens: int
-    handle: CacheHandle
-    temperature: float
-    generator: torch.Generator
-    is_done: Callable[[list[int]], bool]
-    output: list[int] = field(default_factory=list)
-    done: bool = False
-    error: Exception | None = None
-
-    def fail(self, error: Exception) -> None:
-        self.error, self.done, self.handle.cache = error, True, None
-
-    def choose(self, logits: torch.Tensor) -> None:
-        try:
-            self._choose(logits)
-        except Exception as error:
-            self.fail(error)
-
-    def _choose(self, logits: torch.Tensor) -> None:
-        if self.temperature:
-            # Its own generator keeps a sample from depending on who shares its batch.
-            chances = (logits.cpu() / self.temperature).softmax(-1)
-            self.output.append(int(torch.multinomial(chances, 1, generator=self.generator)))
-        else:
-            self.output.append(int(logits.argmax()))
-        self.done = self.is_done(self.output)
-
-    @cached_property
-    def _prompt_text(self) -> str:
-        return lookup.as_text(self.prompt)
-
-    def guess(self) -> list[int]:
-        return lookup.guess(self._prompt_text + lookup.as_text(self.output))
+for attention in (packed_attention, pooled_attention):
+    AttentionInterface.register(attention.__name__, attention)
 
 
 @dataclass
@@ -70,21 +36,15 @@ class _Work:
     scored: int
 
 
-class Engine(Protocol):
-    def step(self, requests: Sequence[Request]) -> None:
-        """A request that fails is done, with its `error`. The others go on."""
-
-
 def has_plain_attention(config: Any) -> bool:
     """Whether sequences can be laid end to end in one forward pass."""
-    rope = str((getattr(config, "rope_parameters", None) or {}).get("rope_type"))
-    # These two kinds of rotary embedding change with the longest sequence of the batch.
-    plain = not getattr(config, "sliding_window", None) and rope not in ("dynamic", "longrope")
-    return plain and config.model_type in PACKED_ARCHITECTURES
-
-
-def engine_for(network: Any) -> Engine:
-    return PackedEngine(network) if has_plain_attention(network.config) else SerialEngine(network)
+    layers = set(getattr(config, "layer_types", None) or ())
+    is_windowed = not layers and getattr(config, "sliding_window", None)
+    # This kind of rotary embedding changes with the longest sequence of the batch.
+    is_long_rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope"
+    return (
+        config.model_type in PACKED_ARCHITECTURES and layers <= {"full_attention"} and not (is_windowed or is_long_rope)
+    )
 
 
 class PackedEngine:
@@ -94,9 +54,10 @@ class PackedEngine:
     the same as without them, sampled or greedy.
     """
 
-    def __init__(self, network: Any) -> None:
-        AttentionInterface.register("reactune_packed", packed_attention)
-        network.set_attn_implementation("reactune_packed")
+    def __init__(self, network: Any, *, pooled: bool) -> None:
+        """`pooled` is for an accelerator, where an operation costs more than the arithmetic in it."""
+        network.set_attn_implementation((pooled_attention if pooled else packed_attention).__name__)
+        self._pool = Pool(network.device) if pooled else None
         prepacking.prepack(network)
         self._network, self._device = network, network.device
         self._prefix = lru_cache(maxsize=MOST_PREFIXES)(self._compute_prefix)
@@ -170,33 +131,10 @@ class PackedEngine:
             position_ids=torch.tensor([positions], device=device),
             logits_to_keep=torch.tensor(scored or [0], device=device),
             use_cache=False,
-            spans=spans,
+            spans=self._pool.plan(spans) if self._pool else spans,
         ).logits[0, : len(scored)]
         for one in work:
             one.cache.tokens += one.tokens
         self.tokens_computed += len(ids)
         # One copy from a GPU, and not one for each token chosen.
         return torch.split(logits.float().cpu(), [one.scored for one in work])
-
-
-class SerialEngine:
-    """Any other architecture: one request at a time, through the model's own attention and cache."""
-
-    def __init__(self, network: Any) -> None:
-        self._network = network
-
-    @torch.inference_mode()
-    def step(self, requests: Sequence[Request]) -> None:
-        request = requests[0]
-        handle = request.handle
-        try:
-            if not request.output:
-                handle.cache = DynamicCache(config=self._network.config)
-            ids = torch.tensor([request.output[-1:] or request.prompt], device=self._network.device)
-            result = self._network(input_ids=ids, cache=handle.cache, use_cache=True, logits_to_keep=1)
-        except Exception as error:
-            request.fail(error)
-            return
-        request.choose(result.logits[0, -1].float())
-        if request.done:
-            handle.cache = None

@@ -14,8 +14,16 @@ from reactune.core.messages import Message, Reply
 from reactune.core.text import common_length
 from reactune.models import hardware
 from reactune.models.base import CacheHandle, ContextFull, OutsideFault, Sampling
-from reactune.models.engine import MOST_PREFIXES, Request, engine_for
+from reactune.models.engine import PackedEngine, has_plain_attention
+from reactune.models.padded_engine import PaddedEngine
+from reactune.models.requests import MOST_PREFIXES, Engine, Request
 from reactune.models.template import ChatTemplate
+
+
+def engine_for(network: Any) -> Engine:
+    if has_plain_attention(network.config):
+        return PackedEngine(network, pooled=network.device.type != "cpu")
+    return PaddedEngine(network)
 
 
 class LocalModel:
