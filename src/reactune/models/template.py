@@ -1,6 +1,7 @@
 """The one place that applies a chat template, for inference and training alike."""
 
 import json
+import re
 from collections.abc import Sequence
 from datetime import date
 from functools import cached_property
@@ -17,11 +18,8 @@ from reactune.wire.openai_chat import write_chat
 
 # Some templates print today's date, which would make tomorrow's prompt differ from the trained one.
 _PINNED_DAY = date(2025, 1, 1)
-_PINNED = {
-    "date_string": _PINNED_DAY.strftime("%d %b %Y"),
-    "strftime_now": _PINNED_DAY.strftime,
-    "enable_thinking": False,
-}
+_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_PINNED = {"date_string": _PINNED_DAY.strftime("%d %b %Y"), "enable_thinking": False}
 _PROBE = "zqprobe"
 _PROBE_TOOL = json.dumps(
     {"type": "function", "function": {"name": "probe", "description": _PROBE, "parameters": {"properties": {}}}}
@@ -94,8 +92,8 @@ class ChatTemplate:
     @property
     def pinned_source(self) -> str:
         """The template for a server, which would not pass the options that are fixed here."""
-        source, constants = self.tokenizer.get_chat_template(), ("date_string", "enable_thinking")
-        lines = [f"{{%- set {name} = {json.dumps(_PINNED[name])} %}}" for name in constants if name in source]
+        source = _undated(self.tokenizer.get_chat_template())
+        lines = [f"{{%- set {name} = {json.dumps(value)} %}}" for name, value in _PINNED.items() if name in source]
         return "".join([*lines, source])
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -107,8 +105,13 @@ class ChatTemplate:
     def _render(self, messages: Sequence[Message], **options: bool) -> str:
         written = write_chat(messages, self.escaper, parsed_arguments=True)
         chat, tools = written["messages"], written.get("tools")
+        source = _undated(self.tokenizer.get_chat_template(tools=tools))
         try:
-            return str(self.tokenizer.apply_chat_template(chat, tools=tools, tokenize=False, **options, **_PINNED))
+            return str(
+                self.tokenizer.apply_chat_template(
+                    chat, tools=tools, chat_template=source, tokenize=False, **options, **_PINNED
+                )
+            )
         except TemplateError as error:
             raise InputError(f"The chat template of {self.tokenizer.name_or_path} failed: {error}") from error
 
@@ -118,6 +121,10 @@ class ChatTemplate:
         closing = self._encode(self._render(chat).rpartition(_PROBE)[2])
         controls = self.tokenizer.added_tokens_decoder
         return int(next((token for token in closing if token in controls), self.tokenizer.eos_token_id))
+
+
+def _undated(source: str) -> str:
+    return _CLOCK.sub(lambda call: json.dumps(_PINNED_DAY.strftime(call[2])), source)
 
 
 def _opening_turns(*tools: str) -> list[Message]:
