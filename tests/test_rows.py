@@ -109,6 +109,22 @@ def test_no_prompt_holds_todays_date(style):
     assert date.today().strftime("%d %b %Y") not in prompt
 
 
+@pytest.mark.parametrize("clock", ['strftime_now("%d %B %Y")', "strftime_now( '%d %B %Y' )"])
+def test_a_template_that_reads_the_clock_gets_one_day_here_and_on_a_server(tokenizer, clock):
+    dated = copy.deepcopy(tokenizer)
+    dated.chat_template = f"Today: {{{{ {clock} }}}}. {tokenizer.chat_template}"
+    template = ChatTemplate(dated)
+    here = template.prompt_text([Message(role="user", content="q")])
+    served = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "q"}],
+        chat_template=template.pinned_source,
+        tokenize=False,
+        add_generation_prompt=True,
+    )
+    assert here.startswith("Today: 01 January 2025.")
+    assert served == here
+
+
 @pytest.mark.parametrize("mark", [{"trained": False}, {"fault": "unknown_tool"}])
 def test_a_mistake_is_context_but_is_not_imitated(tokenizer, mark):
     template = ChatTemplate(tokenizer)
@@ -116,6 +132,21 @@ def test_a_mistake_is_context_but_is_not_imitated(tokenizer, mark):
     [(prompt, reply)] = trained_turns(rows)
     assert "fly[x]" in template.decode(prompt)
     assert template.decode(reply) == "Action: finish[a]"
+
+
+@pytest.mark.parametrize("form", ["react", "json", "native"])
+def test_only_the_words_of_a_reply_are_marked_as_such(tokenizer, form):
+    template, agent = ChatTemplate(tokenizer), Agent.build(ENV, AgentConfig(format=form), "short")
+    steps = [
+        Step(thought="I look.", tool="hotels", input="Rome", observation="One."),
+        Step(tool="finish", input="Yes, there is a room", observation="Thanks"),
+        Step(tool="finish", input="Good night then"),
+    ]
+    [row] = episode_rows(Episode(task_id="1", source="teacher", question="q", steps=steps), agent, template).rows
+    marked = list(zip((label for label in row.labels if label != IGNORED), row.in_reply, strict=True))
+    words, rest = (template.decode([token for token, mark in marked if mark == side]) for side in (True, False))
+    assert [part in words for part in ("there is a room", "night then", "Rome", "finish")] == [True, True, False, False]
+    assert [part in rest for part in ("I look.", "hotels", "Rome")] == [True] * 3
 
 
 def test_the_students_prompt_has_the_instructions_and_no_exemplars():

@@ -18,7 +18,10 @@ FIRST = {
     "dpo": "beta sft_weight pairs_per_task epochs learning_rate",
     "grpo": "steps tasks_per_step group learning_rate",
 }
-LATER: dict[str, dict[str, Any]] = {"filter": {"invented": True, "cut": True}, "train": {"reasoning": False}}
+LATER: dict[str, dict[str, Any]] = {
+    "filter": {"invented": True, "cut": True},
+    "train": {"reasoning": False, "reply_weight": 1},
+}
 
 
 def shaping(name: str, section: BaseModel) -> dict[str, Any]:

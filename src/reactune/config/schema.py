@@ -283,6 +283,7 @@ class TrainConfig(Section):
     reasoning: bool = False
     mix: list[str] = []
     sizes: list[PositiveInt] = []
+    reply_weight: float = Field(1, gt=0, le=1)
     epochs: PositiveFloat = 2
     learning_rate: PositiveFloat | None = None
     batch_size: PositiveInt = 4

@@ -1,13 +1,15 @@
 """Token rows from episodes. Each turn is trained after exactly the tokens that will later prompt it."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from reactune.core.records import Episode, turns
+from reactune.core.records import FINISH, Episode, Step, turns
+from reactune.core.text import common_length
 from reactune.models.template import ChatTemplate
+from reactune.prompts.prompt import Prompt
 from reactune.rollout.agent import Agent
 
 IGNORED = -100
@@ -18,6 +20,8 @@ _ROWS_PER_BATCH = 256
 class Row:
     input_ids: list[int] = field(default_factory=list)
     labels: list[int] = field(default_factory=list)
+    in_reply: list[bool] = field(default_factory=list)
+    """For each trained token, whether it is in the words of a reply to the user, after the choice to reply."""
 
 
 @dataclass
@@ -50,15 +54,28 @@ def episode_rows(episode: Episode, agent: Agent, template: ChatTemplate, max_tok
                 made.rows.append(row := Row())
             row.labels += [IGNORED] * (len(shown) - len(row.input_ids)) + reply
             row.input_ids = shown + reply
+            chosen = _choice_length(reply, episode, steps[turn], prompt, template)
+            row.in_reply += [place >= chosen for place in range(len(reply))]
             made.turns += 1
     return made
+
+
+def _choice_length(
+    reply: list[int], episode: Episode, steps: Sequence[Step], prompt: Prompt, template: ChatTemplate
+) -> int:
+    """How many of a turn's tokens say what the agent does: all of a call, and of a reply those up to its first word."""
+    if steps[0].tool != FINISH:
+        return len(reply)
+    wordless = template.reply_ids(prompt.reply(episode, [steps[0].model_copy(update={"input": ""})]))
+    return common_length(wordless, reply) + 1
 
 
 def write_rows(path: Path, rows: Iterable[Row]) -> None:
     """As an Arrow stream, which every rank maps into memory, and none has to hold."""
     import pyarrow as pa
 
-    schema = pa.schema({"input_ids": pa.list_(pa.int32()), "labels": pa.list_(pa.int32())})
+    tokens = pa.list_(pa.int32())
+    schema = pa.schema({"input_ids": tokens, "labels": tokens, "in_reply": pa.list_(pa.bool_())})
     path.parent.mkdir(parents=True, exist_ok=True)
     left = iter(rows)
     with pa.ipc.new_stream(str(path), schema) as stream:

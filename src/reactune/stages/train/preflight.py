@@ -40,7 +40,7 @@ def _train_one_step(agent: Agent, model: ModelConfig, config: Config) -> None:
         # As large as a real step could be. On a CPU that takes minutes, and memory is seldom the limit.
         observed = agent.config.max_steps * agent.config.max_observation_chars // CHARS_PER_TOKEN
         extra = min(observed, config.train.max_tokens - len(row.labels))
-        row = Row(row.input_ids + row.input_ids[-1:] * extra, row.labels + row.labels[:1] * extra)
+        row = Row(row.input_ids + row.input_ids[-1:] * extra, row.labels + row.labels[:1] * extra, row.in_reply)
         batch = min(config.train.micro_batch_size, config.train.batch_size)
     settings = config.train.model_copy(update={"epochs": 1, "batch_size": batch, "report_to": []})
     with TemporaryDirectory() as name:

@@ -15,8 +15,13 @@ def fine_tune(job: TrainingJob, observer: Observer) -> Curves:
     def build() -> Any:
         rows = Dataset.from_file(str(job.rows))
         shared = arguments(job, steps_for(job, len(rows)))
-        settings = SFTConfig(**shared, max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
-        trainer = SFTTrainer if hardware.choose(job.model)[0] == "cuda" else TrainedPositionsTrainer
-        return trainer(args=settings, train_dataset=rows, **parts(job))
+        settings = SFTConfig(
+            **shared, max_length=None, dataset_kwargs={"skip_prepare_dataset": True}, remove_unused_columns=False
+        )
+        if hardware.choose(job.model)[0] == "cuda" and job.settings.reply_weight == 1:
+            return SFTTrainer(args=settings, train_dataset=rows, **parts(job))
+        return TrainedPositionsTrainer(
+            args=settings, train_dataset=rows, reply_weight=job.settings.reply_weight, **parts(job)
+        )
 
     return fit(job, build, observer)
