@@ -7,6 +7,7 @@ student:
   instructions: airline.txt  # in place of the logged policy, which would be a third of the training tokens
 train:
   learning_rate: 1e-3
-  epochs: 1
+  epochs: 3
+  reply_weight: 0.1
   batch_size: 1
   max_tokens: 5120

@@ -19,7 +19,7 @@ from reactune.config.schema import ModelConfig
 from reactune.core.errors import InputError
 from reactune.models.gguf_file import write_gguf
 from reactune.models.template import ChatTemplate
-from reactune.models.weights import load_for_inference
+from reactune.models.weights import load_for_inference, load_template
 from reactune.prompts.formats import FORMATS
 from reactune.prompts.prompt import Prompt
 from reactune.stages.export.ollama import modelfile
@@ -108,13 +108,26 @@ def test_instructions_stay_text_in_a_modelfile(tokenizer):
 
 LLAMA_3 = {"rope_type": "llama3", "rope_theta": 1e4, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
+SCALES = {"attention_multiplier": 0.2, "embedding_multiplier": 3, "residual_multiplier": 0.3, "logits_scaling": 2}
+GRANITE_4 = SCALES | {
+    "layer_types": ["attention"] * 2,
+    "num_local_experts": 0,
+    "mamba_n_heads": 4,
+    "shared_intermediate_size": 96,
+    "position_embedding_type": "rope",
+}
 
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "changes"),
     [
         ("llama", {"rope_parameters": LLAMA_3 | {"original_max_position_embeddings": 16}}),
         ("qwen2", {}),
         ("qwen3", {"head_dim": 16}),
+        ("smollm3", {"num_hidden_layers": 4, "bos_token_id": 1}),
+        ("granite", SCALES),
+        ("granitemoehybrid", GRANITE_4),
     ],
 )
 def test_llama_cpp_computes_what_transformers_does(tokenizer, tmp_path, kind, changes):
@@ -131,9 +144,29 @@ def test_llama_cpp_computes_what_transformers_does(tokenizer, tmp_path, kind, ch
     assert [one["logprob"] for one in token["top_logprobs"]] == pytest.approx(ours.topk(5).values.tolist(), abs=0.1)
 
 
-def test_another_architecture_is_sent_to_the_converter(tokenizer, tmp_path):
-    with pytest.raises(InputError, match=r"architecture gemma.*--to merged"):
-        write_gguf(tiny_network(tokenizer, "gemma"), ChatTemplate(tokenizer), "f16", tmp_path / "tiny.gguf")
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM3-3B"])
+def test_llama_cpp_splits_text_as_the_tokenizer_does(tmp_path, name):
+    template = load_template(name)
+    text = "<tool_call>\nI'LL pay 1234567.50 to Việt  hợp nhiều, jejich 東京\n\n</tool_call>"
+    write_gguf(tiny_network(template.tokenizer), template, "f16", tmp_path / "tiny.gguf")
+    with llama_server(tmp_path / "tiny.gguf") as url:
+        ids = httpx2.post(f"{url}/tokenize", json={"content": text, "add_special": True}).json()["tokens"]
+    assert ids == template.tokenizer.encode(text)
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "part"),
+    [
+        ("gemma", {}, "the architecture gemma"),
+        ("granitemoehybrid", GRANITE_4 | {"num_local_experts": 2}, "a mixture of experts"),
+        ("granitemoehybrid", GRANITE_4 | {"position_embedding_type": "nope"}, "this kind of attention"),
+        ("smollm3", {"no_rope_layer_interval": 2, "bos_token_id": 1}, "this kind of attention"),
+    ],
+)
+def test_another_model_is_sent_to_the_converter(tokenizer, tmp_path, kind, changes, part):
+    with pytest.raises(InputError, match=f"{part}.*--to merged"):
+        write_gguf(tiny_network(tokenizer, kind, **changes), ChatTemplate(tokenizer), "f16", tmp_path / "tiny.gguf")
 
 
 def test_messages_are_the_training_text(shop, tokenizer):
