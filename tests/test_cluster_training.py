@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import SMALL_MODEL, command, wait_until
+from support import SMALL_MODEL, command, tiny_network, wait_until
 
 import reactune
 from reactune.stages.train import sft, trainer
@@ -96,6 +96,16 @@ def test_a_student_that_cannot_train_is_found_before_the_teacher_is_paid(
     assert not server.requests
 
 
+def test_a_student_with_no_gguf_is_named_before_the_teacher_is_paid(server, tokenizer, tmp_path):
+    for part in (tiny_network(tokenizer, "gemma"), tokenizer):
+        part.save_pretrained(tmp_path / "student")
+    student = {"model": str(tmp_path / "student"), "engine": "llama.cpp"}
+    settings = {"teacher": {"model": "big", "base_url": server.url}, "student": student}
+    with pytest.raises(reactune.InputError, match="no GGUF here, for the architecture gemma"):
+        reactune.run("quickstart", out=tmp_path / "run", settings=settings, quiet=True)
+    assert not server.requests
+
+
 def test_what_is_fetched_loads_offline(tmp_path):
     variables = os.environ | {"HF_HOME": str(tmp_path / "hub")}
     fetched = command("fetch", "quickstart", "--set", "teacher.model=null", env=variables, cwd=tmp_path)
@@ -104,6 +114,14 @@ def test_what_is_fetched_loads_offline(tmp_path):
     assert not any(tmp_path.rglob("*.onnx"))
     load = f"from reactune.models.weights import *; load_for_inference(ModelConfig(model={SMALL_MODEL!r}), None)"
     subprocess.run([sys.executable, "-c", load], env=variables | {"HF_HUB_OFFLINE": "1"}, check=True)
+
+    def fetch_offline():
+        offline = variables | {"HF_HUB_OFFLINE": "1"}
+        return command("fetch", "quickstart", "--set", "teacher.model=null", env=offline, cwd=tmp_path)
+
+    assert fetch_offline().returncode == 0
+    next(tmp_path.rglob("snapshots/*/model.safetensors")).unlink()
+    assert f"Cannot download the model {SMALL_MODEL}" in fetch_offline().stderr
 
 
 def test_a_hub_that_is_out_of_reach_is_explained(tmp_path):

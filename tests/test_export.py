@@ -1,5 +1,6 @@
 """Exports, on the real programs that take them."""
 
+import copy
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ import pytest
 import torch
 from servers import free_port, llama_server, program, running
 from support import SMALL_MODEL, read_lines, stored_text, tiny_network
-from transformers import AutoTokenizer, pipeline
+from transformers import AutoTokenizer, GenerationConfig, pipeline
 
 import reactune
 from reactune.config.schema import ModelConfig
@@ -94,10 +95,18 @@ def test_the_modelfile_passes_the_check_on_ollama(run, tmp_path):
     with running([program("ollama"), "serve"], f"http://{host}", env=variables | private):
         subprocess.run([RECIPES / "ollama.sh", run], env=variables, check=True, capture_output=True)
         assert reactune.ask(run, SUM, settings=served(f"http://{host}"), quiet=True).answer == "546"
-        shown = httpx2.post(f"http://{host}/api/show", json={"model": "student"}).json()["parameters"]
+        shown = httpx2.post(f"http://{host}/api/show", json={"model": "student"}).json()
         bare = {"model": "student", "messages": [{"role": "user", "content": f"Question: {SUM}"}], "stream": False}
         assert "calculate[512 + 34]" in httpx2.post(f"http://{host}/api/chat", json=bare, timeout=60).text
-    assert all(word in shown for word in ("num_ctx", "8192", r"\nObservation", "im_end"))
+    assert shown["system"] == json.loads((run / "adapter" / "reactune.json").read_text())["system_prompt"]
+    assert all(word in shown["parameters"] for word in ("num_ctx", "8192", r"\nObservation", "im_end"))
+
+
+def test_merged_weights_stop_at_the_end_of_a_turn(shop, tokenizer, monkeypatch, tmp_path):
+    base = tiny_network(tokenizer, eos_token_id=0)
+    monkeypatch.setattr("reactune.models.weights.load_merged", lambda *_: (base, ChatTemplate(copy.copy(tokenizer))))
+    saved = GenerationConfig.from_pretrained(reactune.export(shop, "merged", out=tmp_path / "merged"))
+    assert saved.eos_token_id == [tokenizer.convert_tokens_to_ids("<|im_end|>"), 0]
 
 
 def test_instructions_stay_text_in_a_modelfile(tokenizer):

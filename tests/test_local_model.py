@@ -5,6 +5,7 @@ from functools import partial
 import psutil
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from support import GRANITE_4, SMALL_MODEL, tiny_network
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -15,6 +16,7 @@ from reactune.models import attention, hardware, local, lookup, open_model, prep
 from reactune.models.base import CacheHandle, ContextFull, Sampling
 from reactune.models.engine import PACKED_ARCHITECTURES, PackedEngine
 from reactune.models.local import LocalModel
+from reactune.models.merging import merged
 from reactune.models.padded_engine import PaddedEngine
 from reactune.models.requests import Request
 from reactune.models.template import ChatTemplate
@@ -294,3 +296,18 @@ def test_a_request_that_fails_takes_no_other_with_it(tokenizer, window):
     first, failed, last = asyncio.run(together("Why?", "@", "When?"))
     assert "marked" in str(failed)
     assert [first, last] == asyncio.run(together("Why?", "When?"))
+
+
+@pytest.mark.parametrize(("size", "beside"), [(1e-4, True), (1e-1, False)])
+def test_an_update_is_not_rounded_away_in_bf16(tokenizer, size, beside):
+    network = tiny_network(tokenizer).bfloat16()
+    tuned = get_peft_model(network, LoraConfig(r=2, lora_alpha=4, target_modules=["up_proj"]))
+    layer = network.model.layers[0].mlp.up_proj
+    with torch.no_grad():
+        layer.weight.fill_(0.5)
+        layer.lora_B["default"].weight.normal_(std=size)
+        rows = torch.eye(32)[::2] - torch.eye(32)[1::2]  # the base weights cancel, and leave the update
+        expected = rows @ layer.get_delta_weight("default").T
+        folded = merged(tuned).model.layers[0].mlp.up_proj
+        assert (folded(rows.bfloat16()) - expected).norm() < 0.05 * expected.norm()
+    assert (type(folded) is not torch.nn.Linear) == beside

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import re
 from datetime import date
 from importlib.resources import files
 
@@ -31,6 +32,7 @@ STYLES = {
     "smollm2": ([], "<|im_end|>", 1),
     "qwen3": (["<think>", "</think>"], "<|im_end|>", 4),
     "llama3_2": (["<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"], "<|eot_id|>", 1),
+    "gemma": (["<start_of_turn>", "<end_of_turn>"], "<end_of_turn>", 1),
 }
 
 
@@ -107,6 +109,12 @@ def test_no_prompt_holds_todays_date(style):
     template = style[0]
     prompt = template.tokenizer.decode(template.prompt_ids([Message(role="user", content="q")]))
     assert date.today().strftime("%d %b %Y") not in prompt
+
+
+def test_every_turn_is_shown_whatever_roles_the_template_takes(style):
+    roles = ["system", "user", "user", "assistant", "assistant", "user"]
+    chat = [Message(role=role, content=f"<{number}>") for number, role in enumerate(roles)]
+    assert re.findall(r"<(\d)>", style[0].prompt_text(chat)) == list("012345")
 
 
 @pytest.mark.parametrize("clock", ['strftime_now("%d %B %Y")', "strftime_now( '%d %B %Y' )"])

@@ -18,6 +18,7 @@ from reactune.models.engine import PackedEngine, has_plain_attention
 from reactune.models.padded_engine import PaddedEngine
 from reactune.models.requests import MOST_PREFIXES, Engine, Request
 from reactune.models.template import ChatTemplate
+from reactune.models.weights import end_tokens
 
 
 def engine_for(network: Any) -> Engine:
@@ -33,8 +34,7 @@ class LocalModel:
         self.engine = engine_for(network)
         limits = (context_tokens, getattr(network.config.get_text_config(), "max_position_embeddings", None))
         self._context_tokens = min(filter(None, limits), default=2**20)
-        ends = network.generation_config.eos_token_id
-        self._ends = {template.end_of_turn, *(ends if isinstance(ends, list) else [ends])}
+        self._ends = set(end_tokens(network, template))
         self._opening = lru_cache(maxsize=MOST_PREFIXES)(self._find_opening)
         self._waiting: dict[Request, asyncio.Future[None]] = {}
         self._driver: asyncio.Task[None] | None = None

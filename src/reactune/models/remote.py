@@ -21,7 +21,6 @@ from reactune.models.dialect import Dialect
 from reactune.models.endpoint import Endpoint, Refusal
 from reactune.models.meter import Meter, estimate_tokens
 from reactune.models.template import ChatTemplate
-from reactune.prompts.call_text import calls_as_text
 from reactune.prompts.escaping import Escaper
 from reactune.wire.apis import UNREADABLE
 
@@ -56,7 +55,7 @@ class RemoteModel:
         self._config, self._role = config, role
         self._meter = meter or Meter(role, TeacherConfig(), None)
         self._context_tokens = context_tokens
-        self._has_tool_calls = template is None or template.has_tool_calls
+        self._template = template
         self._urls, own = config.urls, {"Authorization": f"Bearer {key}"} if key else None
         self._endpoints = {
             url: Endpoint(url, own or request_headers(config, url), config.timeout) for url in self._urls
@@ -93,7 +92,7 @@ class RemoteModel:
 
     def _shown(self, messages: Sequence[Message], opening: str = "") -> list[Message]:
         begun = [Message(role="assistant", content=opening)] if opening else []
-        return [*(messages if self._has_tool_calls else calls_as_text(messages)), *begun]
+        return [*(self._template.fitted(messages) if self._template else messages), *begun]
 
     async def server_prompt(self, messages: Sequence[Message]) -> str | None:
         """The text that the server makes of a chat, if it is llama.cpp's, which can say."""

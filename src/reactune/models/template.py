@@ -14,6 +14,7 @@ from reactune.core.messages import Message, ToolCall
 from reactune.core.text import common_length
 from reactune.prompts.call_text import calls_as_text, find_calls, one_call_per_turn
 from reactune.prompts.escaping import Escaper
+from reactune.prompts.roles import alternating, without_system
 from reactune.wire.openai_chat import write_chat
 
 # Some templates print today's date, which would make tomorrow's prompt differ from the trained one.
@@ -39,7 +40,7 @@ class ChatTemplate:
         self.end_of_turn = self._find_end_of_turn()
 
     def prompt_text(self, messages: Sequence[Message]) -> str:
-        prompt = self._render(self._supported(messages), add_generation_prompt=True)
+        prompt = self._render(self.fitted(messages), add_generation_prompt=True)
         # Some templates ignore enable_thinking. In a block left open, a musing would be read as an action.
         return prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt
 
@@ -68,7 +69,7 @@ class ChatTemplate:
     def _carries(self, count: int) -> bool:
         calls = tuple(ToolCall(id=f"call0000{number}", name="probe", arguments='{"a": 1}') for number in range(count))
         try:
-            shows_tools = _PROBE in self._render(_opening_turns(_PROBE_TOOL))
+            shows_tools = _PROBE in self._render(self._opening(_PROBE_TOOL))
             found = find_calls(self._written(Message(role="assistant", content="", calls=calls)))[1]
         except (InputError, TypeError):
             return False
@@ -76,18 +77,42 @@ class ChatTemplate:
 
     def _written(self, reply: Message) -> str:
         """A reply as the template writes it, less the marks that open and end any turn."""
-        opening = _opening_turns(_PROBE_TOOL)
+        opening = self._opening(_PROBE_TOOL)
         start = self._render([*opening, Message(role="assistant", content=_PROBE)]).rpartition(_PROBE)[0]
         whole = self._render([*opening, reply])
         turn = whole[common_length(start, whole) :]
         return turn.rpartition(self.tokenizer.decode([self.end_of_turn]))[0] or turn
 
-    def _supported(self, messages: Sequence[Message]) -> Sequence[Message]:
-        if not any(message.tools or message.calls for message in messages):
-            return messages
-        if not self.has_tool_calls:
-            return calls_as_text(messages)
-        return messages if self.has_parallel_calls else one_call_per_turn(messages)
+    def fitted(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """The same chat, in only such turns as the template takes."""
+        if any(message.tools or message.calls for message in messages):
+            if not self.has_tool_calls:
+                messages = calls_as_text(messages)
+            elif not self.has_parallel_calls:
+                messages = one_call_per_turn(messages)
+        return self._in_its_roles(messages)
+
+    def _in_its_roles(self, messages: Sequence[Message]) -> Sequence[Message]:
+        if not self._has_system_role:
+            messages = without_system(messages)
+        return messages if self._repeats_roles else alternating(messages)
+
+    @cached_property
+    def _has_system_role(self) -> bool:
+        return self._shows(Message(role="system", content=_PROBE), Message(role="user", content="."))
+
+    @cached_property
+    def _repeats_roles(self) -> bool:
+        return self._shows(Message(role="user", content=_PROBE), Message(role="user", content="."))
+
+    def _shows(self, *messages: Message) -> bool:
+        try:
+            return _PROBE in self._render(messages)
+        except InputError:
+            return False
+
+    def _opening(self, *tools: str) -> Sequence[Message]:
+        return self._in_its_roles([Message(role="system", content=".", tools=tools), Message(role="user", content=".")])
 
     @property
     def pinned_source(self) -> str:
@@ -117,7 +142,7 @@ class ChatTemplate:
 
     def _find_end_of_turn(self) -> int:
         # Not always the tokenizer's end token: Llama 3 and Gemma close a turn with another.
-        chat = [*_opening_turns(), Message(role="assistant", content=_PROBE)]
+        chat = [*self._opening(), Message(role="assistant", content=_PROBE)]
         closing = self._encode(self._render(chat).rpartition(_PROBE)[2])
         controls = self.tokenizer.added_tokens_decoder
         return int(next((token for token in closing if token in controls), self.tokenizer.eos_token_id))
@@ -125,7 +150,3 @@ class ChatTemplate:
 
 def _undated(source: str) -> str:
     return _CLOCK.sub(lambda call: json.dumps(_PINNED_DAY.strftime(call[2])), source)
-
-
-def _opening_turns(*tools: str) -> list[Message]:
-    return [Message(role="system", content=".", tools=tools), Message(role="user", content=".")]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from reactune.config.schema import ModelConfig
 from reactune.core.errors import InputError
@@ -32,6 +32,12 @@ def _loading(name: object) -> Iterator[None]:
 def load_template(name: str | Path, revision: str | None = None) -> ChatTemplate:
     with _loading(name):
         return ChatTemplate(AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False))
+
+
+def load_shape(name: str | Path, revision: str | None) -> Any:
+    """The model's config, without its weights."""
+    with _loading(name):
+        return AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
 def load_network(name: str | Path, revision: str | None, dtype: torch.dtype, **options: Any) -> Any:
@@ -59,9 +65,18 @@ def load_for_inference(config: ModelConfig, tuned: Path | None) -> tuple[Any, Ch
     elif (tuned / "adapter_config.json").exists():
         from peft import PeftModel
 
+        from reactune.models.merging import merged
+
         base = load_network(name, config.revision, dtype)
         with _loading(tuned):
-            network = PeftModel.from_pretrained(base, tuned, torch_device="cpu").merge_and_unload()
+            network = merged(PeftModel.from_pretrained(base, tuned, torch_device="cpu"))
     else:
         network = load_network(tuned, None, dtype)
     return network.to(device).eval(), template
+
+
+def end_tokens(network: Any, template: ChatTemplate) -> list[int]:
+    """A base model that was given a chat template does not know that its end of a turn is one."""
+    own = network.generation_config.eos_token_id
+    ends = [template.end_of_turn, *(own if isinstance(own, list) else [own])]
+    return [token for token in dict.fromkeys(ends) if token is not None]

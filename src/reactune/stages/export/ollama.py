@@ -38,6 +38,7 @@ def modelfile(weights: str, template: ChatTemplate, prompt: Prompt, context: int
     lines = [
         f"FROM ./{weights}",
         f'TEMPLATE """{go_template}"""',
+        *_system_line(texts["system"]),
         *(f'PARAMETER stop "{stop}"' for stop in stops),
         f"PARAMETER num_ctx {context}",
         f"PARAMETER num_predict {max_reply_tokens}",
@@ -45,6 +46,11 @@ def modelfile(weights: str, template: ChatTemplate, prompt: Prompt, context: int
         "PARAMETER repeat_penalty 1",  # its default punishes copying from an observation, which is the job
     ]
     return "\n".join(lines) + "\n"
+
+
+def _system_line(system: str) -> list[str]:
+    """For Ollama 0.30 and later, which ignores TEMPLATE. A Modelfile has no way to escape its own quotes."""
+    return [] if '"""' in system or system.endswith('"') else [f'SYSTEM """{system}"""']
 
 
 def _between_turns(template: ChatTemplate, replies: int) -> list[str]:

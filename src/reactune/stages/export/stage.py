@@ -84,10 +84,11 @@ def _write_model(
     student: Student, weights: Path, config: Config, env: Env, target: str, precision: str, out: Path
 ) -> str:
     from reactune.models.gguf_file import usual_context, write_gguf
-    from reactune.models.weights import load_merged
+    from reactune.models.weights import end_tokens, load_merged
 
     network, template = load_merged(student.model(config), weights)
     if target == "merged":
+        network.generation_config.eos_token_id = end_tokens(network, template)
         (network.bfloat16() if config.student.dtype == "bfloat16" else network).save_pretrained(out)
         template.tokenizer.chat_template = template.pinned_source
         template.tokenizer.save_pretrained(out)

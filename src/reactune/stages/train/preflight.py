@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from reactune.config.schema import Config, ModelConfig
+from reactune.core.errors import InputError
 from reactune.core.events import Observer
 from reactune.core.records import FINISH, Episode, Step
 from reactune.models.meter import CHARS_PER_TOKEN
@@ -20,9 +21,25 @@ def check_students(setups: Sequence[tuple[Agent, ModelConfig]], config: Config, 
     # The first of each model, since a variant with the same one differs only in its rows.
     for agent, model in {model.model: (agent, model) for agent, model in reversed(setups)}.values():
         observer.note(f"Checking that {model.model} trains here.")
+        _say_what_will_not_work(agent, model, observer)
         _train_one_step(agent, model, config)
         gc.collect()
         torch.cuda.empty_cache()
+
+
+def _say_what_will_not_work(agent: Agent, model: ModelConfig, observer: Observer) -> None:
+    from reactune.models.gguf_file import what_gguf_lacks
+    from reactune.models.weights import load_shape, load_template
+
+    name = str(model.model)
+    template = load_template(name, model.revision)
+    if part := what_gguf_lacks(load_shape(name, model.revision), template):
+        lack = f"{name} has no GGUF here, for {part}"
+        if model.engine == "llama.cpp":
+            raise InputError(f"{lack}. So it cannot run on llama.cpp. Set its engine to torch.")
+        observer.note(f"{lack}. It will export as merged weights, but not to gguf or ollama.")
+    if agent.prompt.shared[0].tools and not template.has_tool_calls:
+        observer.note(f"{name} will write its calls as lines of JSON, which other servers do not read as tool calls.")
 
 
 def _train_one_step(agent: Agent, model: ModelConfig, config: Config) -> None:
