@@ -44,7 +44,7 @@ class Reply:
     completion_tokens: int = 0
     token_ids: tuple[int, ...] = ()
     calls: tuple[ToolCall, ...] = ()
-    """Those that a server took out of the text."""
+    """Those that a server or a tokenizer took out of the text."""
     reasoning: str = ""
     refused: bool = False
     """The model declined, or a filter stopped it."""

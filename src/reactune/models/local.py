@@ -76,8 +76,11 @@ class LocalModel:
         cut_off = not ended(output)
         if cut_off and room < sampling.max_tokens:
             raise ContextFull
-        text = self.template.decode(output[:-1] if output[-1] in self._ends else output)
-        return Reply(sampling.opening + text, cut_off, len(prompt), len(output), tuple(output))
+        written = output[:-1] if output[-1] in self._ends else output
+        tools = [] if cut_off else [tool for message in messages for tool in message.tools]  # half a call may parse
+        thought, calls = self.template.calls_in(written, tools)
+        text = thought if calls else self.template.decode(written)
+        return Reply(sampling.opening + text, cut_off, len(prompt), len(output), tuple(output), tuple(calls))
 
     def _find_opening(self, shared: tuple[Message, ...]) -> list[int]:
         """The tokens that begin every prompt that opens with these messages."""

@@ -12,6 +12,7 @@ from jinja2 import TemplateError
 from reactune.core.errors import InputError
 from reactune.core.messages import Message, ToolCall
 from reactune.core.text import common_length
+from reactune.models.call_rules import read_by_rules
 from reactune.prompts.call_text import calls_as_text, find_calls, one_call_per_turn
 from reactune.prompts.escaping import Escaper
 from reactune.prompts.roles import alternating, without_system
@@ -22,8 +23,14 @@ _PINNED_DAY = date(2025, 1, 1)
 _CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _PINNED = {"date_string": _PINNED_DAY.strftime("%d %b %Y"), "enable_thinking": False}
 _PROBE = "zqprobe"
+_AWKWARD = {"text": 'it\'s "a",\\\nb', "code": "7", "count": 7, "flag": False, "items": [{"key": "value"}]}
+_TYPES = {"text": "string", "code": "string", "count": "integer", "flag": "boolean", "items": "array"}
+_PARAMETERS = {
+    "type": "object",
+    "properties": {name: {"type": kind, "description": ""} for name, kind in _TYPES.items()},
+}
 _PROBE_TOOL = json.dumps(
-    {"type": "function", "function": {"name": "probe", "description": _PROBE, "parameters": {"properties": {}}}}
+    {"type": "function", "function": {"name": "probe", "description": _PROBE, "parameters": _PARAMETERS}}
 )
 
 
@@ -60,20 +67,41 @@ class ChatTemplate:
     @cached_property
     def has_tool_calls(self) -> bool:
         """Whether the template shows tools, and writes calls in a way that can be read back."""
-        return self._carries(1)
+        return self._shows(*self._opening(_PROBE_TOOL)) and self._carries(1)
 
     @cached_property
     def has_parallel_calls(self) -> bool:
         return not self.has_tool_calls or self._carries(2)
 
+    def calls_in(self, reply: list[int], tools: Sequence[str]) -> tuple[str, list[ToolCall]]:
+        """The thought and the calls of a reply, where the template writes them in another way than as JSON."""
+        if tools and self.has_tool_calls and not self.writes_json_calls:
+            return read_by_rules(self.tokenizer, reply, tools)
+        return "", []
+
+    @cached_property
+    def writes_json_calls(self) -> bool:
+        return self._carries_json(1)
+
     def _carries(self, count: int) -> bool:
-        calls = tuple(ToolCall(id=f"call0000{number}", name="probe", arguments='{"a": 1}') for number in range(count))
+        return self._carries_json(count) or self._carries_by_rules(count)
+
+    def _carries_json(self, count: int) -> bool:
+        found = find_calls(self._probed("", '{"a": 1}', count))[1]
+        return [call.arguments for call in found] == ['{"a": 1}'] * count
+
+    def _carries_by_rules(self, count: int) -> bool:
+        """Some rules lose quotes or types, and some templates put a thought after its call."""
+        written = self._probed(_PROBE, json.dumps(_AWKWARD), count)
+        found = read_by_rules(self.tokenizer, self._encode(written), [_PROBE_TOOL])[1]
+        return written.startswith(_PROBE) and [json.loads(call.arguments) for call in found] == [_AWKWARD] * count
+
+    def _probed(self, thought: str, arguments: str, count: int) -> str:
+        calls = tuple(ToolCall(id=f"call0000{number}", name="probe", arguments=arguments) for number in range(count))
         try:
-            shows_tools = _PROBE in self._render(self._opening(_PROBE_TOOL))
-            found = find_calls(self._written(Message(role="assistant", content="", calls=calls)))[1]
+            return self._written(Message(role="assistant", content=thought, calls=calls))
         except (InputError, TypeError):
-            return False
-        return shows_tools and [call.arguments for call in found] == [call.arguments for call in calls]
+            return ""
 
     def _written(self, reply: Message) -> str:
         """A reply as the template writes it, less the marks that open and end any turn."""
@@ -108,7 +136,7 @@ class ChatTemplate:
     def _shows(self, *messages: Message) -> bool:
         try:
             return _PROBE in self._render(messages)
-        except InputError:
+        except (InputError, TypeError):
             return False
 
     def _opening(self, *tools: str) -> Sequence[Message]:

@@ -13,6 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from reactune.config.schema import ModelConfig
 from reactune.core.errors import InputError
 from reactune.models import hardware
+from reactune.models.call_rules import adopt_rules
 from reactune.models.template import ChatTemplate
 
 # PEFT imports bitsandbytes wherever it is installed, which then warns of an optional kernel that nothing here uses.
@@ -29,7 +30,17 @@ def _loading(name: object) -> Iterator[None]:
         raise InputError(f"Cannot load the model {name} from a folder or the hub: {cause}") from error
 
 
-def load_template(name: str | Path, revision: str | None = None) -> ChatTemplate:
+def load_template(name: str, revision: str | None = None) -> ChatTemplate:
+    """That of a model as it was published."""
+    template = load_saved_template(name, revision)
+    # TRL takes seconds to import, and most templates need no rules.
+    if "tool_calls" in str(template.tokenizer.chat_template) and not template.writes_json_calls:
+        adopt_rules(template.tokenizer)
+    return template
+
+
+def load_saved_template(name: str | Path, revision: str | None = None) -> ChatTemplate:
+    """That of a student, just as it was trained."""
     with _loading(name):
         return ChatTemplate(AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False))
 
@@ -59,7 +70,7 @@ def load_merged(config: ModelConfig, tuned: Path | None) -> tuple[Any, ChatTempl
 def load_for_inference(config: ModelConfig, tuned: Path | None) -> tuple[Any, ChatTemplate]:
     device, dtype = hardware.choose(config)
     name = str(config.model)
-    template = load_template(tuned) if tuned else load_template(name, config.revision)
+    template = load_saved_template(tuned) if tuned else load_template(name, config.revision)
     if tuned is None:
         network = load_network(name, config.revision, dtype)
     elif (tuned / "adapter_config.json").exists():

@@ -46,10 +46,10 @@ class Probes(BaseModel):
 
 async def open_student_server(run: RunContext, agent: Agent) -> Model:
     from reactune.models.remote import RemoteModel
-    from reactune.models.weights import load_template
+    from reactune.models.weights import load_saved_template
 
     config, folder = run.config, run.folder
-    settings, template = config.student_server, load_template(folder.student(None))
+    settings, template = config.student_server, load_saved_template(folder.student(None))
     model = RemoteModel(settings, "student_server", context_tokens=config.agent.context_tokens, template=template)
     try:
         if settings.check:
