@@ -8,6 +8,6 @@ student:
 train:
   learning_rate: 1e-3
   epochs: 3
-  reply_weight: 0.1
+  reply_weight: 0.1  # most trained tokens are words to the customer
   batch_size: 1
   max_tokens: 5120
