@@ -34,7 +34,7 @@ class Funnel(BaseModel):
     def turns_in_words(self) -> str:
         masked = "; ".join(f"{reason} {count:,}" for step in self.steps for reason, count in step.masked.items())
         return (
-            f"{self.trained_turns:,} of their {self.turns:,} turns are trained on."
+            f"{self.trained_turns:,} of their {self.turns:,} turns are kept for training."
             + f" Kept only as context: {masked}." * bool(masked)
             + f" Results cut at agent.max_observation_chars: {self.cut_results:,}." * bool(self.cut_results)
         )

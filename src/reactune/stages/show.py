@@ -18,7 +18,9 @@ def marked_rows(run: RunContext, task_id: str) -> Iterator[tuple[Episode, list[l
     from reactune.models.weights import load_template
 
     if not (kept := [one for one in run.folder.read(run.folder.kept) if one.task_id == task_id]):
-        why = "None of its episodes was kept" if run.folder.kept.exists() else "Run `reactune filter` first"
+        other = next((f". The task {one.task_id} has one" for one in run.folder.read(run.folder.kept)), "")
+        why = f"It is held out, or none of its episodes was kept{other}"
+        why = why if run.folder.kept.exists() else "Run `reactune filter` first"
         raise InputError(f"The task {task_id} has no training row. {why}.")
     agent, model = training_agent(run, None)
     template = load_template(str(model.model), model.revision)
