@@ -105,6 +105,7 @@ def test_a_users_model_that_fails_is_an_error_and_one_that_never_ends_is_stopped
     assert [one.user_messages for one in collect(tasks=[task], settings=settings)] == [["And?", "And?"]]
 
 
+@pytest.mark.slow
 def test_practice_corrects_a_conversation_from_its_mistake(collect, server, by_state, tiny_model, tmp_path):
     server.respond = ADDS
     tasks = [{"question": f"tea{n}", "user_messages": ["jam"], "cart": [f"tea{n}", "jam"]} for n in range(8)]
@@ -236,6 +237,7 @@ def test_any_reply_to_the_user_is_read_back_as_it_was_meant(name, text):
     assert (step.tool, final_answer(step)) == ("finish", text)
 
 
+@pytest.mark.slow
 def test_show_marks_the_tokens_that_are_trained_on(shop):
     task_id = read_lines(shop / "kept.jsonl")[0]["task_id"]
     row = command("show", shop, task_id, "--tokens").stdout.partition("row 1 of 1")[2]

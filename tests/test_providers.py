@@ -278,6 +278,7 @@ VALUES = st.recursive(
 
 
 @given(VALUES)
+@pytest.mark.slow
 def test_a_value_in_extra_body_keeps_its_type_in_a_flag_and_in_a_saved_config(tmp_path_factory, value):
     config = load_config(None, parse_settings([f"judge.extra_body.field={json.dumps(value)}"]))
     (path := tmp_path_factory.getbasetemp() / "extra.yaml").write_text(dump_config(config))

@@ -156,6 +156,7 @@ def test_a_guide_given_more_tasks_goes_on_from_those_it_had(tmp_path):
     assert more[:3] == few
 
 
+@pytest.mark.slow
 def test_a_task_that_is_always_refused_does_not_block_the_report(guided_run, server):
     server.script(refusal(400, "Filtered."))
     settings = {

@@ -65,6 +65,7 @@ def test_what_format_1s_scorer_misjudged_is_scored_again_with_no_request(collect
     assert ([one["task_id"] for one in read_lines(tmp_path / "run" / "kept.jsonl")], len(server.requests)) == (["1"], 2)
 
 
+@pytest.mark.slow
 def test_the_report_says_when_the_student_learnt_under_other_settings(guided_run):
     reactune.train(guided_run, quiet=True)
     reports = [
