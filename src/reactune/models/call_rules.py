@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from reactune.core.messages import ToolCall
-from reactune.core.text import well_formed
+from reactune.wire.openai_chat import read_call
 
 # Saved with a student's tokenizer, so that it goes on in the syntax that it learnt, whatever rules are published later.
 _SAVED_AS = "reactune_call_rules"
@@ -30,7 +30,4 @@ def read_by_rules(tokenizer: Any, reply: list[int], tools: Sequence[str]) -> tup
         read = tokenizer.parse_response(reply, rules, prefix=[], tools=[json.loads(tool) for tool in tools])
     except (ValueError, RecursionError):
         return "", []
-    return read.get("content") or "", [
-        ToolCall(name=one["name"], arguments=well_formed(json.dumps(one["arguments"], ensure_ascii=False)))
-        for one in (call["function"] for call in read.get("tool_calls") or ())
-    ]
+    return read.get("content") or "", [read_call(call["function"]) for call in read.get("tool_calls") or ()]

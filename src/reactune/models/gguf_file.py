@@ -42,7 +42,7 @@ def what_gguf_lacks(config: Any, template: ChatTemplate) -> str | None:
         or with_rope != [layer % 4 != 3 for layer in range(len(with_rope))]  # llama.cpp has this pattern built in
     ):
         return "this kind of attention"
-    return None if _splitter(template) else "this kind of tokenizer"
+    return None if _splitter(_saved_tokenizer(template)) else "this kind of tokenizer"
 
 
 def usual_context(network: Any) -> int:
@@ -91,8 +91,11 @@ def _add_shape(writer: gguf.GGUFWriter, network: Any) -> None:
         writer.add_logit_scale(config.logits_scaling)
 
 
-def _splitter(template: ChatTemplate) -> str | None:
-    saved = json.loads(template.tokenizer.backend_tokenizer.to_str())
+def _saved_tokenizer(template: ChatTemplate) -> Any:
+    return json.loads(template.tokenizer.backend_tokenizer.to_str())
+
+
+def _splitter(saved: Any) -> str | None:
     rules = json.dumps(saved["pre_tokenizer"])
     name = next((name for mark, name in _SPLITTERS.items() if mark in rules), "gpt-2")
     if saved["model"]["type"] != "BPE" or "ByteLevel" not in rules or (name == "gpt-2" and "Split" in rules):
@@ -103,14 +106,14 @@ def _splitter(template: ChatTemplate) -> str | None:
 
 def _add_tokenizer(writer: gguf.GGUFWriter, template: ChatTemplate, size: int) -> None:
     tokenizer = template.tokenizer
-    saved = json.loads(tokenizer.backend_tokenizer.to_str())
+    saved = _saved_tokenizer(template)
     pieces, kinds = {number: piece for piece, number in tokenizer.get_vocab().items()}, gguf.TokenType
     added = {
         number: kinds.CONTROL if token.special else kinds.USER_DEFINED
         for number, token in tokenizer.added_tokens_decoder.items()
     }
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(str(_splitter(template)))
+    writer.add_tokenizer_pre(str(_splitter(saved)))
     writer.add_token_list([pieces.get(number, f"[PAD{number}]") for number in range(size)])
     writer.add_token_types([added.get(one, kinds.NORMAL if one in pieces else kinds.UNUSED) for one in range(size)])
     writer.add_token_merges([" ".join(pair) for pair in saved["model"]["merges"]])

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from jinja2 import TemplateError
@@ -176,5 +176,6 @@ class ChatTemplate:
         return int(next((token for token in closing if token in controls), self.tokenizer.eos_token_id))
 
 
+@cache
 def _undated(source: str) -> str:
     return _CLOCK.sub(lambda call: json.dumps(_PINNED_DAY.strftime(call[2])), source)

@@ -17,11 +17,12 @@ def marked_rows(run: RunContext, task_id: str) -> Iterator[tuple[Episode, list[l
     """Each kept episode, with its rows and the number of its turns that are too late for one."""
     from reactune.models.weights import load_template
 
+    no_row = f"The task {task_id} has no training row."
+    if not run.folder.kept.exists():
+        raise InputError(f"{no_row} Run `reactune filter` first.")
     if not (kept := [one for one in run.folder.read(run.folder.kept) if one.task_id == task_id]):
-        other = next((f". The task {one.task_id} has one" for one in run.folder.read(run.folder.kept)), "")
-        why = f"It is held out, or none of its episodes was kept{other}"
-        why = why if run.folder.kept.exists() else "Run `reactune filter` first"
-        raise InputError(f"The task {task_id} has no training row. {why}.")
+        other = next((f" The task {one.task_id} has one." for one in run.folder.read(run.folder.kept)), "")
+        raise InputError(f"{no_row} It is held out, or none of its episodes was kept.{other}")
     agent, model = training_agent(run, None)
     template = load_template(str(model.model), model.revision)
     for episode in kept:

@@ -10,6 +10,7 @@ from reactune.core.errors import InputError
 from reactune.core.events import Observer
 from reactune.core.records import FINISH, Episode, Step
 from reactune.models.meter import CHARS_PER_TOKEN
+from reactune.models.template import ChatTemplate
 from reactune.rollout.agent import Agent
 from reactune.rollout.rows import Row, episode_rows, write_rows
 
@@ -18,21 +19,23 @@ def check_students(setups: Sequence[tuple[Agent, ModelConfig]], config: Config, 
     """Raise what `train` would: a model that does not load, a template that fails, a device that is too small."""
     import torch
 
+    from reactune.models.weights import load_template
+
     # The first of each model, since a variant with the same one differs only in its rows.
     for agent, model in {model.model: (agent, model) for agent, model in reversed(setups)}.values():
         observer.note(f"Checking that {model.model} trains here.")
-        _say_what_will_not_work(agent, model, observer)
-        _train_one_step(agent, model, config)
+        template = load_template(str(model.model), model.revision)
+        _check_support(agent, model, template, observer)
+        _train_one_step(agent, model, template, config)
         gc.collect()
         torch.cuda.empty_cache()
 
 
-def _say_what_will_not_work(agent: Agent, model: ModelConfig, observer: Observer) -> None:
+def _check_support(agent: Agent, model: ModelConfig, template: ChatTemplate, observer: Observer) -> None:
     from reactune.models.gguf_file import what_gguf_lacks
-    from reactune.models.weights import load_shape, load_template
+    from reactune.models.weights import load_shape
 
     name = str(model.model)
-    template = load_template(name, model.revision)
     if part := what_gguf_lacks(load_shape(name, model.revision), template):
         lack = f"{name} has no GGUF here, for {part}"
         if model.engine == "llama.cpp":
@@ -42,16 +45,15 @@ def _say_what_will_not_work(agent: Agent, model: ModelConfig, observer: Observer
         observer.note(f"{name} will write its calls as lines of JSON, which other servers do not read as tool calls.")
 
 
-def _train_one_step(agent: Agent, model: ModelConfig, config: Config) -> None:
+def _train_one_step(agent: Agent, model: ModelConfig, template: ChatTemplate, config: Config) -> None:
     from reactune.models import hardware
-    from reactune.models.weights import load_template
     from reactune.stages.train.sft import fine_tune
     from reactune.stages.train.trainer import TrainingJob, check_settings
 
     check_settings(model, config.train)
     calls = [Step(thought="I ask.", tool=tool.name, input="a", observation="b") for tool in agent.prompt.tools[:1]]
     episode = Episode(task_id="", source="guide", question="Why?", steps=[*calls, Step(tool=FINISH, input="b")])
-    row = episode_rows(episode, agent, load_template(str(model.model), model.revision)).rows[-1]
+    row = episode_rows(episode, agent, template).rows[-1]
     batch = 1
     if hardware.choose(model)[0] != "cpu":
         # As large as a real step could be. On a CPU that takes minutes, and memory is seldom the limit.
