@@ -18,13 +18,13 @@ from reactune.stages.serve.server import open_server
 
 
 @contextmanager
-def serving(folder, settings=None, host="127.0.0.1"):
+def serving(folder, settings=None, host="127.0.0.1", mode="alone"):
     """reactune's server, in a thread and on loopback. `host` is the address that it believes it has."""
     started = Future()
 
     async def serve():
         try:
-            async with open_server(run, host) as server:
+            async with open_server(run, host, mode) as server:
                 started.set_result(server)
                 await server.serve([listener])
         except Exception as error:

@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import json
+import math
 import subprocess
 import sys
 import threading
@@ -85,6 +86,14 @@ def tiny_network(tokenizer, model_type="llama", **changes):
 def completion(content, finish_reason="stop", **message):
     choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
     return 200, {"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5}}
+
+
+def rated(response, confidence):
+    """A completion of one token, which the model found so probable."""
+    status, body = response
+    [choice] = body["choices"]
+    token = {"token": choice["message"]["content"], "logprob": math.log(confidence)}
+    return status, body | {"choices": [choice | {"logprobs": {"content": [token]}}]}
 
 
 def tool_call(name, call_id="1", /, **arguments):

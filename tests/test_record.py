@@ -167,7 +167,7 @@ def test_it_has_the_guards_of_serve(provider, tmp_path, monkeypatch):
         reactune.record(f"{provider.url}?key=1", out=tmp_path / "run")
     monkeypatch.setenv("REACTUNE_API_KEY", "ours")
     key = {"x-reactune-key": "ours"}
-    with recording(f"http://127.0.0.1:{free_port()}", tmp_path / "run", "--set", "serve.max_body_bytes=99") as url:
+    with recording(f"http://127.0.0.1:{free_port()}", tmp_path / "run", "--set", "record.max_body_bytes=99") as url:
         answers = [
             httpx2.post(f"{url}/v1beta/models/any:generateContent", headers={"authorization": "Bearer ours"}),
             say(url, "a", origin="http://other.example", **key),

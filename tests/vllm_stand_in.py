@@ -25,7 +25,17 @@ flags.add_argument("--dtype", choices=["auto", "half", "float16", "bfloat16", "f
 flags.add_argument("--enable-lora", action="store_true")
 flags.add_argument("--max-lora-rank", type=int, default=16, choices=[1, 8, 16, 32, 64, 128, 256, 320, 512])
 options = flags.parse_args()
-FIELDS = {"model", "prompt", "max_tokens", "temperature", "seed", "stop", "stop_token_ids", "return_token_ids"}
+FIELDS = {
+    "model",
+    "prompt",
+    "max_tokens",
+    "temperature",
+    "seed",
+    "stop",
+    "stop_token_ids",
+    "return_token_ids",
+    "logprobs",
+}
 
 
 def load(adapter=None):
@@ -56,16 +66,19 @@ def complete(**request):
         return 400, "Unknown field or model."
     if len(request["prompt"]) + request["max_tokens"] > options.max_model_len:
         return 400, f"This model's maximum context length is {options.max_model_len} tokens."
-    output, generator = [], torch.Generator().manual_seed(request["seed"])
+    output, logprobs, generator = [], [], torch.Generator().manual_seed(request["seed"])
     while len(output) < request["max_tokens"]:
         logits = models[request["model"]](torch.tensor([request["prompt"] + output]), logits_to_keep=1).logits[0, -1]
+        chances = logits.log_softmax(-1)
         if request["temperature"]:
             logits = logits / request["temperature"] - torch.empty_like(logits).exponential_(generator=generator).log()
         output.append(int(logits.argmax()))
+        logprobs.append(float(chances[output[-1]]))
         if output[-1] in request["stop_token_ids"] or any(one in tokenizer.decode(output) for one in request["stop"]):
             break
     ids = output if request.get("return_token_ids") else None
-    return 200, {"choices": [{"index": 0, "text": tokenizer.decode(output), "token_ids": ids}]}
+    rated = {"token_logprobs": logprobs} if "logprobs" in request else None
+    return 200, {"choices": [{"index": 0, "text": tokenizer.decode(output), "token_ids": ids, "logprobs": rated}]}
 
 
 ROUTES = {"/v1/completions": complete}

@@ -8,14 +8,12 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pydantic import ValidationError
-
+from reactune.config.keys import trust_provider
 from reactune.config.loading import PRESETS, Settings, load_config, with_settings
-from reactune.config.schema import ApiConfig
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.event_loop import run_to_end
 from reactune.core.events import Observer
-from reactune.core.files import first_cause, write_text
+from reactune.core.files import write_text
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
 from reactune.core.report import Report
@@ -101,14 +99,11 @@ def record(
     """Stand between an app and its provider until interrupted, and then add its conversations to the run."""
     from reactune.stages.serve import proxy
 
-    try:
-        ApiConfig(base_url=base_url)
-    except ValidationError as error:
-        raise InputError(first_cause(error)) from None
-    with Run.open(config, out, settings, quiet) as run:
+    with Run.open(config, out, {**(settings or {}), "record.base_url": base_url}, quiet) as run:
+        trust_provider(base_url)
         with run.locked():
             run.begin_recording()
-        run_to_end(proxy.record(run, base_url, host, port))
+        run_to_end(proxy.record(run, host, port))
     # Other commands may have changed the run meanwhile.
     with Run.reopen(out, None, quiet) as run, run.locked():
         run.import_recorded()
@@ -151,8 +146,7 @@ def train(
     elif model:
         changes["student.model"] = model
     with ranks.leading(), Run.reopen(folder, changes, quiet) as run, run.locked():
-        run.check_episodes(run_code=True)
-        return run.students.train(name)
+        return run.train(name)
 
 
 def compare(
@@ -207,16 +201,25 @@ def chat(
 def serve(
     folder: str | Path,
     *,
+    mode: str = "alone",
+    base_url: str | None = None,
     host: str = "127.0.0.1",
     port: int = 8000,
     settings: Settings | None = None,
     quiet: bool = False,
 ) -> None:
-    """Serve the tuned agent and its web page, until interrupted."""
+    """Serve the tuned agent and its web page, until interrupted.
+
+    In the mode `shadow` the teacher answers, and in `cascade` it takes the steps of which the student is unsure. It is
+    the provider at `base_url`, or the one that the run was recorded from, or else the run's own.
+    """
     from reactune.stages.serve import server
 
-    with Run.reopen(folder, settings, quiet) as run:
-        run_to_end(server.serve(run, host, port))
+    provider = {"record.base_url": base_url} if base_url else {}
+    with Run.reopen(folder, {**(settings or {}), **provider}, quiet) as run:
+        if base_url:
+            trust_provider(base_url)
+        run_to_end(server.serve(run, mode, host, port))
 
 
 def check(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> None:

@@ -212,6 +212,13 @@ def ask(
 @app.command()
 def serve(
     folder: Folder,
+    mode: Annotated[
+        str,
+        Option("--mode", metavar="MODE", help="alone; shadow, where the teacher answers; or cascade, where both do."),
+    ] = "alone",
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="Your app's provider. By default, the one that was recorded.")
+    ] = None,
     host: Annotated[str, Option(metavar="H", help="Any but loopback needs a key in REACTUNE_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="P", help="0 takes a free one.")] = 8000,
     allow: Annotated[
@@ -221,7 +228,8 @@ def serve(
 ) -> None:
     """Serve the tuned agent behind OpenAI's chat API, with a web page."""
     allowed = [name for given in allow or () for name in given.replace(",", " ").split()]
-    reactune.serve(folder, host=host, port=port, settings=_settings(sets, {"serve.allow": allowed or None}))
+    settings = _settings(sets, {"serve.allow": allowed or None})
+    reactune.serve(folder, mode=mode, base_url=base_url, host=host, port=port, settings=settings)
 
 
 @app.command()

@@ -108,7 +108,8 @@ class Run(RunContext):
         if not redacting.is_pending(self):
             self._is_clean = True
         elif self._may_redact:
-            redacting.redact_stored(self)
+            with self.folder.recording("env.redact has changed, so stop it, and start it again afterwards."):
+                redacting.redact_stored(self)
             self._is_clean = True
             self._save_config()
             save_copies(self._as_given, self.env, self.folder)
@@ -279,6 +280,12 @@ class Run(RunContext):
         if left := collection.what_is_left():
             raise ReactuneError(left)
         return collection
+
+    def train(self, variant: str | None) -> Path:
+        self.check_episodes(run_code=True)
+        if self.folder.recorded.exists():
+            self.import_recorded()
+        return self.students.train(variant)
 
     def check_episodes(self, *, run_code: bool) -> None:
         Collection(self, run_code=run_code).bring_up_to_date(run_code=run_code)

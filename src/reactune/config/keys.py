@@ -15,6 +15,7 @@ from reactune.core.secrets import OPENAI_KEY, api_key
 
 CONFIG_VARIABLE = "REACTUNE_CONFIG"
 _ANTHROPIC_KEY = "ANTHROPIC_API_KEY"
+_APP_KEY = "app-key"  # no variable can have this name
 _OWN_HOSTS = {OPENAI_KEY: "api.openai.com", _ANTHROPIC_KEY: "api.anthropic.com"}
 
 
@@ -30,12 +31,25 @@ def grant(settings: ApiConfig, is_own: Callable[[str], bool]) -> None:
 
 def save_grants(config: Config) -> None:
     """So that a run's later stages need not be told again."""
-    given = {pair for _, section in config if isinstance(section, ApiConfig) for pair in section._granted}
+    _save({pair for _, section in config if isinstance(section, ApiConfig) for pair in section._granted})
+
+
+def _save(given: set[tuple[str, str]]) -> None:
     if new := sorted(given - _saved_grants()):
         with suppress(OSError):  # without a home to write in, each command has to say it
             _grants_file().parent.mkdir(parents=True, exist_ok=True)
             with _grants_file().open("a", encoding="utf-8") as file:
                 file.writelines(f"{variable} {origin}\n" for variable, origin in new)
+
+
+def trust_provider(url: str) -> None:
+    """The user has named it as where their app's requests go, with the app's own key."""
+    _save({(_APP_KEY, _origin(url))})
+
+
+def check_provider(url: str) -> None:
+    if (_APP_KEY, _origin(url)) not in _saved_grants():
+        raise InputError(f"This run would send your app's key to {url}. If you trust that server, add --base-url {url}")
 
 
 def request_headers(settings: ApiConfig, url: str) -> dict[str, str]:

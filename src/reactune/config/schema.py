@@ -41,6 +41,10 @@ SFT = "sft"
 """The student that has only imitated, where others go on from it."""
 
 
+CANDIDATE = "_candidate"
+"""A student that has learnt from hand-overs, until it is shown to be no worse than the one in use."""
+
+
 def round_name(number: int) -> str:
     return f"round-{number}"
 
@@ -367,6 +371,22 @@ class CompareConfig(Section):
     tool_failures: dict[ToolFailure, Annotated[float, Field(gt=0, le=1)]] = {}
 
 
+class CascadeConfig(Section):
+    calibration_share: float = Field(0.5, gt=0, lt=1)
+    threshold: float | None = Field(None, gt=0, le=1)
+    effects: Share = 0
+    tools: dict[str, Share] = {}
+    validate_students: bool = True
+    student_price: NonNegativeFloat = 0
+    hourly_price: NonNegativeFloat = 0
+
+
+class RecordConfig(Section):
+    base_url: Url | None = None
+    concurrency: PositiveInt = 1024
+    max_body_bytes: PositiveInt = 2**25
+
+
 class ServeConfig(Section):
     allow: list[str] = []
     hosts: list[str] = []
@@ -397,6 +417,8 @@ class Config(Section):
     chat: ChatConfig = ChatConfig()
     variants: dict[VariantName, VariantConfig] = {}
     compare: CompareConfig = CompareConfig()
+    cascade: CascadeConfig = CascadeConfig()
+    record: RecordConfig = RecordConfig()
     serve: ServeConfig = ServeConfig()
     provenance: dict[str, dict[str, str]] = {}
     """Library versions and model revisions, as a run recorded them. Nothing is steered by it."""

@@ -112,12 +112,19 @@ def append_record(path: Path, record: BaseModel, *, sync: bool = True, shared: S
             os.fsync(file.fileno())
 
 
-def mend(path: Path, kind: type[Record], shared: SharedValues = None) -> list[Record]:
-    """Read an appended file, and drop a line that a crash tore, so that more can be appended."""
-    records = list(read_records(path, kind, appended=True, shared=shared))
-    if path.exists() and not path.read_bytes().endswith(b"\n"):
-        write_records(path, records, shared)
-    return records
+def mend(path: Path, kind: type[Record], shared: SharedValues = None) -> None:
+    """Drop a last line that a crash tore, so that more can be appended."""
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            is_torn = file.read() != b"\n"
+        if is_torn:
+            write_records(path, read_records(path, kind, appended=True, shared=shared), shared)
+
+
+def read_mended(path: Path, kind: type[Record], shared: SharedValues = None) -> list[Record]:
+    mend(path, kind, shared)
+    return list(read_records(path, kind, appended=True, shared=shared))
 
 
 def write_text(path: Path, pieces: str | Iterable[str]) -> None:

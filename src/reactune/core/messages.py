@@ -32,6 +32,8 @@ class Message(BaseModel):
     """On a tool's turn: the call failed."""
     trained: bool = Field(True, exclude_if=bool)
     """False where the turn has the weight 0."""
+    author: Literal["student", "teacher"] | None = Field(None, exclude=True)
+    """Of a turn that a cascade recorded."""
     echo: str = Field("", exclude=True)
     """The `Reply.echo` that this turn came from, which goes back in its place."""
 
@@ -52,6 +54,8 @@ class Reply:
     """The server sent no answer, not even an empty one."""
     echo: str = ""
     """The reply as its provider wrote it, in JSON, where that holds something that it wants back."""
+    logprobs: tuple[tuple[str, float], ...] = ()
+    """Each token's text and log probability, where they were asked for and the model gives them."""
 
 
 def exchange(question: str, answer: str) -> list[Message]:

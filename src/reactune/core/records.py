@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from reactune.core.answers import same_answer
 from reactune.core.errors import did_you_mean
 from reactune.core.messages import Message
 from reactune.core.text import digest, from_json, letters_digest, question_digest, was_cut, well_formed
@@ -152,7 +153,7 @@ class Step(CompactModel):
     parallel: bool = False
     """Called in the same turn as the step before."""
     author: Source | None = None
-    """Set when it differs from the episode's source."""
+    """Set when it differs from the episode's source, and wherever a student and a teacher share an episode."""
     trained: bool = True
     edited: bool = False
     """A person wrote the thought."""
@@ -166,6 +167,10 @@ class Step(CompactModel):
     """Why a filter took it out of the loss."""
     reasoning: str = Field("", exclude_if=not_)
     """What the model thought before it wrote, where its provider shows that."""
+    confidence: float | None = Field(None, exclude_if=lambda confidence: confidence is None)
+    """How sure the student was at this turn, from 0 to 1, whoever then took it."""
+    doubt: str = Field("", exclude_if=not_)
+    """Why the student was not to be trusted with it."""
 
     @property
     def input_text(self) -> str:
@@ -269,6 +274,13 @@ def divergence(first: Sequence[Step], second: Sequence[Step]) -> int | None:
     return None
 
 
+def same_turn(own: Sequence[Step], theirs: Sequence[Step]) -> bool:
+    """Whether it replies in the same words, or makes the same calls. Of calls made together, any may come first."""
+    if FINISH in (own[0].tool, theirs[0].tool):
+        return own[0].tool == theirs[0].tool and same_answer(own[0].input_text, theirs[0].input_text)
+    return own[0].tool is not None and {step.call for step in own} <= {step.call for step in theirs}
+
+
 def final_answer(step: Step) -> str:
     named = from_json(step.input_text)
     is_named = isinstance(named, dict) and list(named) == ["answer"]
@@ -328,6 +340,12 @@ class Usage(CompactModel):
     def total(self) -> int:
         return self.prompt_tokens + self.completion_tokens
 
+    def plus(self, other: "Usage", times: int = 1) -> "Usage":
+        return Usage(
+            prompt_tokens=self.prompt_tokens + times * other.prompt_tokens,
+            completion_tokens=self.completion_tokens + times * other.completion_tokens,
+        )
+
 
 class Episode(CompactModel):
     model_config = ConfigDict(extra="allow")
@@ -362,6 +380,8 @@ class Episode(CompactModel):
     model: str | None = None
     arm: str | None = None
     usage: Usage = Field(default_factory=Usage)
+    teacher_usage: Usage | None = Field(None, exclude_if=not_)
+    """In a cascade, the teacher's part of that."""
     seconds: float = 0.0
     max_reply_tokens: int | None = None
     """The limit that it ran under."""
@@ -405,6 +425,11 @@ class Episode(CompactModel):
     @property
     def calls(self) -> list[Step]:
         return [step for step in self.steps if step.tool not in (None, FINISH)]
+
+    @property
+    def is_cascade(self) -> bool:
+        """Whether it was recorded from a cascade, so that some of its steps may be a student's."""
+        return self.source == "import" and any(step.author for step in self.steps)
 
     @property
     def is_correction(self) -> bool:

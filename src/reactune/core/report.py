@@ -206,6 +206,104 @@ class Replay(BaseModel):
     """By the other arm, and then by `decision`, `tool` or `arguments`."""
 
 
+class CurvePoint(BaseModel):
+    """A cascade at one threshold, on the calibration tasks."""
+
+    threshold: float | None
+    """None is the teacher alone, and 0 the student alone."""
+    teacher_share: float
+    success: float
+    wins: int
+    losses: int
+    loss_bound: float
+
+
+class Calibration(BaseModel):
+    """As `cascade.json` stores it."""
+
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    """Of the student, the teacher and the settings for which it holds."""
+    measure: Literal["success", "agreement"]
+    """By agreement, a logged conversation is lost once the student takes any step otherwise than the log."""
+    tasks: int
+    margin: float
+    threshold: float | None = None
+    """None where the teacher takes every step."""
+    missing: str = ""
+    """Why it does."""
+    curve: list[CurvePoint] = []
+
+    @property
+    def chosen(self) -> CurvePoint | None:
+        return next((one for one in self.curve if one.threshold == self.threshold), None)
+
+
+class Side(BaseModel):
+    """The teacher alone, or the cascade, on the final tasks."""
+
+    success: Rate
+    harm: Rate | None
+    teacher_tokens: float
+    """Per task, as is the cost."""
+    cost: float | None
+
+
+class Decision(BaseModel):
+    """Whether to put the student in front of the teacher."""
+
+    calibration: Calibration
+    steps: int
+    student_steps: int
+    cascade: Side
+    teacher: Side
+    against_teacher: Comparison
+    against_random: Comparison | None = None
+    doubts: dict[str, int] = {}
+    """The steps that were handed over, by reason."""
+    training_cost: float | None = None
+    break_even: int | None = None
+    """The tasks after which the savings have paid for training. Without prices, both count the teacher's tokens."""
+
+    @property
+    def student_share(self) -> float:
+        return self.student_steps / (self.steps or 1)
+
+    @property
+    def headline(self) -> str:
+        if self.calibration.threshold is None:
+            return "Keep the teacher: it takes every step."
+        share, ours, theirs = self.student_share, self.cascade.success, self.teacher.success
+        if self.calibration.measure == "agreement":
+            outcome = f"{ours.rate:.1%} of {ours.n} held-out conversations go exactly as logged"
+        else:
+            outcome = f"the cascade solves {ours.rate:.1%} of {ours.n} held-out tasks; the teacher, {theirs.rate:.1%}"
+        return f"The student takes {share:.0%} of the steps, and {outcome}."
+
+    @property
+    def grounds(self) -> str:
+        own = self.calibration
+        if own.threshold is None or not own.chosen:
+            return own.missing
+        return (
+            f"It acts at a confidence of {own.threshold:g} or more. On {own.tasks} other tasks, that lost "
+            f"{own.chosen.losses} and won {own.chosen.wins}, so the loss is within {100 * own.margin:g} points, "
+            "at 95% confidence."
+        )
+
+    @property
+    def payback(self) -> str:
+        if self.break_even is None:
+            return "The cascade saves nothing, so training does not pay for itself."
+        if not self.break_even:
+            prices = "cascade.hourly_price" + " and the teacher's prices" * (self.training_cost is None)
+            return f"Nothing was paid for training, so it pays off at once. To count its machine, set {prices}."
+        if self.training_cost is None:
+            spent = f"The teacher's tokens for training are saved after {self.break_even:,} tasks"
+            return f"{spent}. Set teacher.input_price and teacher.output_price to count money."
+        return f"Training cost {self.training_cost:,.2f}, and has paid for itself after {self.break_even:,} tasks."
+
+
 class Report(BaseModel):
     format_version: int = FORMAT_VERSION
     environment: str
@@ -217,6 +315,7 @@ class Report(BaseModel):
     """Whether any of those tasks does."""
     subject: str = "student-tuned"
     """The arm that the others are compared with."""
+    cascade: Decision | None = None
     arms: dict[str, ArmResult]
     comparisons: dict[str, Comparison]
     """By the name of the other arm."""

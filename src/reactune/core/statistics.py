@@ -1,11 +1,11 @@
 """Intervals for a success rate and for a paired difference, and what they allow one to say."""
 
 from collections.abc import Sequence
-from math import sqrt
+from math import ceil, log, sqrt
 from statistics import fmean
 
 from scipy.optimize import brentq
-from scipy.stats import binomtest, norm, t
+from scipy.stats import beta, binomtest, norm, t
 
 from reactune.core.report import Comparison, Rate, Verdict
 
@@ -44,6 +44,24 @@ def _upper_limit(wins: float, losses: float, n: float) -> float:
         return n * difference - (wins - losses) - _Z * sqrt(max(0.0, variance))
 
     return 1.0 if wins == n else float(brentq(excess, (wins - losses) / n + 1e-9, 1 - _EDGE))
+
+
+def loss_bound(wins: int, losses: int, n: int) -> float:
+    """The most that the true share of losses, less that of wins, can be, at one-sided `CONFIDENCE`.
+
+    It joins the two exact Clopper-Pearson limits as Zou and Donner (2008) do. Tango's is right only on average.
+    """
+    won, lost = wins / n, losses / n
+    fewer_wins = won - beta.ppf(1 - CONFIDENCE, wins, n - wins + 1) if wins else 0.0
+    more_losses = beta.ppf(CONFIDENCE, losses + 1, n - losses) - lost if losses < n else 0.0
+    # A task that is won is not lost, so the two shares err in opposite directions.
+    correlation = sqrt(won * lost / ((1 - won) * (1 - lost))) if wins and losses else 0.0
+    return lost - won + sqrt(fewer_wins**2 + more_losses**2 + 2 * correlation * fewer_wins * more_losses)
+
+
+def tasks_needed(margin: float) -> int:
+    """The fewest on which losing none shows that the loss is within the margin."""
+    return ceil(log(1 - CONFIDENCE) / log(1 - margin)) if margin < 1 else 1
 
 
 def verdict(interval: Interval, margin: float) -> Verdict:
@@ -94,12 +112,12 @@ def clustered_comparison(gains: Clusters, margin: float) -> Comparison | None:
 def _effective_size(clusters: Clusters) -> float:
     """How many independent outcomes would give as wide an interval. Few clusters widen it, as in a t test."""
     clusters = [one for one in clusters if one]
-    count, outcomes = len(clusters), [outcome for one in clusters for outcome in one]
-    if count == 1:
+    groups, outcomes = len(clusters), [outcome for one in clusters for outcome in one]
+    if groups == 1:
         return 1.0
     n, mean = len(outcomes), fmean(outcomes)
     independent = sum((outcome - mean) ** 2 for outcome in outcomes)
-    clustered = sum((sum(one) - mean * len(one)) ** 2 for one in clusters) * count / (count - 1)
+    clustered = sum((sum(one) - mean * len(one)) ** 2 for one in clusters) * groups / (groups - 1)
     # Where all outcomes are alike, nothing shows that those of a cluster are worth more than one.
-    size = n / max(1.0, clustered / independent) if independent else count
-    return max(1.0, size * float(_Z / t.ppf((1 + CONFIDENCE) / 2, count - 1)) ** 2)
+    size = n / max(1.0, clustered / independent) if independent else groups
+    return max(1.0, size * float(_Z / t.ppf((1 + CONFIDENCE) / 2, groups - 1)) ** 2)

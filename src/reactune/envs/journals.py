@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from reactune.core.files import append_record, mend
+from reactune.core.files import append_record, read_mended
 from reactune.core.redaction import Redact
 from reactune.core.secrets import storable
 from reactune.core.text import digest
@@ -38,7 +38,7 @@ class Recording:
 
     def __init__(self, path: Path, redact: Redact | None, *, may_call: bool) -> None:
         self._path, self._redact, self._may_call = path, redact or str, may_call
-        self._stored = {(entry.tool, entry.arguments): entry for entry in mend(path, Entry)}
+        self._stored = {(entry.tool, entry.arguments): entry for entry in read_mended(path, Entry)}
         # An agent cannot pass on a placeholder, so the tool is asked again where it may be.
         self._results = {key: one.result or "" for key, one in self._stored.items() if not (one.redacted and may_call)}
 
@@ -62,7 +62,7 @@ class EffectLog:
     def __init__(self, path: Path, redact: Redact | None) -> None:
         self._path, self._redact = path, redact or str
         self._earlier: defaultdict[tuple[str, str], dict[str, str | None]] = defaultdict(dict)
-        for entry in mend(path, Entry):
+        for entry in read_mended(path, Entry):
             self._earlier[entry.episode, entry.tool][entry.arguments] = entry.result
 
     async def result(self, episode: str, tool: Tool, arguments: Arguments, call: Call) -> str:

@@ -34,6 +34,7 @@ class Sampling:
     """A finer test, for models that show their text as it grows."""
     opening: str = ""
     """The start of the reply, which the model goes on from. The reply's text includes it."""
+    logprobs: bool = False
 
 
 @dataclass

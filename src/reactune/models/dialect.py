@@ -12,8 +12,9 @@ from reactune.models.base import Sampling
 from reactune.models.endpoint import Refusal
 from reactune.prompts.escaping import Escaper
 from reactune.wire.apis import APIS
+from reactune.wire.gemini import UNSIGNED
 
-_OPTIONAL = re.compile(r"\b(stop|stop_sequences|temperature|seed|include|max_tokens|max_completion_tokens)\b")
+_OPTIONAL = re.compile(r"\b(stop|stop_sequences|temperature|seed|include|logprobs|max_tokens|max_completion_tokens)\b")
 _QUIRKS = {
     "no echo": re.compile(
         r"(?=.*\b(?:reasoning|thinking_blocks|extra_content))(?=.*(?:property|not permitted|unknown))", re.I
@@ -22,8 +23,7 @@ _QUIRKS = {
     "reasoning": re.compile(r".*(?:missing \W?reasoning_content|reasoning_content.*(?:passed back|is missing))", re.I),
     "no dots": re.compile(r".*\bname\b.*match pattern", re.I),
 }
-# Google's stand-in for the signature of a call that its model did not make.
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_UNSIGNED = {"google": {"thought_signature": UNSIGNED}}
 
 
 class Dialect:
@@ -50,6 +50,7 @@ class Dialect:
         options = self.api.write_options(
             sampling.max_tokens, sampling.temperature, sampling.seed % 2**31, list(sampling.stop)
         )
+        options |= {"logprobs": True} if sampling.logprobs and self._config.api == "chat" else {}
         if "max_tokens" in self._learnt:
             options["max_completion_tokens"] = sampling.max_tokens
         options = {name: value for name, value in options.items() if name not in self._learnt and value != []}

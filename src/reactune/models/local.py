@@ -17,7 +17,7 @@ from reactune.models.engine import PackedEngine, has_plain_attention
 from reactune.models.padded_engine import PaddedEngine
 from reactune.models.requests import MOST_PREFIXES, Engine, Request
 from reactune.models.template import ChatTemplate
-from reactune.models.token_model import Ended, TokenModel
+from reactune.models.token_model import Ended, TokenModel, Written
 from reactune.models.weights import context_limit, end_tokens
 
 
@@ -45,7 +45,7 @@ class LocalModel(TokenModel):
 
     async def _write(
         self, prompt: list[int], messages: Sequence[Message], sampling: Sampling, handle: CacheHandle, ended: Ended
-    ) -> list[int]:
+    ) -> Written:
         opening = self._opening(tuple(messages[: handle.shared_messages]))
         request = Request(
             prompt,
@@ -54,13 +54,14 @@ class LocalModel(TokenModel):
             temperature=sampling.temperature,
             generator=torch.Generator().manual_seed(sampling.seed),
             is_done=lambda output: len(output) >= sampling.max_tokens or ended(output),
+            logprobs=[] if sampling.logprobs else None,
         )
         await self._run(request)
         if isinstance(request.error, torch.OutOfMemoryError):
             raise ReactuneError("Out of memory. Lower collect.concurrency and compare.concurrency.")
         if request.error:
             raise OutsideFault(f"{type(request.error).__name__}: {request.error}") from request.error
-        return request.output
+        return request.output, request.logprobs or []
 
     def _find_opening(self, shared: tuple[Message, ...]) -> list[int]:
         """The tokens that begin every prompt that opens with these messages."""

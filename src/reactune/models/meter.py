@@ -10,7 +10,7 @@ from pathlib import Path
 
 from reactune.config.schema import TeacherConfig
 from reactune.core.errors import ReactuneError
-from reactune.core.files import append_record, mend
+from reactune.core.files import append_record, read_mended
 from reactune.core.records import Usage
 
 CHARS_PER_TOKEN = 4
@@ -43,7 +43,7 @@ def share_limits(role: str, config: TeacherConfig, journal: Path, shards: int) -
 
 
 def _requests_of(role: str, journal: Path) -> list[_Spent]:
-    return [one for one in mend(journal, _Spent) if one.role == role]
+    return [one for one in read_mended(journal, _Spent) if one.role == role]
 
 
 class Meter:

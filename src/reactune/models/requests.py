@@ -22,6 +22,8 @@ class Request:
     temperature: float
     generator: torch.Generator
     is_done: Callable[[list[int]], bool]
+    logprobs: list[float] | None = None
+    """Of the output, where they are wanted."""
     output: list[int] = field(default_factory=list)
     done: bool = False
     error: Exception | None = None
@@ -42,6 +44,8 @@ class Request:
             self.output.append(int(torch.multinomial(chances, 1, generator=self.generator)))
         else:
             self.output.append(int(logits.argmax()))
+        if self.logprobs is not None:
+            self.logprobs.append(float(logits[self.output[-1]] - logits.logsumexp(-1)))
         self.done = self.is_done(self.output)
 
     @cached_property

@@ -9,6 +9,8 @@ from reactune.models.base import CacheHandle, ContextFull, Sampling
 from reactune.models.template import ChatTemplate
 
 Ended = Callable[[list[int]], bool]
+Written = tuple[list[int], list[float]]
+"""Tokens and, if they were asked for, their log probabilities."""
 
 
 class TokenModel(ABC):
@@ -33,7 +35,7 @@ class TokenModel(ABC):
                 return True
             return bool(sampling.is_complete and sampling.is_complete(sampling.opening + self.template.decode(output)))
 
-        output = await self._write(prompt, messages, replace(sampling, max_tokens=room), handle, ended)
+        output, logprobs = await self._write(prompt, messages, replace(sampling, max_tokens=room), handle, ended)
         cut_off = len(output) >= room and not ended(output)
         if cut_off and room < sampling.max_tokens:
             raise ContextFull
@@ -41,10 +43,13 @@ class TokenModel(ABC):
         tools = [] if cut_off else [tool for message in messages for tool in message.tools]  # half a call may parse
         thought, calls = self.template.calls_in(written, tools)
         text = thought if calls else self.template.decode(written)
-        return Reply(sampling.opening + text, cut_off, len(prompt), len(output), tuple(output), tuple(calls))
+        rated = tuple((self.template.decode([token]), one) for token, one in zip(output, logprobs, strict=False))
+        return Reply(
+            sampling.opening + text, cut_off, len(prompt), len(output), tuple(output), tuple(calls), logprobs=rated
+        )
 
     @abstractmethod
     async def _write(
         self, prompt: list[int], messages: Sequence[Message], sampling: Sampling, handle: CacheHandle, ended: Ended
-    ) -> list[int]:
+    ) -> Written:
         """At least one token, and none past the first at which the reply has `ended`."""

@@ -20,7 +20,7 @@ from reactune.models.base import CacheHandle, OutsideFault, Sampling
 from reactune.models.downloads import download
 from reactune.models.endpoint import Endpoint, Refusal
 from reactune.models.server_process import SECONDS_TO_REPLY, ServerProcess, server_process
-from reactune.models.token_model import Ended, TokenModel
+from reactune.models.token_model import Ended, TokenModel, Written
 from reactune.models.weights import (
     context_limit,
     end_tokens,
@@ -117,7 +117,7 @@ class VllmModel(TokenModel):
 
     async def _write(
         self, prompt: list[int], messages: Sequence[Message], sampling: Sampling, handle: CacheHandle, ended: Ended
-    ) -> list[int]:
+    ) -> Written:
         request = {
             "model": self._served,
             "prompt": prompt,
@@ -127,7 +127,7 @@ class VllmModel(TokenModel):
             "stop": list(sampling.stop),
             "stop_token_ids": sorted(self._ends),
             "return_token_ids": True,
-        }
+        } | ({"logprobs": 0} if sampling.logprobs else {})
         try:
             answer = await self._endpoint.post("/completions", request)
         except (Refusal, TimeoutError, aiohttp.ClientError) as error:
@@ -137,7 +137,8 @@ class VllmModel(TokenModel):
         output: list[int] = answer["choices"][0].get("token_ids")
         if not output:
             raise ReactuneError("This vLLM returns no token ids. Upgrade it, or use the engine torch.")
-        return next((output[:end] for end in range(1, len(output)) if ended(output[:end])), output)
+        length = next((end for end in range(1, len(output)) if ended(output[:end])), len(output))
+        return output[:length], (answer["choices"][0].get("logprobs") or {}).get("token_logprobs", [])[:length]
 
     async def aclose(self) -> None:
         with ExitStack() as stopping:

@@ -7,6 +7,7 @@ from reactune.core.records import Episode, Step
 from reactune.core.text import digest
 from reactune.models.base import CacheHandle, Model, Sampling
 from reactune.policies.base import Policy
+from reactune.policies.confidence import probability
 from reactune.policies.echoes import Echoes
 from reactune.prompts.prompt import Prompt
 
@@ -20,6 +21,8 @@ class ModelPolicy(Policy):
     seed: int = 0
     thought: str | None = None
     """A person's thought for the next step, which the model goes on from."""
+    rated: bool = False
+    """Whether its steps say how probable it found them."""
     _handle: CacheHandle = field(init=False, default_factory=CacheHandle)
     _echoes: Echoes = field(init=False, default_factory=Echoes)
 
@@ -34,7 +37,7 @@ class ModelPolicy(Policy):
         form, self._handle.shared_messages = prompt.form, len(prompt.shared)
         opening = form.after_thought(thought) if thought else opening
         seed = int(digest(self.seed, episode.key, draw), 16)
-        sampling = Sampling(self.max_tokens, temperature, seed, form.stop, form.is_complete, opening)
+        sampling = Sampling(self.max_tokens, temperature, seed, form.stop, form.is_complete, opening, self.rated)
         messages = self._echoes.put_back(self.prompt.messages(episode, after), after)
         reply = await self.model.generate(messages, sampling, self._handle)
         episode.model, episode.max_reply_tokens = self.model.name, self.max_tokens
@@ -43,5 +46,7 @@ class ModelPolicy(Policy):
         steps = form.read(reply)
         steps[0].edited, steps[0].unaided = bool(thought), not prompt.method.uses_tools
         steps[0].reasoning = reply.reasoning.strip()
+        for step in steps if self.rated and reply.logprobs else ():
+            step.confidence = probability(reply.logprobs, steps)
         self._echoes.note(len(messages), reply, steps[0])
         return steps

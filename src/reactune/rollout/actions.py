@@ -40,6 +40,15 @@ def bind(step: Step, session: Session) -> tuple[Tool, Arguments] | None:
     return None
 
 
+def as_bound(steps: Sequence[Step], tools: Sequence[Tool]) -> list[Step]:
+    """Copies, as the loop would spell them before it ran any."""
+    session, copies = Session(), [step.model_copy() for step in steps]
+    session.tools = tools
+    for step in copies:
+        bind(step, session)
+    return copies
+
+
 async def act(steps: Sequence[Step], session: Session, limits: AgentConfig) -> None:
     """Fill in each step's observation and fault. Calls run at once, but those that share the state take turns."""
     lanes: dict[int | None, list[tuple[Step, Tool, Arguments]]] = {}

@@ -113,9 +113,10 @@ class Agent:
         seed: int = 0,
         thought: str | None = None,
         voted: Episode | None = None,
+        rated: bool = False,
     ) -> Policy:
         config = self.config
-        actor = ModelPolicy(model, self.prompt, config.max_reply_tokens, temperature, seed, thought)
+        actor = ModelPolicy(model, self.prompt, config.max_reply_tokens, temperature, seed, thought, rated)
         if thought or not self.strategy.with_vote:
             return actor
         thinker = ModelPolicy(model, self.prompts[COT.name], config.max_reply_tokens, seed=seed)
@@ -137,7 +138,13 @@ class Agent:
             bare = replace(self, prompts={name: replace(one, exemplars=()) for name, one in self.prompts.items()})
             policies = [agent.policy(model, seed=seed) for agent in (self, bare)]
             return await replay(job, policies, self.prompt.for_episode(job.logged).tools, self.config, source)
-        session, policy = self.start(job.task), self.policy(model, job.temperature, seed, voted=job.voted)
+        policy = self.policy(model, job.temperature, seed, voted=job.voted)
+        return await self.play(policy, job, source=source, arm=arm, on_step=on_step)
+
+    async def play(
+        self, policy: Policy, job: Job, *, source: Source, arm: str | None, on_step: OnStep | None = None
+    ) -> Episode:
+        session = self.start(job.task)
         session.name = digest(arm or job.round or None, job.task.shown, source, job.sample)
         session.inject_fault = self.injector.for_task(job.task) if self.injector else None
         return await run_episode(job, session, policy, self.config, source=source, on_step=on_step)

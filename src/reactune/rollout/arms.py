@@ -21,6 +21,7 @@ from reactune.store.folder import RunFolder
 
 TEACHER, FEW_SHOT, ZERO_SHOT = "teacher-few-shot", "student-few-shot", "student-zero-shot"
 TUNED, SERVED = "student-tuned", "student-served"
+CASCADE, RANDOM = "cascade", "cascade-random"
 LOGGED_ARM = "logged"
 """The outcomes in a log, which no model has to play."""
 
@@ -40,6 +41,16 @@ class Arm:
     @property
     def source(self) -> Source:
         return "teacher" if self.base == TEACHER else "student"
+
+    def identity(self, run: RunContext) -> list[object]:
+        """What shapes its episodes, beside the agent and the task."""
+        name = run.config.student_server.model if self.base == SERVED else self.model.model
+        return [
+            name,
+            self.model.revision,
+            self.student and self.student.fingerprint,
+            *run.folder.model_identity(self.model),
+        ]
 
     async def open(self, run: RunContext) -> Model:
         if self.base == SERVED:
@@ -96,8 +107,10 @@ def arm_names(config: Config) -> list[str]:
 
 def check_name(name: str, config: Config) -> None:
     base, strategy = split_name(name)
-    if base not in arm_names(config):
-        raise InputError(f"There is no arm {base!r}. {did_you_mean(base, arm_names(config))}")
+    if base not in (names := arm_names(config)):
+        if base in (CASCADE, RANDOM):
+            raise InputError(f"{base} takes no strategy or subset, and only `compare` runs it. See `serve --mode`.")
+        raise InputError(f"There is no arm {base!r}. {did_you_mean(base, [*names, CASCADE, RANDOM])}")
     if name != base and strategy not in STRATEGIES:
         raise InputError(f"{name}: there is no strategy {strategy!r}. {did_you_mean(strategy, STRATEGIES)}")
 
@@ -138,6 +151,10 @@ def build_arm(name: str, run: RunContext, exemplars: Sequence[Example] | None = 
             env, settings, "few-shot", exemplars=own or (few_shot_exemplars(run) if exemplars is None else exemplars)
         )
         return Arm(name, agent, config.teacher if base == TEACHER else config.student)
-    weights = _weights(base, folder)
+    return student_arm(name, _weights(base, folder), run)
+
+
+def student_arm(name: str, weights: Path, run: RunContext) -> Arm:
     student = Student.load(weights)
-    return Arm(name, student.agent(env, config, strategy=strategy), student.model(config), student, weights)
+    agent = student.agent(run.env, run.config, strategy=split_name(name)[1])
+    return Arm(name, agent, student.model(run.config), student, weights)

@@ -81,9 +81,7 @@ class Evaluation:
     def _fingerprint(self, episode: Episode) -> str:
         arm, job = self.arm, self._known[episode.task_id, episode.sample]
         agent = self._identity | settings_to_match(episode, arm.agent.config)
-        model = self._run.config.student_server.model if arm.base == SERVED else arm.model.model
-        student = arm.student and arm.student.fingerprint
-        own = digest(agent, model, arm.model.revision, student, *self._run.folder.model_identity(arm.model))
+        own = digest(agent, *arm.identity(self._run))
         logged = [[step.model_dump() for step in job.logged.steps]] if job.logged else []
         return digest(own, self._run.task_identity(job.task), *logged)
 

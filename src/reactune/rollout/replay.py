@@ -1,16 +1,15 @@
 """Replaying a logged conversation: at each turn, what would this agent have done, given the logged history?"""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from reactune.config.schema import AgentConfig
 from reactune.core.records import Episode, Source, Step, first_cut, turns
-from reactune.envs.base import Session
 from reactune.models.base import ContextFull, Declined, OutsideFault
 from reactune.policies.base import Policy
-from reactune.rollout.actions import bind
+from reactune.rollout.actions import as_bound
 from reactune.rollout.plans import Job
-from reactune.tools.tool import Tool
+from reactune.tools.tool import Tool, canonical
 
 
 def target_turns(logged: Episode, observation_chars: int) -> list[slice]:
@@ -22,6 +21,14 @@ def target_turns(logged: Episode, observation_chars: int) -> list[slice]:
     return [turn for turn in sound if turn.start < end]
 
 
+def paired_turns(
+    logged: Episode, replayed: Episode, tools: Sequence[Tool], observation_chars: int
+) -> Iterator[tuple[int, list[Step], list[Step]]]:
+    """For each turn that was replayed: its place, the logged steps and the agent's own."""
+    for target, own in zip(target_turns(logged, observation_chars), turns(replayed.steps), strict=False):
+        yield target.start, [canonical(step, tools) for step in logged.steps[target]], replayed.steps[own]
+
+
 async def replay(
     job: Job, policies: Sequence[Policy], tools: Sequence[Tool], limits: AgentConfig, source: Source
 ) -> Episode:
@@ -31,8 +38,7 @@ async def replay(
     """
     assert job.logged
     episode = Episode.of(job.task, source=source, sample=job.sample, opening=job.logged.opening)
-    session, began, left = Session(), time.perf_counter(), list(policies)
-    session.tools = tools
+    began, left = time.perf_counter(), list(policies)
     own: list[Step] = []
     waiting = target_turns(job.logged, limits.max_observation_chars)[::-1]
     try:
@@ -45,9 +51,7 @@ async def replay(
                 continue
             except Declined:
                 steps = [Step(fault="no_action")]
-            for step in steps:
-                bind(step, session)
-            own += steps
+            own += as_bound(steps, tools)
             waiting.pop()
         episode.stop_reason = "context_full" if waiting else "finished"
     except OutsideFault as fault:

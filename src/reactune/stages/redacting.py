@@ -20,7 +20,7 @@ from reactune.store.edits import Edit, mark_as_written
 from reactune.store.folder import StageRecord
 from reactune.store.imported import ImportedAgent, imported_agent
 from reactune.wire.logged import Unread
-from reactune.wire.recorded import Recorded
+from reactune.wire.recorded import Proposal, Recorded
 
 _STAGE = "redact"
 
@@ -84,6 +84,7 @@ def redact_stored(run: RunContext) -> None:
         rewrite(path, Episode, hide_episode)
     rewrite(folder.edits, Edit, hide_field("episode", hide_episode))
     rewrite(folder.recorded, Recorded, lambda one: one.hidden(redact))
+    rewrite(folder.proposals, Proposal, hide_field("proposed"))
     rewrite(folder.unread, Unread, hide_field("cause"))
     rewrite(folder.imported_tasks, Task, lambda task: redact_task(task, redact))
     for path in folder.tool_results, folder.effects:

@@ -25,7 +25,7 @@ from reactune.core.text import digest
 from reactune.store.contents import Contents
 from reactune.store.shard import Shard
 
-CONTENTS = "contents"
+CONTENTS, PROMOTION = "contents", "promotion"
 
 
 class ModelSettings(Protocol):
@@ -62,6 +62,8 @@ class RunFolder:
         self.shared_values = self.path / "shared.json"
         self.recorded = self.path / "recorded.jsonl"
         self.feedback = self.path / "feedback.jsonl"
+        self.proposals = self.path / "proposals.jsonl"
+        self.cascade = self.path / "cascade.json"
         self.unread = self.path / "unread.jsonl"
         self.tool_results = self.path / "tool_results.jsonl"
         self.effects = self.path / "effects.jsonl"
@@ -193,6 +195,16 @@ class RunFolder:
             if is_new and set(self.path.iterdir()) <= {lock_file}:
                 lock_file.unlink(missing_ok=True)
                 self.path.rmdir()
+
+    @contextmanager
+    def recording(self, advice: str = "") -> Iterator[None]:
+        """Be the only writer of the journals of traffic, which grow while other commands hold the folder's lock."""
+        try:
+            lock = FileLock(self.path / ".recording").acquire(blocking=False)
+        except Timeout:
+            raise ReactuneError(f"Another process is recording into {self.path}. {advice}".strip()) from None
+        with lock:
+            yield
 
     def stages(self) -> dict[str, StageRecord]:
         return read_record(self._stages, _Stages).root if self._stages.exists() else {}

@@ -21,7 +21,7 @@ from reactune.core.records import Episode, Step, Task
 from reactune.core.report import Report
 from reactune.core.text import counted, well_formed
 from reactune.store.folder import RunFolder
-from reactune.terminal.tables import funnel_table, report_tables
+from reactune.terminal.tables import decision_table, funnel_table, report_tables
 from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
 
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -67,6 +67,9 @@ class Terminal(Observer):
                 self.note(f"{name} costs {1000 * arm.cost:,.2f} per 1,000 tasks.")
         for name, training in report.training.items():
             self.note(f"{name} learnt from {training.sources_in_words}.")
+        if decision := report.cascade:
+            self._console.print(decision_table(decision))
+            self.note(f"{decision.headline} {decision.grounds} {decision.payback}")
         for warning in report.warnings:
             self._console.print(labelled("Warning", warning, "yellow"), soft_wrap=True)
         self._console.print(labelled("Report", RunFolder(folder).report_html), soft_wrap=True)

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
-from reactune.core.report import Comparison, Rate, Replay, Report
+from reactune.core.report import Comparison, Decision, Rate, Replay, Report
 from reactune.terminal.text import outcome, plain
 
 _MOST_ARMS_ACROSS = 5
@@ -38,6 +38,17 @@ def _counts(counts: dict[str, int]) -> Text:
 def report_tables(report: Report) -> Iterator[Table]:
     yield from _replay_tables(report.replay) if report.replay else ()
     yield from _arm_tables(report) if report.arms else ()
+
+
+def decision_table(decision: Decision) -> Table:
+    is_played, has_cost = decision.calibration.measure == "success", decision.cascade.cost is not None
+    outcomes = ["solved", "harm"] if is_played else ["as logged"]
+    table = _table("", "student's steps", *outcomes, "teacher tokens per task", *["cost of 1,000"] * has_cost)
+    for name, side, share in ("cascade", decision.cascade, decision.student_share), ("teacher", decision.teacher, 0):
+        rates = (_solved(rate) for rate in (side.success, side.harm) if rate)
+        cost = [f"{1000 * (side.cost or 0):,.2f}"] * has_cost
+        table.add_row(name, f"{share:.0%}", *rates, f"{side.teacher_tokens:,.0f}", *cost)
+    return table
 
 
 def _replay_tables(replay: Replay) -> Iterator[Table]:

@@ -1,7 +1,7 @@
 """Anthropic's Messages API."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -65,3 +65,37 @@ def read_reply(body: Any) -> Reply:
         is_blank=bool(kinds) and kinds.isdisjoint(("text", "tool_use")),
         echo=json.dumps(blocks) if kinds & {"thinking", "redacted_thinking"} and not cut_off else "",
     )
+
+
+def write_reply(name: str, model: str, reply: Reply) -> dict[str, Any]:
+    calls = [
+        {"type": "tool_use", "id": one.id, "name": one.name, "input": json.loads(one.arguments)} for one in reply.calls
+    ]
+    return {
+        "id": f"msg_{name}",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [{"type": "text", "text": reply.text}] * bool(reply.text) + calls,
+        "stop_reason": "tool_use" if calls else "end_turn",
+        "stop_sequence": None,
+        "usage": {"input_tokens": reply.prompt_tokens, "output_tokens": reply.completion_tokens},
+    }
+
+
+def as_events(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield {"type": "message_start", "message": message | {"content": [], "stop_reason": None}}
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "text":
+            empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            empty, delta = (
+                block | {"input": {}},
+                {"type": "input_json_delta", "partial_json": json.dumps(block["input"])},
+            )
+        yield {"type": "content_block_start", "index": index, "content_block": empty}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    ending = {name: message[name] for name in ("stop_reason", "stop_sequence")}
+    yield {"type": "message_delta", "delta": ending, "usage": message["usage"]}
+    yield {"type": "message_stop"}

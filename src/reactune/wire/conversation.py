@@ -81,7 +81,7 @@ class Conversation:
         else:
             steps = [Step(thought=thought, tool=FINISH, input=text)] if text else []
         for step in steps:
-            step.trained = trained
+            step.trained, step.author = trained, message.author
         self.steps += steps
 
     def _add_result(self, result: Message) -> None:

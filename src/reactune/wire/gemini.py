@@ -1,8 +1,13 @@
 """Gemini's `generateContent`, in the camel case of its API or the snake case of its SDK."""
 
+import json
 from typing import Any
 
+from reactune.core.messages import Reply
 from reactune.wire.raw_chat import Json, call_turn, result_turn, system_turns
+
+UNSIGNED = "skip_thought_signature_validator"
+"""Google's stand-in for the signature of a call that its model did not make."""
 
 
 def _get(fields: Any, name: str) -> Any:
@@ -59,3 +64,21 @@ def read_reply(chunks: list[Json]) -> list[Json]:
     parts = [part for one in candidates for part in (one.get("content") or {}).get("parts") or ()]
     is_whole = any(_get(one, "finishReason") == "STOP" for one in candidates)
     return [{"role": "model", "parts": parts, "weight": int(is_whole)}]
+
+
+def write_reply(name: str, model: str, reply: Reply) -> Json:
+    calls = [
+        {
+            "functionCall": {"id": one.id, "name": one.name, "args": json.loads(one.arguments)},
+            "thoughtSignature": UNSIGNED,
+        }
+        for one in reply.calls
+    ]
+    content = {"role": "model", "parts": [{"text": reply.text}] * bool(reply.text) + calls}
+    counts = {"promptTokenCount": reply.prompt_tokens, "candidatesTokenCount": reply.completion_tokens}
+    return {
+        "candidates": [{"index": 0, "content": content, "finishReason": "STOP"}],
+        "usageMetadata": counts | {"totalTokenCount": sum(counts.values())},
+        "modelVersion": model,
+        "responseId": name,
+    }

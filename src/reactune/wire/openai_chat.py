@@ -141,6 +141,7 @@ def read_message(given: dict[str, Any]) -> Message:
         call_id=str(given.get("tool_call_id") or ""),
         reasoning=str(given.get("thought") or "").strip(),
         is_error=given.get("is_error") is True,
+        author=author if (author := given.get("author")) in ("student", "teacher") else None,
         trained=given.get("weight") not in (0, "0"),
     )
 
@@ -199,6 +200,7 @@ def read_reply(body: Any) -> Reply:
     # Hidden reasoning is billed. Some count it among the completion's tokens, and others beside them.
     hidden = int((counted.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0)
     completion = max(completion + hidden * (hidden > completion), int(counted.get("total_tokens") or 0) - prompt)
+    rated = (choice.get("logprobs") or {}).get("content") or ()
     return Reply(
         text,
         ending == "length",
@@ -209,4 +211,5 @@ def read_reply(body: Any) -> Reply:
         refused=ending.startswith("content_filter") or bool(message.get("refusal") or text_of(parts, "refusal")),
         is_blank=not (text or calls) and (content != "" or bool(reasoning)),
         echo=json.dumps(echo) if extras or is_signed else "",
+        logprobs=tuple((str(one["token"]), float(one["logprob"])) for one in rated),
     )

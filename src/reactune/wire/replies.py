@@ -101,6 +101,6 @@ def _anthropic(events: list[Json]) -> list[Json]:
         for name in {"text", "thinking"} & set(delta):
             blocks[event["index"]][name] = blocks[event["index"]].get(name, "") + delta[name]
     content = [block | ({"input": inputs[index]} if index in inputs else {}) for index, block in blocks.items()]
-    return [
-        {"role": "assistant", "content": content, "weight": int(ending in ("end_turn", "tool_use", "stop_sequence"))}
-    ]
+    # A stream with no reason has broken off. A whole message may have been logged without one.
+    is_whole = ending in ("end_turn", "tool_use", "stop_sequence") or (not ending and "content" in events[0])
+    return [{"role": "assistant", "content": content, "weight": int(is_whole)}]

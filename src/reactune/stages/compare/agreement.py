@@ -8,13 +8,12 @@ from operator import attrgetter
 from typing import Any, cast
 
 from reactune.core.identifiers import Seen
-from reactune.core.records import FINISH, Episode, Step, turns
+from reactune.core.records import FINISH, Episode, Step
 from reactune.core.report import Agreement, Comparison, Rate, Replay, ToolAgreement
 from reactune.core.statistics import clustered_comparison, clustered_rate
 from reactune.rollout.evaluation import Evaluation
 from reactune.rollout.plans import Job
-from reactune.rollout.replay import target_turns
-from reactune.tools.tool import canonical
+from reactune.rollout.replay import paired_turns, target_turns
 
 MEASURES = ("decision", "tool", "arguments")
 
@@ -66,11 +65,10 @@ def replayed_turns(evaluation: Evaluation, episodes: Sequence[Episode]) -> Itera
         assert job.logged
         steps, seen, read = job.logged.steps, Seen(job.logged, told), 0
         tools = agent.prompt.for_episode(job.logged).tools
-        targets = target_turns(job.logged, agent.config.max_observation_chars)
-        for target, own in zip(targets, turns(episode.steps), strict=False):
-            seen.add_results(steps[read : target.start])
-            logged, read = [canonical(step, tools) for step in steps[target]], target.start
-            yield ReplayedTurn(job, target.start, logged, episode.steps[own], seen.lacks(episode.steps[own]))
+        for place, logged, own in paired_turns(job.logged, episode, tools, agent.config.max_observation_chars):
+            seen.add_results(steps[read:place])
+            read = place
+            yield ReplayedTurn(job, place, logged, own, seen.lacks(own))
 
 
 def summarise_replay(

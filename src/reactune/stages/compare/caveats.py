@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from reactune.core.records import Episode, Task
+from reactune.core.records import Episode
 from reactune.core.report import ArmResult, Replay
 from reactune.core.secrets import without_places
 from reactune.core.text import counted
 from reactune.rollout.arms import FEW_SHOT, Arm
 from reactune.rollout.context import RunContext
+from reactune.rollout.held_out import HeldOut
 
 
 def caveats(
@@ -15,14 +16,14 @@ def caveats(
     arms: Mapping[str, Arm],
     results: Mapping[str, Sequence[Episode]],
     figures: Mapping[str, ArmResult],
-    tasks: Sequence[Task],
+    held_out: HeldOut,
 ) -> Iterator[str]:
-    config, env = run.config, run.env
+    config, env, tasks = run.config, run.env, held_out.tasks
     if FEW_SHOT in figures and not figures[FEW_SHOT].exemplars:
         yield "The few-shot arms had no exemplars, so they are weaker baselines than they could be. Set env.exemplars."
     if 0 < (logged := sum(task.logged_answer for task in tasks)) < len(tasks):
         yield f"On {counted(logged, 'task')}, success means agreeing with the logged answer, right or not."
-    if tasks and (unscored := len(env.tasks.held_out) - len(tasks)):
+    if tasks and (unscored := len(held_out.everything) - len(tasks)):
         yield f"{unscored} held-out tasks cannot be played and scored, and are left out of the success rates."
     unanswered = {task.id for task in env.tasks.held_out if not task.answers}
     if agreed := sum(bool(task.answers) for task in tasks if task.id in unanswered):

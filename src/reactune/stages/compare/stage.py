@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from reactune.config.schema import Config
 from reactune.core.errors import InputError
@@ -13,28 +14,38 @@ from reactune.envs.loading import open_small_talk
 from reactune.policies.strategies import STRATEGIES
 from reactune.rollout.agent import Agent
 from reactune.rollout.arms import (
+    CASCADE,
     LOGGED_ARM,
+    RANDOM,
+    TEACHER,
     TUNED,
     Arm,
     arm_names,
     build_arm,
     check_name,
     few_shot_exemplars,
+    live_arm,
     split_name,
     what_it_lacks,
 )
 from reactune.rollout.context import RunContext
 from reactune.rollout.evaluation import Evaluation
+from reactune.rollout.held_out import HeldOut, has_cascade
 from reactune.rollout.plans import Job
 from reactune.rollout.tool_failures import FaultInjector
 from reactune.stages.compare.caveats import replay_caveats
-from reactune.stages.compare.held_out import HeldOut
 from reactune.store.folder import RunFolder
+
+if TYPE_CHECKING:
+    from reactune.stages.compare.cascade import CascadeTrial
+
+_UNREPORTED = "+validation", "+calibration"
 
 
 def check_comparable(run: RunContext, asked: list[str]) -> None:
     config, env = run.config, run.env
-    for name in (*asked, *(config.compare.arms or ()), *config.compare.subsets):
+    every = [*asked, *(config.compare.arms or ())]
+    for name in (*(one for one in every if one not in (CASCADE, RANDOM)), *config.compare.subsets):
         if name != LOGGED_ARM:
             check_name(name, config)
         if strategy := split_name(name)[1]:
@@ -54,10 +65,12 @@ def check_comparable(run: RunContext, asked: list[str]) -> None:
                 "No tool can run, and no held-out conversation can be replayed. Add logs, or raise env.eval_share."
             )
         raise InputError("No held-out task has an 'answer', so nothing can be scored. Add some, or set a judge.")
+    if not config.teacher.model and (RANDOM in every or (CASCADE in every and not HeldOut.of(run).conversations)):
+        raise InputError("A cascade needs a teacher to hand over to. Set teacher.model.")
     run.check_playable()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evaluations:
     """Of every arm that has a model, whether it ran now or not."""
 
@@ -69,11 +82,13 @@ class Evaluations:
     """By arm, and by how its tools fail."""
     ran: list[Evaluation] = field(default_factory=list)
     """Those of every sort that ran now."""
+    cascade: "CascadeTrial | None" = None
 
     @property
     def reported(self) -> set[str]:
         sorts = self.by_arm, self.replays, self.on_chat, self.with_failures
-        return {one.arm.name for sort in sorts for one in sort.values() if one.episodes()}
+        every = [*(one for sort in sorts for one in sort.values()), *([self.cascade.final] if self.cascade else [])]
+        return {one.arm.name for one in every if one.episodes()}
 
     def check_whole(self) -> None:
         for evaluation in self.ran:
@@ -110,8 +125,12 @@ def run_arms(
     ends = ["", *(f"+{strategy}" for strategy in STRATEGIES)]
     names = [base + end for base in arm_names(config) for end in ends if not end or base + end in named]
     lacking = {name: what_it_lacks(name, config, folder) for name in names}
-    wanted = asked or config.compare.arms or [name for name, need in lacking.items() if not need or name == TUNED]
-    for name in wanted:
+    is_whole = folder.whole is folder
+    usual = [name for name, need in lacking.items() if not need or name == TUNED]
+    wanted = asked or config.compare.arms or [*usual, *[CASCADE] * _cascade_is_usual(run)]
+    wants_cascade = CASCADE in wanted or RANDOM in wanted
+    wanted = [*wanted, *[TEACHER] * (wants_cascade and not lacking[TEACHER])]
+    for name in (live_arm(config) if one in (CASCADE, RANDOM) else one for one in wanted):
         if need := lacking.get(name):
             raise InputError(f"The arm {name} has no model yet. {need}, or name other arms with --arms.")
         if split_name(name)[0] in outdated:
@@ -121,7 +140,9 @@ def run_arms(
             )
     before_running()
 
-    held_out = HeldOut.of(run)
+    held_out, apart = HeldOut.of(run), None
+    if wants_cascade or has_cascade(run):
+        apart, held_out = held_out.parted(config.cascade.calibration_share, config.seed)
     if not (held_out.tasks or held_out.replays):
         raise InputError("The teacher's samples agree on no held-out task, so nothing can be scored.")
     exemplars = few_shot_exemplars(run, env.tasks.holds_out)
@@ -150,12 +171,27 @@ def run_arms(
         for evaluation in own if arm.name in wanted else filter(lambda one: one.unscored, own[:1]):
             evaluation.run(only_score=arm.name not in wanted, voted=voted, others=done.ran)
             done.ran.append(evaluation)
+    # A threshold is chosen on all of its tasks at once, so shards leave the cascade to the run itself.
+    if apart and is_whole and (student := next((arm for arm in arms if arm.name == live_arm(config)), None)):
+        from reactune.stages.compare.cascade import CascadeStudy
+
+        teacher = done.by_arm.get(TEACHER)
+        done.cascade = trial = CascadeStudy(run, student, teacher, apart, held_out).trial(wanted)
+        if trial and teacher:
+            done.by_arm |= {CASCADE: trial.final} | ({RANDOM: trial.random} if trial.random else {})
+        done.ran += filter(None, (trial.final, trial.random)) if trial and wants_cascade else ()
     return done
+
+
+def _cascade_is_usual(run: RunContext) -> bool:
+    """It is where the run has had one, or was recorded, and so will be put in front of its provider."""
+    return has_cascade(run) and bool(run.config.teacher.model or run.folder.imported_tasks.exists())
 
 
 def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: bool) -> Report:
     from reactune.stages.compare import studies
     from reactune.stages.compare.agreement import replayed_turns, summarise_replay
+    from reactune.stages.compare.decision import decide
     from reactune.stages.compare.page import render_page
     from reactune.stages.compare.summary import summarise
 
@@ -165,7 +201,8 @@ def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: boo
     replays = {name: episodes for name, evaluation in done.replays.items() if (episodes := evaluation.episodes())}
     unscored = {name: done.by_arm[name].unscored for name in results}
     results |= {LOGGED_ARM: done.held_out.logged} if done.held_out.logged else {}
-    report = summarise(run, arms, results, done.held_out.tasks, unscored, replayed=list(replays))
+    report = summarise(run, arms, results, done.held_out, unscored, replayed=list(replays))
+    report.cascade = decide(done.cascade, results, report, run) if done.cascade else None
     turns = {name: own for name in replays if (own := list(replayed_turns(done.replays[name], replays[name])))}
     if turns:
         report.replay = summarise_replay(done.replays, replays, turns, report.subject, config.compare.margin)
@@ -184,7 +221,7 @@ def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: boo
             report.tool_failures.setdefault(name, {})[how] = studies.with_failures(
                 config, evaluation.arm, episodes, results[name]
             )
-    stored = {path.stem for path in folder.evaluations.glob("*.jsonl") if not path.stem.endswith("+validation")}
+    stored = {path.stem for path in folder.evaluations.glob("*.jsonl") if not path.stem.endswith(_UNREPORTED)}
     report.warnings += [
         f"{name} is unfinished or out of date, and is left out." for name in sorted(stored - done.reported)
     ]

@@ -16,6 +16,7 @@ from reactune.core.statistics import compared, rate_of
 from reactune.envs.base import Env
 from reactune.rollout.arms import SERVED, TEACHER, TUNED, Arm
 from reactune.rollout.context import RunContext
+from reactune.rollout.held_out import HeldOut
 from reactune.stages.compare.caveats import caveats, trained_on
 from reactune.stages.compare.failures import CAUSES, cause_of_failure
 from reactune.stages.compare.votes import success_by_votes
@@ -28,12 +29,12 @@ def summarise(
     run: RunContext,
     arms: Mapping[str, Arm],
     results: Results,
-    tasks: Sequence[Task],
+    held_out: HeldOut,
     unscored: Mapping[str, int],
     replayed: Sequence[str],
 ) -> Report:
-    """`tasks` are the held-out ones that can be scored. `replayed` names the arms that have replayed conversations."""
-    config, env, folder = run.config, run.env, run.folder
+    """`replayed` names the arms that have replayed conversations."""
+    config, env, folder, tasks = run.config, run.env, run.folder, held_out.tasks
     played = {name: episodes for name, episodes in results.items() if name in arms}
     ran = list(dict.fromkeys([*played, *replayed]))
     subject = SERVED if SERVED in ran and TUNED not in ran else TUNED
@@ -52,7 +53,7 @@ def summarise(
     return Report(
         environment=config.env.name,
         scorer=env.scorer,
-        held_out=len(env.tasks.held_out),
+        held_out=len(held_out.everything),
         measure="agreement" if tasks and all(task.logged_answer for task in tasks) else "success",
         forbids_calls=any(task.forbidden for task in tasks),
         subject=subject,
@@ -65,7 +66,7 @@ def summarise(
         by_votes=run_to_end(success_by_votes(env, arms, played, by_id)),
         funnel=read_record(folder.funnel, Funnel) if folder.funnel.exists() else None,
         stage_seconds={name: round(stage.seconds, 1) for name, stage in folder.stages().items() if stage.seconds},
-        warnings=list(caveats(run, arms, played, figures, tasks)),
+        warnings=list(caveats(run, arms, played, figures, held_out)),
     )
 
 

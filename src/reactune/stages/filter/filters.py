@@ -51,7 +51,10 @@ _ENDINGS = {
 
 def success(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
-        if not episode.success:
+        if episode.is_cascade and not any(step.in_loss for step in episode.steps):
+            yield Drop(episode, "nothing was handed over")
+        # A step that was handed over is the teacher's own, and is worth learning unless it is known to have failed.
+        elif not episode.success and not (episode.is_cascade and episode.success is None):
             finished = "wrong answer or end state" if episode.answer or episode.source == "import" else "gave no answer"
             reason = "no expected answer to score by" if episode.success is None else finished
             reason = "made a forbidden call" if episode.forbidden_calls else reason

@@ -9,11 +9,11 @@ from reactune.config.schema import EnvSettings, ToolsConfig
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.tasks import LOG_FIELDS
 from reactune.core.text import digest, from_json
-from reactune.stages.importing.stitching import stitched
 from reactune.wire.labels import Labels, LogLayout
 from reactune.wire.logged import Logged, Unread
 from reactune.wire.logs import log_files, read_log
 from reactune.wire.outcomes import read_outcomes
+from reactune.wire.stitching import stitched
 
 
 @dataclass

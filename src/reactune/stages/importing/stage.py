@@ -33,10 +33,9 @@ _STAGE = "import"
 
 
 def import_named_logs(run: RunContext) -> bool:
-    """Those of `env.logs` and of `record`, unless they are as they were when last read. Return whether any were."""
-    settings, folder = run.config.env, run.folder
-    if not isinstance(settings, ToolsConfig):
-        return False
+    """Those of `env.logs` and the recorded one, unless they are as when last read. Return whether any were."""
+    given, folder = run.config.env, run.folder
+    settings = given if isinstance(given, ToolsConfig) else ToolsConfig()
     before, paths = folder.stage(_STAGE).settings, settings.logs
     if before and paths and not any(path.exists() for path in paths):
         run.observer.note("The files of env.logs are gone, so what was imported from them is used.")

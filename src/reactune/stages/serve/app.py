@@ -1,22 +1,18 @@
 """The HTTP application: its routes, its pages and the shape of its errors."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
-from reactune.config.schema import Config
 from reactune.core.errors import ReactuneError
-from reactune.rollout.arms import Live
-from reactune.stages.serve.chat_routes import chat_routes
 from reactune.stages.serve.guard import Refusal
-from reactune.stages.serve.memory import Memory
-from reactune.stages.serve.page_routes import Side, page_routes
-from reactune.store.folder import RunFolder
+from reactune.stages.serve.modes import Dispatcher
 
 _STATIC = Path(__file__).parent / "static"
 _PAGES = {"": "index.html", "docs": "docs.html"} | {path.name: path.name for path in _STATIC.iterdir()}
@@ -24,15 +20,16 @@ _PAGE_HEADERS = {
     "content-security-policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
     "x-content-type-options": "nosniff",
 }
+OPEN_PATHS = frozenset({"/health", "/openapi.json", *(f"/{name}" for name in _PAGES)})
+"""Those that need no key."""
+OTHER_PATHS = ("/metrics", "/feedback", "/v1/feedback")
 
 
-def build_app(
-    live: Live, memory: Memory, open_side: Callable[[Side], Awaitable[Live]], config: Config, folder: RunFolder
-) -> FastAPI:
+def build_app(routers: Sequence[APIRouter], dispatcher: Dispatcher) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from another site.
     app = FastAPI(title="reactune", version=version("reactune"), docs_url=None, redoc_url=None)
-    app.include_router(chat_routes(live, memory, config))
-    app.include_router(page_routes(open_side, live.arm.agent.env, folder))
+    for router in routers:
+        app.include_router(router)
     for kind in (Refusal, RequestValidationError, HTTPException, ReactuneError, OSError):
         app.add_exception_handler(kind, _as_openai_error)
 
@@ -40,6 +37,20 @@ def build_app(
     async def health() -> dict[str, str]:
         """Answers once the student is loaded. It needs no key."""
         return {"status": "ok"}
+
+    @app.get("/metrics", include_in_schema=False)
+    async def metrics() -> Response:
+        return Response(generate_latest(dispatcher.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.post("/feedback", include_in_schema=False)
+    @app.post("/v1/feedback")
+    async def feedback(request: Request) -> dict[str, str]:
+        """Say how a conversation went: {"id": "the id of a response in it", "success": true}."""
+        if not dispatcher.recorder:
+            raise Refusal(
+                400, "invalid_request", "Nothing is recorded in this mode. Serve with --mode shadow or cascade."
+            )
+        return dispatcher.recorder.add_feedback(await request.body())
 
     @app.get("/", include_in_schema=False)
     @app.get("/{name}", include_in_schema=False)

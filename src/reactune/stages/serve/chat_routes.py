@@ -4,31 +4,59 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 
 from reactune.config.schema import Config
-from reactune.core.records import Episode, Step, Task
+from reactune.core.familiarity import Familiarity
+from reactune.core.records import Episode, Example, Step, Task
 from reactune.envs.base import Session
+from reactune.models.base import Model
 from reactune.policies.base import Policy
 from reactune.policies.prompted import ModelPolicy
 from reactune.policies.required import RequiredCall
-from reactune.rollout.arms import Live
+from reactune.rollout.agent import Agent
+from reactune.rollout.arms import TEACHER, Live
+from reactune.rollout.doubts import Doubting
 from reactune.rollout.loop import OnStep, play
 from reactune.rollout.plans import Job
 from reactune.stages.serve.guard import Refusal
 from reactune.stages.serve.limits import StopAt, TokenLimit
 from reactune.stages.serve.memory import Memory
+from reactune.stages.serve.modes import Dispatcher
 from reactune.stages.serve.protocol import Completion, Responder, conversation_of, offered_tools, required_tools
+from reactune.stages.serve.recorder import Origin
 from reactune.stages.serve.responses import ResponseWriter
 from reactune.stages.serve.streams import Runner, event_stream, outcome
-from reactune.tools.tool import canonical
+from reactune.tools.tool import Tool, canonical
 from reactune.wire.openai_chat import ChatRequest
 from reactune.wire.openai_responses import ResponsesRequest
 
 
-def chat_routes(live: Live, memory: Memory, config: Config) -> APIRouter:
+@dataclass(frozen=True)
+class Teacher:
+    live: Live
+    exemplars: Sequence[Example]
+
+    def agent(self, tools: Sequence[Tool] | None) -> Agent:
+        own = self.live.arm.agent
+        return (
+            own
+            if tools is None
+            else Agent.build(own.env, own.config, "few-shot", exemplars=self.exemplars, tools=tools)
+        )
+
+
+def chat_routes(
+    live: Live,
+    familiarity: Familiarity,
+    teacher: Teacher | None,
+    dispatcher: Dispatcher,
+    memory: Memory,
+    config: Config,
+) -> APIRouter:
     router, started = APIRouter(prefix="/v1"), int(time.time())
     own, student = live.arm.agent, live.arm.student
 
@@ -50,32 +78,32 @@ def chat_routes(live: Live, memory: Memory, config: Config) -> APIRouter:
         return {"id": name, "object": "model", "created": started, "owned_by": "reactune"}
 
     @router.post("/chat/completions", response_model=Completion)
-    async def complete(request: ChatRequest) -> Any:
+    async def complete(request: ChatRequest, http: Request) -> Any:
         """Take the agent's next turn in a conversation. With `stream`, each step arrives as it happens."""
-        run, responder = next_turn(request)
+        run, responder = next_turn(request, Origin.of(http), "chatcmpl-")
         if not request.stream:
             return responder.completion(await outcome(run))
         with_usage = bool((request.stream_options or {}).get("include_usage"))
         return event_stream(
             run,
-            [responder.chunk({"role": "assistant", "content": ""})],
+            [responder.first_chunk()],
             responder.step_chunk,
             lambda episode: responder.last_chunks(episode, with_usage=with_usage),
         )
 
     @router.post("/responses")
-    async def respond(request: ResponsesRequest) -> Any:
+    async def respond(request: ResponsesRequest, http: Request) -> Any:
         """The same, in the shape of the Responses API. Nothing is stored, so each request holds the whole chat."""
         try:
-            run, responder = next_turn(request.as_chat())
+            run, responder = next_turn(request.as_chat(), Origin.of(http), "resp_")
         except ValueError as error:
             raise Refusal(400, "invalid_request", str(error)) from None
-        writer = ResponseWriter(responder, request)
+        writer = ResponseWriter(responder, request.model_dump(exclude={"input"}, exclude_none=True))
         if not request.stream:
             return writer.whole(await outcome(run))
         return event_stream(run, [writer.first_event()], writer.step_event, writer.last_events, writer.failure_event)
 
-    def next_turn(request: ChatRequest) -> tuple[Runner, Responder]:
+    def next_turn(request: ChatRequest, origin: Origin, id_prefix: str) -> tuple[Runner, Responder]:
         try:
             said = conversation_of(request)
             offered = offered_tools(request, own.prompt.tools)
@@ -87,15 +115,29 @@ def chat_routes(live: Live, memory: Memory, config: Config) -> APIRouter:
         caller_runs_tools = offered is not None or not own.env.can_run(task)
         sent = [canonical(step, agent.prompt.tools) for step in said.steps]
 
-        def policy(start: Sequence[Step]) -> Policy:
-            limit, temperature = request.max_completion_tokens or request.max_tokens, request.temperature or 0.0
-            model = TokenLimit(live.model, limit) if limit else live.model
+        def within_limits(player: Agent, model: Model, start: Sequence[Step], *, rated: bool) -> Policy:
+            limit = request.max_completion_tokens or request.max_tokens
+            model = TokenLimit(model, limit) if limit else model
+            # Its threshold was chosen for the steps that it finds most probable.
+            temperature = 0.0 if rated and teacher else request.temperature or 0.0
             seed = secrets.randbits(32) if request.seed is None else request.seed
-            chosen = agent.policy(model, temperature, seed)
+            chosen = player.policy(model, temperature, seed, rated=rated)
             if required:
-                actor = ModelPolicy(model, agent.prompt, agent.config.max_reply_tokens, temperature, seed)
+                actor = ModelPolicy(
+                    model, player.prompt, player.config.max_reply_tokens, temperature, seed, rated=rated
+                )
                 chosen = RequiredCall(actor, required, len(start))
             return StopAt(chosen, request.stop) if request.stop else chosen
+
+        def policy(start: Sequence[Step]) -> Policy:
+            def students() -> Policy:
+                return Doubting(within_limits(agent, live.model, start, rated=True), agent, familiarity)
+
+            def teachers() -> Policy:
+                assert teacher
+                return within_limits(teacher.agent(offered), teacher.live.model, start, rated=False)
+
+            return dispatcher.policy(origin, students, teachers, agent.prompt.tools)
 
         async def until_a_call(on_step: OnStep) -> Episode:
             session = Session()
@@ -124,7 +166,15 @@ def chat_routes(live: Live, memory: Memory, config: Config) -> APIRouter:
                     memory.remember(request.user, task, episode.steps, session)
             return episode
 
-        run = until_a_call if caller_runs_tools else to_the_reply
-        return run, Responder(live.arm.name, agent.prompt.tools if caller_runs_tools else [])
+        async def run(on_step: OnStep) -> Episode:
+            episode = await (until_a_call if caller_runs_tools else to_the_reply)(on_step)
+            schemas = [tool.schema for tool in offered or ()]
+            await dispatcher.finish(origin, episode, schemas, id_prefix + responder.name)
+            return episode
+
+        responder = Responder(
+            TEACHER if dispatcher.mode == "shadow" else live.arm.name, agent.prompt.tools if caller_runs_tools else []
+        )
+        return run, responder
 
     return router

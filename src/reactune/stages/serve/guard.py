@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+from collections.abc import Container
 from contextlib import suppress
 from ipaddress import ip_address
 
@@ -9,10 +10,10 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from reactune.config.schema import ServeConfig
+from reactune.config.schema import Config
 
 _SECONDS_TO_SEND_A_BODY = 30
-_PROTECTED = ("/v1/", "/api/")
+_KEY_HEADER = "x-reactune-key"
 
 
 class Refusal(Exception):
@@ -38,10 +39,11 @@ def is_loopback(host: str) -> bool:
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, settings: ServeConfig, *, key: str, on_loopback: bool, key_header: str = ""
+        self, app: ASGIApp, config: Config, *, key: str, on_loopback: bool, is_proxy: bool, open_paths: Container[str]
     ) -> None:
-        """A proxy takes its key in a `key_header`, as the usual one is the provider's. It has no open pages."""
-        self._key_header = key_header
+        """A proxy takes far more at once than a student does, and the usual header of its callers is the provider's."""
+        self._is_proxy, self._open_paths, self._section = is_proxy, open_paths, "record" if is_proxy else "serve"
+        settings = config.serve.model_copy(update=config.record.model_dump(exclude={"base_url"}) if is_proxy else {})
         self._app, self._settings, self._key, self._on_loopback = app, settings, key, on_loopback
         self._turns, self._admitted = asyncio.Semaphore(settings.concurrency), 0
 
@@ -62,11 +64,11 @@ class Guard:
             raise Refusal(403, "unknown_host", "This server answers only to localhost and the names in serve.hosts.")
         if "origin" in headers and headers["origin"].lower() not in (f"http://{host}", f"https://{host}"):
             raise Refusal(403, "foreign_origin", "Pages from another origin may not call this server.")
-        given = headers.get("authorization", "").partition(" ")[2].strip()
-        given = headers.get(self._key_header, "") if self._key_header else given
-        is_protected = path != "/health" if self._key_header else path.startswith(_PROTECTED)
-        if self._key and is_protected and not hmac.compare_digest(given.encode(), self._key.encode()):
-            raise Refusal(401, "invalid_api_key", "The API key is missing or wrong.")
+        bearer = "" if self._is_proxy else headers.get("authorization", "").partition(" ")[2].strip()
+        given = headers.get(_KEY_HEADER, bearer)
+        if self._key and path not in self._open_paths and not hmac.compare_digest(given.encode(), self._key.encode()):
+            where = " It goes in the header X-Reactune-Key." * self._is_proxy
+            raise Refusal(401, "invalid_api_key", f"The API key is missing or wrong.{where}")
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._admitted >= self._settings.concurrency + self._settings.queue:
@@ -102,7 +104,9 @@ class Guard:
         except TimeoutError:
             raise Refusal(408, "slow_request", "The request's body did not arrive in time.") from None
         if max(stated, len(body)) > limit:
-            raise Refusal(413, "request_too_large", f"The body is over {limit:,} bytes (serve.max_body_bytes).")
+            raise Refusal(
+                413, "request_too_large", f"The body is over {limit:,} bytes ({self._section}.max_body_bytes)."
+            )
         return bytes(body)
 
     async def _in_turn(self, scope: Scope, body: bytes, send: Send) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from reactune.core.files import mend, read_records
+from reactune.core.files import read_mended, read_records
 from reactune.core.funnel import Dropped
 from reactune.core.records import Episode, Key
 from reactune.store.folder import RunFolder
@@ -69,7 +69,7 @@ class Library:
     def _set_aside(self, is_unwanted: Callable[[Episode], bool]) -> list[Episode]:
         """Return the corrections that stay."""
         folder = self._folder
-        saved = mend(folder.corrections, Episode, folder.shared)
+        saved = read_mended(folder.corrections, Episode, folder.shared)
         for episode in filter(is_unwanted, saved):
             folder.append(folder.superseded / folder.corrections.name, episode)
         if len(others := [one for one in saved if not is_unwanted(one)]) < len(saved):

@@ -18,6 +18,7 @@ from reactune.rollout.plans import Job
 from reactune.stages.serve.guard import Refusal
 from reactune.stages.serve.library import Library
 from reactune.stages.serve.streams import event_stream
+from reactune.stages.serve.traffic import Show, Traffic
 from reactune.store.folder import RunFolder
 from reactune.wire.openai_chat import Body, read_tools
 
@@ -44,6 +45,11 @@ class Saved(Body):
     key: Key
 
 
+class Verdict(Body):
+    ids: list[Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]] = Field(min_length=1)
+    is_right: bool
+
+
 class Question(Draft):
     side: Side
     thought: str | None = None
@@ -51,6 +57,7 @@ class Question(Draft):
 
 def page_routes(open_side: Callable[[Side], Awaitable[Live]], env: Env, folder: RunFolder) -> APIRouter:
     router, library = APIRouter(prefix="/api", include_in_schema=False), Library(folder)
+    traffic = Traffic(folder)
 
     @router.post("/ask")
     async def ask(asked: Question) -> Any:
@@ -117,5 +124,15 @@ def page_routes(open_side: Callable[[Side], Awaitable[Live]], env: Env, folder: 
             if fate in ("", entry.fate) and wanted in f"{entry.episode.question} {entry.why}".casefold()
         ]
         return {"total": len(found), "entries": found[start : start + PAGE_SIZE]}
+
+    @router.get("/conversations")
+    def conversations(show: Show = "all", start: Annotated[int, Query(ge=0)] = 0) -> dict[str, Any]:
+        latest, tools = traffic.read()
+        found = [one for one in latest if one.is_among(show)]
+        return {"total": len(found), "entries": found[start : start + PAGE_SIZE], "tools": tools}
+
+    @router.post("/conversations/verdict")
+    async def judge(verdict: Verdict) -> None:
+        traffic.judge(verdict.ids, is_right=verdict.is_right)
 
     return router

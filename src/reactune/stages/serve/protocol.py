@@ -8,11 +8,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from reactune.core.records import FINISH, Episode, Step, StopReason, last_exchange
+from reactune.core.records import FINISH, Episode, Source, Step, StopReason, last_exchange
 from reactune.tools.schemas import described_tool
 from reactune.tools.tool import Tool, find_tool
 from reactune.wire.conversation import Conversation
 from reactune.wire.openai_chat import Call, CalledFunction, ChatRequest, OfferedTool, Turn, read_message
+
+OURS = "reactune"
+"""In each id that is made here, so that none is mistaken for a provider's."""
 
 
 def conversation_of(request: ChatRequest) -> Conversation:
@@ -59,6 +62,14 @@ class Trace(BaseModel):
     answered: bool = Field(description="False if the episode ended with neither an answer nor calls to run.")
     stop_reason: StopReason
     steps: list[Step] = Field(description="Those since the last user turn.")
+    author: Source | None = Field(description="Who took the last step: the student or the teacher.")
+    confidence: float | None = Field(description="The least that the student had at any of these steps, from 0 to 1.")
+
+    @classmethod
+    def of(cls, steps: list[Step], stop_reason: StopReason, *, answered: bool) -> "Trace":
+        least = min((step.confidence for step in steps if step.confidence is not None), default=None)
+        author = steps[-1].author if steps else None
+        return cls(answered=answered, stop_reason=stop_reason, steps=steps, author=author, confidence=least)
 
 
 class Choice(BaseModel):
@@ -84,8 +95,12 @@ class Responder:
     model: str
     tools: Sequence[Tool]
     """The caller's."""
-    id: str = field(default_factory=lambda: f"chatcmpl-{uuid.uuid4().hex}")
+    name: str = field(default_factory=lambda: f"{OURS}{uuid.uuid4().hex[:24]}")
     created: int = field(default_factory=lambda: int(time.time()))
+
+    @property
+    def id(self) -> str:
+        return f"chatcmpl-{self.name}"
 
     def completion(self, episode: Episode) -> Completion:
         steps = episode.steps[last_exchange(episode.steps)]
@@ -101,7 +116,7 @@ class Responder:
             model=self.model,
             choices=[Choice(message=message, finish_reason=ending)],
             usage=episode.usage.model_dump() | {"total_tokens": episode.usage.total},
-            reactune=Trace(answered=answered, stop_reason=episode.stop_reason, steps=steps),
+            reactune=Trace.of(steps, episode.stop_reason, answered=answered),
         )
 
     def _call(self, step: Step) -> Call:
@@ -113,6 +128,9 @@ class Responder:
     def chunk(self, delta: dict[str, Any], ending: str | None = None, **extra: Any) -> dict[str, Any]:
         head = {"id": self.id, "object": "chat.completion.chunk", "created": self.created, "model": self.model}
         return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": ending}]} | extra
+
+    def first_chunk(self) -> dict[str, Any]:
+        return self.chunk({"role": "assistant", "content": ""})
 
     def step_chunk(self, step: Step) -> dict[str, Any]:
         """Chat front ends show `reasoning_content` as the model's thinking."""

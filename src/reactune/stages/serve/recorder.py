@@ -1,68 +1,129 @@
-"""The journal of what a proxy has passed on. No fault in it ever reaches the app."""
+"""The journals of a server's traffic. No fault in them ever reaches the app."""
 
 import asyncio
 import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
+
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
+from starlette.requests import Request
 
 from reactune.core.errors import ReactuneError
-from reactune.core.files import append_record, mend
-from reactune.core.secrets import without_keys
-from reactune.core.text import digest, well_formed_json
+from reactune.core.files import append_record, first_cause, mend
+from reactune.core.records import Episode
+from reactune.core.redaction import Redact
+from reactune.core.secrets import SHORTEST_KEY, without_keys
+from reactune.core.text import counted, digest, well_formed_json
 from reactune.rollout.context import RunContext
-from reactune.wire.recorded import Feedback, Recorded
+from reactune.stages.serve.guard import Refusal
+from reactune.wire.raw_chat import Json
+from reactune.wire.recorded import Author, Feedback, Proposal, Recorded
 
 # Each request holds its whole conversation again.
 _TEXTS_REMEMBERED = 4096
 _MOST_CAUSES = 20
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a request's records need of its headers."""
+
+    conversation: str | None = None
+    keys: Sequence[str] = field(default=(), repr=False)
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def of(cls, request: Request) -> "Origin":
+        given = [request.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS]
+        keys = [key for key in (*given, *request.query_params.getlist("key")) if len(key) >= SHORTEST_KEY]
+        return cls(request.headers.get("x-reactune-conversation"), keys)
+
+
+class _Verdict(BaseModel):
+    id: str = Field(min_length=1, validation_alias=AliasChoices("id", "conversation_id", "response_id"))
+    reward: float = Field(ge=0, le=1, validation_alias=AliasChoices("reward", "success"))
 
 
 class Recorder:
-    def __init__(self, run: RunContext) -> None:
+    """Once a method returns, what it was given outlives this process."""
+
+    def __init__(self, run: RunContext, thread: ThreadPoolExecutor) -> None:
         self._folder, self._note, redact = run.folder, run.observer.note, run.env.redact
         self._redact = lru_cache(_TEXTS_REMEMBERED)(lambda text: (redact or str)(without_keys(text)))
         # The user's function may be slow, and would hold up every stream.
-        self._thread = ThreadPoolExecutor(1) if redact else None
+        self._thread = thread if redact else None
         self._causes: set[str] = set()
         self.kept = self.lost = 0
         mend(self._folder.recorded, Recorded)
+        mend(self._folder.proposals, Proposal)
         mend(self._folder.feedback, Feedback)
 
-    async def add(self, request: bytes, response: bytes, conversation: str | None, keys: Sequence[str]) -> None:
-        """Once it returns, the exchange outlives this process."""
-        if self._thread:
-            await asyncio.shield(
-                asyncio.wrap_future(self._thread.submit(self._add, request, response, conversation, keys))
-            )
-        else:
-            self._add(request, response, conversation, keys)
+    @classmethod
+    @contextmanager
+    def open(cls, run: RunContext) -> Iterator["Recorder"]:
+        with run.folder.recording(), ThreadPoolExecutor(1) as thread:
+            yield (recorder := cls(run, thread))
+        lost = f" {recorder.lost:,} could not be." * bool(recorder.lost)
+        run.observer.note(f"Recorded {counted(recorder.kept, 'request')}.{lost}")
 
-    def _add(self, request: bytes, response: bytes, conversation: str | None, keys: Sequence[str]) -> None:
+    async def add(self, origin: Origin, request: bytes, response: bytes, author: Author | None = None) -> None:
+        def exchange() -> Recorded:
+            asked = well_formed_json(json.loads(request))
+            return Recorded.of(origin.name, asked, response.decode(errors="replace"), origin.conversation, author)
+
+        await self._add_request(origin, exchange)
+
+    async def add_episode(
+        self, origin: Origin, episode: Episode, tools: list[Json], response_id: str, *, signed: bool
+    ) -> None:
+        await self._add_request(
+            origin,
+            lambda: Recorded.of_episode(origin.name, episode, tools, response_id, origin.conversation, signed=signed),
+        )
+
+    async def add_proposal(self, origin: Origin, proposal: Proposal) -> None:
+        def hidden(hide: Redact) -> Proposal:
+            return proposal.model_copy(update={"proposed": hide(proposal.proposed), "tool": hide(proposal.tool)})
+
+        await self._append(self._folder.proposals, origin, hidden)
+
+    def add_feedback(self, body: bytes) -> dict[str, str]:
+        try:
+            verdict = _Verdict.model_validate_json(body)
+            append_record(self._folder.feedback, Feedback(id=digest(verdict.id), reward=verdict.reward))
+        except ValidationError as error:
+            raise Refusal(400, "invalid_request", first_cause(error)) from None
+        except OSError as error:
+            raise Refusal(500, "server_error", f"The feedback was not saved: {error.strerror}") from None
+        return {"status": "ok"}
+
+    async def _add_request(self, origin: Origin, make: Callable[[], Recorded]) -> None:
+        is_kept = await self._append(self._folder.recorded, origin, lambda hide: make().hidden(hide))
+        self.kept, self.lost = self.kept + is_kept, self.lost + (not is_kept)
+
+    async def _append(self, path: Path, origin: Origin, make: Callable[[Redact], BaseModel]) -> bool:
         def hide(text: str) -> str:
-            for key in keys:
+            for key in origin.keys:
                 text = text.replace(key, "[key]")
             return self._redact(text)
 
-        try:
-            asked = well_formed_json(json.loads(request))
-            exchange = Recorded.of(uuid.uuid4().hex, asked, response.decode(errors="replace"), conversation)
-            append_record(self._folder.recorded, exchange.hidden(hide), sync=False)
-            self.kept += 1
-        except Exception as error:
-            self.lost += 1
-            cause = _cause(error)
-            if cause not in self._causes and len(self._causes) < _MOST_CAUSES:
-                self._causes.add(cause)
-                self._note(f"A request was answered, and not recorded: {cause}")
+        def write() -> bool:
+            try:
+                append_record(path, make(hide), sync=False)
+            except Exception as error:
+                if (cause := _cause(error)) not in self._causes and len(self._causes) < _MOST_CAUSES:
+                    self._causes.add(cause)
+                    self._note(f"A request was answered, and not recorded: {cause}")
+                return False
+            return True
 
-    def add_feedback(self, name: str, reward: float) -> None:
-        append_record(self._folder.feedback, Feedback(id=digest(name), reward=reward))
-
-    def close(self) -> None:
-        if self._thread:
-            self._thread.shutdown()
+        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(write))) if self._thread else write()
 
 
 def _cause(error: Exception) -> str:

@@ -6,18 +6,18 @@ from typing import Any
 
 from reactune.core.records import Episode, Step
 from reactune.stages.serve.guard import Refusal
-from reactune.stages.serve.protocol import Responder
-from reactune.wire.openai_responses import ResponsesRequest
+from reactune.stages.serve.protocol import OURS, Responder
 from reactune.wire.raw_chat import Json
 
 
 class ResponseWriter:
-    def __init__(self, responder: Responder, request: ResponsesRequest) -> None:
+    def __init__(self, responder: Responder, request: Json) -> None:
         self._responder, self._numbers = responder, count()
-        self._id = responder.id.removeprefix("chatcmpl-")
-        asked = request.model_dump(include={"instructions", "tools", "tool_choice"}, exclude_none=True)
+        self._id = responder.name
+        self.id = f"resp_{responder.name}"
+        asked = {name: request[name] for name in ("instructions", "tools", "tool_choice") if request.get(name)}
         self._begun: Json = {
-            "id": f"resp_{self._id}",
+            "id": self.id,
             "object": "response",
             "created_at": responder.created,
             "model": responder.model,
@@ -34,8 +34,8 @@ class ResponseWriter:
         part = {"type": "output_text", "text": choice.message.text, "annotations": []}
         said = {"type": "message", "id": f"msg_{self._id}", "role": "assistant", "content": [part]}
         calls = [
-            {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id, **call.function.model_dump()}
-            for call in choice.message.tool_calls or ()
+            {"type": "function_call", "id": f"fc_{self._id}{number}", "call_id": call.id, **call.function.model_dump()}
+            for number, call in enumerate(choice.message.tool_calls or ())
         ]
         is_cut = choice.finish_reason == "length"
         return self._begun | {
@@ -84,3 +84,45 @@ class ResponseWriter:
 
     def _event(self, kind: str, **fields: Any) -> Json:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
+
+
+class StoredResponses:
+    """The student's latest. The provider has never seen them, and an app may go on from one by its id."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._items = most, dict[str, list[Any]]()
+
+    def add(self, request: Json, response: Json) -> None:
+        if response.get("object") == "response" and request.get("store") is not False:
+            self._items[response["id"]] = [*_input(request), *response["output"]]
+            if len(self._items) > self._most:
+                del self._items[next(iter(self._items))]
+
+    def spelt_out(self, request: Json) -> Json:
+        """With no id that was made here. One that has none is returned as it is."""
+        before, items = request.get("previous_response_id"), _input(request)
+        if _is_ours(before):
+            if before not in self._items:
+                raise Refusal(
+                    400, "previous_response_not_found", "That response is no longer held. Send the whole chat."
+                )
+            items = [*self._items[before], *items]
+            request = {name: value for name, value in request.items() if name != "previous_response_id"}
+        ours = [isinstance(item, dict) and _is_ours(item.get("id")) for item in items]
+        plain = [_without_id(item) if is_ours else item for item, is_ours in zip(items, ours, strict=True)]
+        return request | {"input": plain} if any(ours) else request
+
+
+def _input(request: Json) -> list[Any]:
+    given = request.get("input")
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given if isinstance(given, list) else []
+
+
+def _is_ours(name: object) -> bool:
+    return isinstance(name, str) and name.partition("_")[2].startswith(OURS)
+
+
+def _without_id(item: Json) -> Json:
+    if item.get("type") == "message" and isinstance(parts := item.get("content"), list):
+        return {"role": "assistant", "content": "".join(str(one.get("text")) for one in parts if isinstance(one, dict))}
+    return {name: value for name, value in item.items() if name != "id"}

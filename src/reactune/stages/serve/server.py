@@ -1,25 +1,40 @@
-"""`reactune serve`: the student behind its guard."""
+"""`reactune serve`: the student behind its guard, alone or with its teacher."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from typing import cast, get_args
 
 import uvicorn
+from starlette.routing import Route
+from starlette.types import ASGIApp
 
+from reactune.config.keys import check_provider
+from reactune.config.schema import Config
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.secrets import api_key
-from reactune.rollout.arms import FEW_SHOT, Live, live_arm
+from reactune.policies.cascade import Gate, Threshold
+from reactune.rollout.arms import FEW_SHOT, TEACHER, Arm, Live, few_shot_exemplars, live_arm
+from reactune.rollout.cascade import stored_calibration, threshold_gate
 from reactune.rollout.context import RunContext
-from reactune.stages.serve.app import build_app
+from reactune.rollout.doubts import familiarity_of
+from reactune.stages.serve.app import OPEN_PATHS, OTHER_PATHS, build_app
+from reactune.stages.serve.chat_routes import Teacher, chat_routes
+from reactune.stages.serve.front import Front
 from reactune.stages.serve.guard import Guard, is_loopback
 from reactune.stages.serve.listening import KEY_VARIABLE, listen, web_server
 from reactune.stages.serve.memory import Memory
-from reactune.stages.serve.page_routes import Side
+from reactune.stages.serve.metrics import Metrics
+from reactune.stages.serve.modes import Dispatcher, Mode
+from reactune.stages.serve.page_routes import Side, page_routes
+from reactune.stages.serve.provider import Provider
+from reactune.stages.serve.recorder import Recorder
+from reactune.stages.serve.responses import StoredResponses
 
 
-@asynccontextmanager
-async def open_server(run: RunContext, host: str) -> AsyncIterator[uvicorn.Server]:
-    config, env, folder, observer = run.config, run.env, run.folder, run.observer
+def _check_effects(run: RunContext) -> None:
+    config, env, observer = run.config, run.env, run.observer
     names = [tool.name for tool in env.tools]
     if unknown := [name for name in config.serve.allow if name not in names]:
         raise InputError(f"serve.allow names {unknown[0]!r}, which is no tool. {did_you_mean(unknown[0], names)}")
@@ -30,23 +45,77 @@ async def open_server(run: RunContext, host: str) -> AsyncIterator[uvicorn.Serve
     except InputError as unmarked:
         observer.note(str(unmarked))
 
-    async with AsyncExitStack() as models:
-        sides: dict[Side, Live] = {"tuned": await models.enter_async_context(Live.open(live_arm(config), run))}
-        loading, memory = asyncio.Lock(), await models.enter_async_context(aclosing(Memory(config.serve)))
+
+def _check_mode(mode: str, config: Config) -> Mode:
+    if mode not in get_args(Mode):
+        raise InputError(f"There is no mode {mode!r}. {did_you_mean(mode, get_args(Mode))}")
+    if mode != "alone" and not (config.record.base_url or config.teacher.model):
+        raise InputError(
+            f"The mode {mode} needs a teacher. Give your app's provider in --base-url, or set teacher.model."
+        )
+    return cast(Mode, mode)
+
+
+def _gate(student: Arm, run: RunContext) -> Gate:
+    """Without a threshold that holds for this student, it takes no step."""
+    note, calibration = run.observer.note, stored_calibration(student, run)
+    if least := run.config.cascade.threshold:
+        note(f"The student acts at a confidence of {least:g} or more, by cascade.threshold. Its loss has no bound.")
+    elif calibration and (least := calibration.threshold):
+        note(f"The student acts at a confidence of {least:g} or more, and the teacher takes the other steps.")
+    elif calibration:
+        note(f"The teacher takes every step. {calibration.missing}")
+    else:
+        choose = f"reactune compare {run.folder.path} --arms cascade"
+        note(f"The teacher takes every step, until this student has a threshold under these settings: {choose}")
+    return threshold_gate(least or math.inf, run)
+
+
+@asynccontextmanager
+async def open_server(run: RunContext, host: str, mode: str = "alone") -> AsyncIterator[uvicorn.Server]:
+    config, known_mode = run.config, _check_mode(mode, run.config)
+    if base_url := config.record.base_url if mode != "alone" else None:
+        check_provider(base_url)
+    else:
+        _check_effects(run)
+
+    async with AsyncExitStack() as opened:
+        recorder = opened.enter_context(Recorder.open(run)) if mode != "alone" else None
+        live = await opened.enter_async_context(Live.open(live_arm(config), run))
+        assert live.arm.student
+        familiarity, sides, loading = familiarity_of(live.arm.student, run), {"tuned": live}, asyncio.Lock()
 
         async def open_side(side: Side) -> Live:
             async with loading:
                 if side not in sides:  # a second model in memory, so only once the page asks for it
-                    sides[side] = await models.enter_async_context(Live.open(FEW_SHOT, run))
+                    sides[side] = await opened.enter_async_context(Live.open(FEW_SHOT, run))
             return sides[side]
 
-        app = build_app(sides["tuned"], memory, open_side, config, folder)
-        guarded = Guard(app, config.serve, key=api_key(KEY_VARIABLE), on_loopback=is_loopback(host))
-        yield web_server(guarded)
+        teacher = None
+        if recorder and not base_url:
+            teacher = Teacher(await opened.enter_async_context(Live.open(TEACHER, run)), few_shot_exemplars(run))
+        gate = _gate(live.arm, run) if mode == "cascade" else Threshold(math.inf)
+        metrics = Metrics(tool.name for tool in live.arm.agent.prompt.tools)
+        dispatcher = Dispatcher(known_mode, gate, metrics, recorder, config.serve.concurrency)
+        opened.push_async_callback(dispatcher.aclose)
+        memory = await opened.enter_async_context(aclosing(Memory(config.serve)))
+        page = page_routes(open_side, run.env, run.folder)
+        app: ASGIApp = build_app(
+            [chat_routes(live, familiarity, teacher, dispatcher, memory, config), page], dispatcher
+        )
+        if recorder and base_url:
+            provider = await opened.enter_async_context(Provider.open(base_url))
+            own = {*OPEN_PATHS, *OTHER_PATHS, *(route.path for route in page.routes if isinstance(route, Route))}
+            app = Front(
+                app, own, provider, live, familiarity, dispatcher, recorder, StoredResponses(config.serve.conversations)
+            )
+        key, is_proxy = api_key(KEY_VARIABLE), bool(base_url)
+        guard = Guard(app, config, key=key, on_loopback=is_loopback(host), is_proxy=is_proxy, open_paths=OPEN_PATHS)
+        yield web_server(metrics.around(guard), server_header=not is_proxy, date_header=not is_proxy, interface="asgi3")
 
 
-async def serve(run: RunContext, host: str, port: int) -> None:
+async def serve(run: RunContext, mode: str, host: str, port: int) -> None:
     def greet(url: str) -> None:
         run.observer.note(f"Serving {run.folder.path}. The page is at {url} and the API at {url}/v1. Ctrl-C stops it.")
 
-    await listen(open_server(run, host), host, port, greet)
+    await listen(open_server(run, host, mode), host, port, greet)

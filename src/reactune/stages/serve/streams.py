@@ -39,13 +39,13 @@ def event_stream(
         running.add_done_callback(lambda _: steps.put_nowait(None))
         try:
             for event in opening:
-                yield _line(event)
+                yield event_line(event)
             while step := await steps.get():
-                yield _line(of_step(step))
+                yield event_line(of_step(step))
             for event in of_episode(running.result()):
-                yield _line(event)
+                yield event_line(event)
         except Refusal as refusal:
-            yield _line(of_refusal(refusal))
+            yield event_line(of_refusal(refusal))
         finally:
             running.cancel()
         yield "data: [DONE]\n\n"
@@ -54,6 +54,6 @@ def event_stream(
     return StreamingResponse(events(), media_type="text/event-stream", headers=headers)
 
 
-def _line(event: Any) -> str:
+def event_line(event: Any) -> str:
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n"

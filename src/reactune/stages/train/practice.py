@@ -61,8 +61,8 @@ class Practice:
         path = self._folder.practice
         return not path.exists() or read_record(path, PracticeResult).fingerprint != self._fingerprint()
 
-    def run(self) -> Path:
-        """Go on from the student `sft`, and copy the best on validation into the place of the main one."""
+    def run(self, variant: str | None) -> Path:
+        """Go on from the student `sft`, and copy the best on validation into the place of `variant`."""
         methods = self._config.practice.methods
         self._validate(SFT, Cost())
         first = self._round(1, SFT)
@@ -81,7 +81,7 @@ class Practice:
 
         chosen = max(self._candidates, key=lambda name: self._candidates[name].validation.successes)
         self._observer.heading(f"Choose {chosen}")
-        place = copy_student(self._folder, chosen, None, self._observer)
+        place = copy_student(self._folder, chosen, variant, self._observer)
         result = PracticeResult(fingerprint=self._fingerprint(), candidates=self._candidates, chosen=chosen)
         write_record(self._folder.practice, result)
         return place

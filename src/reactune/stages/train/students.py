@@ -4,13 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from reactune.config.schema import size_name
+from reactune.config.schema import CANDIDATE, size_name
 from reactune.rollout.arms import SERVED, tuned_arm
 from reactune.rollout.context import RunContext
 from reactune.rollout.training_set import check_sources, training_episodes
 from reactune.stages.train import ranks
 from reactune.stages.train.practice import Practice
 from reactune.stages.train.preflight import check_students
+from reactune.stages.train.promotion import is_guarded, promote, was_declined
 from reactune.stages.train.stage import imitate, is_outdated
 from reactune.stages.train.training import Training, student_setup
 
@@ -29,7 +30,11 @@ class Students:
 
     def is_outdated(self, variant: str | None) -> bool:
         practice = self._practice(variant)
-        return is_outdated(self._training(variant)) or bool(practice and practice.is_outdated())
+        # A student that has beaten its successor is as current as that one is.
+        judged = CANDIDATE if not (variant or practice) and was_declined(self._run) else variant
+        return (is_outdated(self._training(variant)) and is_outdated(self._training(judged))) or bool(
+            practice and practice.is_outdated()
+        )
 
     def outdated_arms(self) -> list[str]:
         """Those whose student would not be the same if it were trained now."""
@@ -56,24 +61,29 @@ class Students:
         self._refilter()
         if practice and self.is_outdated(variant):
             self._run.env.check_effects()
-        place = self._imitate(variant)
+        target = variant or (CANDIDATE if is_guarded(self._run) and self._has_a_successor() else None)
+        place = self._imitate(variant if practice else target)
         sizes = [] if variant else self._run.config.train.sizes
-        if ranks.world_size() > 1 and (practice or sizes):
-            note("Practice and train.sizes run in one process. Run `reactune train` without the launcher.")
+        if ranks.world_size() > 1 and (practice or sizes or target == CANDIDATE):
+            note("Practice, train.sizes and validation run in one process. Run `reactune train` without the launcher.")
             return place
         for size in sizes:
             if size > (kept := sum(not one.round for one in folder.read(folder.kept))):
                 note(f"Only {kept:,} episodes are kept, so {size_name(size)} learns from all of them.")
             self._imitate(size_name(size))
-        if not practice:
-            return place
-        from reactune.models.vllm import servers_kept
+        if practice:
+            from reactune.models.vllm import servers_kept
 
-        with servers_kept():
-            return practice.run()
+            with servers_kept():
+                place = practice.run(target)
+        return promote(self._run) if target == CANDIDATE else place
+
+    def _has_a_successor(self) -> bool:
+        """Also after a crash between the end of practice and the validation."""
+        return self.is_outdated(None) or self._run.folder.student(CANDIDATE).exists()
 
     def _imitate(self, variant: str | None) -> Path:
-        self._run.observer.heading(f"Train {variant}" if variant else "Train")
+        self._run.observer.heading(f"Train {variant}" if variant not in (None, CANDIDATE) else "Train")
         training, config = self._training(variant), self._run.config
         place = imitate(training, partial(training_episodes, config, training.folder, training.variant), config.train)
         self._save()

@@ -1,3 +1,4 @@
+import { listConversations } from "./conversations.js";
 import { button, element } from "./dom.js";
 import { request } from "./server.js";
 import { Trace, removeButton, stepView } from "./trace.js";
@@ -52,9 +53,10 @@ async function listEpisodes(start = 0) {
 }
 
 function showView() {
-  const browsing = location.hash === "#episodes";
-  [$("ask-view").hidden, $("episodes-view").hidden] = [browsing, !browsing];
-  if (browsing) listEpisodes();
+  const lists = { episodes: listEpisodes, conversations: listConversations };
+  const view = Object.keys(lists).find((name) => location.hash === `#${name}`) ?? "ask";
+  for (const main of document.querySelectorAll("main")) main.hidden = main.id !== `${view}-view`;
+  lists[view]?.();
 }
 
 $("search-form").oninput = () => listEpisodes();

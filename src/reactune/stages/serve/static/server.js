@@ -2,7 +2,7 @@ export async function request(path, body, signal) {
   const key = document.getElementById("key").value;
   const response = await fetch(`api/${path}`, {
     method: body ? "POST" : "GET",
-    headers: { "content-type": "application/json", ...(key && { authorization: `Bearer ${key}` }) },
+    headers: { "content-type": "application/json", ...(key && { "x-reactune-key": key }) },
     body: body && JSON.stringify(body),
     signal,
   });

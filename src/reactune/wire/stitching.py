@@ -51,6 +51,7 @@ def _hand_on(beginning: Logged, whole: Logged) -> None:
     """What only the earlier request knew."""
     for earlier, step in zip(beginning.steps, whole.steps, strict=False):
         step.thought, step.trained = step.thought or earlier.thought, step.trained and earlier.trained
+        step.author = step.author or earlier.author
     whole.labels.other_ids |= beginning.labels.other_ids
     whole.labels.group = beginning.labels.group or whole.labels.group  # a conversation that grows keeps its side
     whole.requests = [*beginning.requests, *whole.requests]

@@ -1,0 +1,25 @@
+# A student that has seen ten episodes of each of the desk's 13 kinds, backed by its teacher. See docs/results.md.
+env:
+  name: desk
+  exemplars_by_kind: true
+  train_tasks: 1300
+  eval_tasks: 260
+agent:
+  max_steps: 7
+  max_reply_tokens: 80
+teacher:
+  model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  base_url: http://127.0.0.1:8417/v1  # benchmarks/local_teacher.py
+  timeout: 1800
+student:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+collect:
+  target_successes: 130
+  temperature: 0
+  concurrency: 14
+train:
+  learning_rate: 1e-3
+  epochs: 3
+compare:
+  arms: [teacher-few-shot, student-tuned]
+  concurrency: 14

@@ -1,0 +1,69 @@
+"""What Prometheus scrapes. No label holds a caller's text, so their number is bounded and nothing leaks."""
+
+import time
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from reactune.core.records import FINISH, Step, Usage
+
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+_CONFIDENCES = (0, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
+
+
+class Metrics:
+    def __init__(self, tools: Iterable[str]) -> None:
+        self.registry, self._tools = CollectorRegistry(), {*tools, FINISH}
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, namespace="reactune", registry=self.registry)
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(name, meaning, namespace="reactune", registry=self.registry, buckets=buckets)
+
+        self._requests = counter("requests", "POST requests of the API, by status.", "status")
+        self._seconds = histogram("request_seconds", "The time to answer them.", _SECONDS)
+        self._steps = counter("steps", "Turns, by who took them and their tool.", "author", "tool")
+        self._handed_over = counter("handovers", "Turns that a cascade gave to the teacher.", "reason")
+        self._compared = counter(
+            "compared_steps", "The teacher's turns, by whether the student agreed.", "tool", "agrees"
+        )
+        self._confidence = histogram("confidence", "How sure the student was.", _CONFIDENCES)
+        self._tokens = counter("tokens", "Those of models that run here or that the run pays for.", "author")
+        self.not_shadowed = counter("not_shadowed", "Turns on which a shadow gave no step.")
+
+    def _tool(self, step: Step) -> str:
+        return str(step.tool) if step.tool in self._tools else "other"
+
+    def count_step(self, step: Step) -> None:
+        self._steps.labels(step.author, self._tool(step)).inc()
+
+    def count_confidence(self, step: Step) -> None:
+        if step.confidence is not None:
+            self._confidence.observe(step.confidence)
+
+    def count_handover(self, reason: str) -> None:
+        self._handed_over.labels(reason).inc()
+
+    def count_comparison(self, teachers: Step, *, agrees: bool) -> None:
+        self._compared.labels(self._tool(teachers), str(agrees).lower()).inc()
+
+    def count_tokens(self, author: str, usage: Usage) -> None:
+        self._tokens.labels(author).inc(usage.total)
+
+    def around(self, app: ASGIApp) -> ASGIApp:
+        """It stands outside the guard, so that refusals count too."""
+
+        async def counted(scope: Scope, receive: Receive, send: Send) -> None:
+            async def noting(message: Message) -> None:
+                if message["type"] == "http.response.start":
+                    self._requests.labels(message["status"]).inc()
+                await send(message)
+
+            began, is_api = time.perf_counter(), scope.get("method") == "POST" and not scope["path"].startswith("/api/")
+            await app(scope, receive, noting if is_api else send)
+            if is_api:
+                self._seconds.observe(time.perf_counter() - began)
+
+        return counted

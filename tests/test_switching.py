@@ -1,0 +1,262 @@
+"""An unchanged app and its provider, through every step: record, run, shadow, cascade, and training again."""
+
+import asyncio
+import json
+import re
+import shutil
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import httpx2
+import pytest
+from servers import free_port, serving
+from support import COMMAND, SMALL_MODEL, ChatServer, command, completion, rated, read_lines, stored_text, tool_call
+
+import reactune
+from reactune.config.keys import trust_provider
+from reactune.wire.live_requests import reply_steps
+
+pytestmark = pytest.mark.slow
+
+KEY, RULES = "sk-the-apps-own-key", "You sell tea."
+
+
+def quote(tins: int) -> str:
+    """The price of some tins."""
+    return str(6 * tins)
+
+
+def agents_app(url, questions):
+    """Return each question's answer, and the id of its last response."""
+    from agents import Agent, OpenAIProvider, RunConfig, Runner, function_tool
+    from openai import AsyncOpenAI
+
+    async def ask_all():
+        agent = Agent(name="shop", instructions=RULES, tools=[function_tool(quote)], model="big")
+        async with AsyncOpenAI(base_url=f"{url}/v1", api_key=KEY) as client:
+            config = RunConfig(model_provider=OpenAIProvider(openai_client=client), tracing_disabled=True)
+            return await asyncio.gather(*(Runner.run(agent, one, run_config=config) for one in questions))
+
+    return [(one.final_output, one.last_response_id) for one in asyncio.run(ask_all())]
+
+
+def langchain_app(url, questions):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    agent = create_agent(ChatOpenAI(base_url=f"{url}/v1", api_key=KEY, model="big"), [quote], system_prompt=RULES)
+    lasts = [one["messages"][-1] for one in agent.batch([{"messages": [("user", text)]} for text in questions])]
+    return [(one.content, one.response_metadata["id"]) for one in lasts]
+
+
+def provide(request):
+    """A large model, behind either of OpenAI's APIs."""
+    last, name = (request.get("messages") or request["input"])[-1], f"{id(request)}{next(_NUMBERS)}"
+    tins = last.get("role") == "user" and re.search(r"(\d+) tins", str(last["content"]))
+    text = "" if tins else "I only sell tea." if last.get("role") == "user" else last.get("output") or last["content"]
+    calls = [tool_call("quote", f"call_{name}", tins=int(tins[1]))] if tins else []
+    if "messages" in request:
+        return 200, completion(text or None, "tool_calls" if calls else "stop", tool_calls=calls)[1] | {
+            "id": f"chatcmpl-{name}"
+        }
+    said = {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": text, "annotations": []}],
+    }
+    items = [{"type": "function_call", "call_id": one["id"], **one["function"]} for one in calls] or [said]
+    output = [item | {"id": f"item_{name}", "status": "completed"} for item in items]
+    return 200, {"id": f"resp_{name}", "object": "response", "status": "completed", "output": output}
+
+
+_NUMBERS = iter(range(10**9))
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with ChatServer() as server:
+        server.route, server.respond = "", provide
+        yield server
+
+
+@contextmanager
+def listening(*arguments):
+    with subprocess.Popen(
+        [*COMMAND, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        try:
+            assert any("Ctrl-C stops it" in line for line in process.stdout)
+            yield
+        finally:
+            process.send_signal(signal.SIGINT)
+            output = process.communicate(timeout=90)[0]
+    assert process.returncode == 0 and "Traceback" not in output, output
+
+
+def asked(*counts):
+    return [f"What do {tins} tins cost?" for tins in counts]
+
+
+@pytest.mark.parametrize("app", [agents_app, langchain_app])
+def test_an_app_changes_its_base_url_once(app, provider, tmp_path):
+    def use(questions):
+        """Return the answers, and how many requests the provider got."""
+        provider.requests.clear()
+        answers = app(url, questions)
+        assert {one["authorization"] for one in provider.requests} <= {f"Bearer {KEY}"}
+        return [answer for answer, _ in answers], len(provider.requests), [name for _, name in answers]
+
+    run, port = tmp_path / "run", free_port()
+    url, settings = (
+        f"http://127.0.0.1:{port}",
+        {
+            "env.eval_share": 0.5,
+            "student.model": SMALL_MODEL,
+            "agent.max_reply_tokens": 24,
+            "train": {"learning_rate": 1e-3, "batch_size": 1, "epochs": 1},
+            "compare": {"margin": 0.3, "arms": ["cascade"]},
+        },
+    )
+    with listening("record", "--base-url", provider.url, "--out", run, "--port", port):
+        for name in use(asked(*range(11, 59)))[2]:
+            httpx2.post(f"{url}/v1/feedback", json={"id": name, "success": True})
+    decision = reactune.run(run / "config.yaml", settings=settings, quiet=True).cascade
+    assert decision.calibration.measure == "agreement" and decision.student_share > 0.9
+
+    with listening("serve", run, "--mode", "shadow", "--port", port):
+        assert use(asked(61, 62))[:2] == (["366", "372"], 4)
+    assert [one["agrees"] for one in read_lines(run / "proposals.jsonl")] == [True] * 4
+
+    others = [f"Write me a poem about {thing}" for thing in ("autumn", "rain", "Paris", "cats", "snow", "the sea")]
+    with listening("serve", run, "--mode", "cascade", "--port", port):
+        assert use(asked(63, 64))[:2] == (["378", "384"], 0)
+        assert use(others)[:2] == (["I only sell tea."] * 6, 6)
+    first = (run / "adapter" / "reactune.json").read_text()
+    trained = command("train", run)
+    assert "The new student takes" in trained.stdout, trained.stdout + trained.stderr
+    assert ((run / "adapter" / "reactune.json").read_text() == first) == ("The new student is worse" in trained.stdout)
+    assert {one["question"] for one in read_lines(run / "kept.jsonl")} & set(others)
+    assert KEY not in stored_text(run)
+
+
+TOOL = {
+    "name": "quote",
+    "description": "The price.",
+    "parameters": {"type": "object", "properties": {"tins": {"type": "integer"}}},
+}
+CHAT = {
+    "messages": [{"role": "system", "content": RULES}, {"role": "user", "content": asked(7)[0]}],
+    "tools": [{"type": "function", "function": TOOL}],
+}
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory, tiny_model):
+    from support import chat, write_lines
+
+    home = tmp_path_factory.mktemp("front")
+    rows = [
+        chat(asked(n)[0], ("quote", {"tins": n}, quote(n)), quote(n), system=RULES, tools=CHAT["tools"], success=True)
+        for n in range(1, 9)
+    ]
+    settings = {"student": {"model": str(tiny_model), "dtype": "float32"}, "train.epochs": 1}
+    reactune.import_log(write_lines(home / "log.jsonl", rows), out=home / "run", settings=settings, quiet=True)
+    reactune.train(home / "run", quiet=True)
+    return home / "run"
+
+
+@pytest.fixture
+def front(recorded, provider, server, scripted, tmp_path):
+    """The settings of a scripted student that calls, and then is too unsure to reply; and its run folder."""
+
+    def study(request):
+        is_first = "Question" in request["messages"][-1]["content"]
+        return rated(completion("Action: quote[7]" if is_first else "Action: finish[9]"), 0.9 if is_first else 0.1)
+
+    server.respond, provider.requests[:] = study, []
+    trust_provider(provider.url)
+    return shutil.copytree(recorded, tmp_path / "run"), scripted | {
+        "record.base_url": provider.url,
+        "cascade.threshold": 0.5,
+    }
+
+
+def test_the_student_answers_in_the_shape_of_anthropic_and_of_gemini(front, provider):
+    from anthropic import Anthropic
+
+    tool = {"name": "quote", "input_schema": TOOL["parameters"]}
+    request = {"model": "big", "max_tokens": 99, "system": RULES, "messages": CHAT["messages"][1:], "tools": [tool]}
+    gemini = {
+        "systemInstruction": {"parts": [{"text": RULES}]},
+        "contents": [{"role": "user", "parts": [{"text": asked(7)[0]}]}],
+        "tools": [{"functionDeclarations": [TOOL]}],
+    }
+    with serving(*front, mode="cascade") as url, Anthropic(base_url=url, api_key=KEY) as client:
+        with client.messages.stream(**request) as stream:
+            replies = [client.messages.create(**request), stream.get_final_message()]
+        assert [(one.stop_reason, one.content[0].input) for one in replies] == [("tool_use", {"tins": 7})] * 2
+        for method in "generateContent", "streamGenerateContent", "streamGenerateContent?alt=sse":
+            [step] = reply_steps(httpx2.post(f"{url}/v1beta/models/big:{method}", json=gemini).text)
+            assert (step.tool, step.input) == ("quote", {"tins": 7})
+    assert not provider.requests
+
+
+def test_what_a_student_cannot_give_goes_to_the_provider_as_it_came(front, provider):
+    picture = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}
+    changes = [
+        {"response_format": {"type": "json_object"}},
+        {"tool_choice": "required"},
+        {"n": 2},
+        {"max_tokens": 1},
+        {"tools": []},
+        {"tools": [*CHAT["tools"], {"type": "function", "function": {"name": "other"}}]},
+        {"messages": [{"role": "system", "content": "You write titles."}, CHAT["messages"][1]]},
+        {"messages": [CHAT["messages"][0], picture]},
+    ]
+    with serving(*front, mode="cascade") as url:
+        assert httpx2.post(f"{url}/v1/chat/completions", json=CHAT).json()["reactune"]["author"] == "student"
+        for change in changes:
+            reply = httpx2.post(f"{url}/v1/chat/completions", json=CHAT | change).json()
+            assert (reply["reactune"]["author"], provider.requests.pop()) == (
+                "teacher",
+                CHAT | change | {"authorization": None},
+            )
+
+
+def test_an_app_may_go_on_from_a_students_response_by_its_id(front, provider):
+    from openai import BadRequestError, OpenAI
+
+    with serving(*front, mode="cascade") as url, OpenAI(base_url=f"{url}/v1", api_key=KEY) as client:
+        fields = {"model": "big", "instructions": RULES, "tools": [{"type": "function", **TOOL}]}
+        first = client.responses.create(input=asked(7)[0], **fields)
+        result = [{"type": "function_call_output", "call_id": first.output[0].call_id, "output": "42"}]
+        last = client.responses.create(input=result, previous_response_id=first.id, **fields)
+        with pytest.raises(BadRequestError, match="no longer held"):
+            client.responses.create(input=result, previous_response_id=first.id + "0", **fields)
+    [sent] = provider.requests
+    assert (last.output_text, last.reactune["confidence"], len(sent["input"])) == ("42", 0.1, 3)
+    assert "reactune" not in json.dumps(sent)
+    [episode] = [one for one in reactune.collect(out=front[0], quiet=True) if one.is_cascade]
+    assert [(step.author, step.trained) for step in episode.steps] == [("student", False), ("teacher", True)]
+
+
+def test_no_key_goes_where_it_should_not(front, provider, monkeypatch):
+    run, settings = front
+    with pytest.raises(reactune.InputError, match="If you trust that server, add --base-url"):
+        reactune.serve(
+            run, mode="shadow", port=0, settings=settings | {"record.base_url": f"http://localhost:{free_port()}"}
+        )
+    monkeypatch.setenv("REACTUNE_API_KEY", "the-servers-key")
+    with serving(run, settings, mode="shadow") as url:
+        given = [{"authorization": "Bearer the-servers-key"}, {"x-reactune-key": "the-servers-key"}]
+        assert [httpx2.post(f"{url}/v1/chat/completions", json=CHAT, headers=one).status_code for one in given] == [
+            401,
+            200,
+        ]
+        assert [httpx2.get(url + path).status_code for path in ("/", "/metrics", "/api/conversations")] == [
+            200,
+            401,
+            401,
+        ]
+    assert "the-servers-key" not in str(provider.envelopes[-1][1])
