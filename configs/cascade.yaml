@@ -3,7 +3,7 @@ env:
   name: desk
   exemplars_by_kind: true
   train_tasks: 1300
-  eval_tasks: 260
+  eval_tasks: 208
 agent:
   max_steps: 7
   max_reply_tokens: 80
@@ -21,5 +21,7 @@ train:
   learning_rate: 1e-3
   epochs: 3
 compare:
-  arms: [teacher-few-shot, student-tuned]
+  arms: [student-tuned, cascade]
   concurrency: 14
+cascade:
+  calibration_share: 0.6

@@ -128,10 +128,11 @@ def test_an_app_changes_its_base_url_once(app, provider, tmp_path):
         assert use(asked(61, 62))[:2] == (["366", "372"], 4)
     assert [one["agrees"] for one in read_lines(run / "proposals.jsonl")] == [True] * 4
 
-    others = [f"Write me a poem about {thing}" for thing in ("autumn", "rain", "Paris", "cats", "snow", "the sea")]
+    others = [f"Bonjour, quel est le prix pour {tins} tins?" for tins in range(70, 76)]
     with listening("serve", run, "--mode", "cascade", "--port", port):
         assert use(asked(63, 64))[:2] == (["378", "384"], 0)
-        assert use(others)[:2] == (["I only sell tea."] * 6, 6)
+        assert use(["Write me a poem about autumn"])[:2] == (["I only sell tea."], 1)
+        assert use(others)[:2] == ([quote(tins) for tins in range(70, 76)], 12)
     first = (run / "adapter" / "reactune.json").read_text()
     trained = command("train", run)
     assert "The new student takes" in trained.stdout, trained.stdout + trained.stderr
@@ -216,6 +217,11 @@ def test_what_a_student_cannot_give_goes_to_the_provider_as_it_came(front, provi
     ]
     with serving(*front, mode="cascade") as url:
         assert httpx2.post(f"{url}/v1/chat/completions", json=CHAT).json()["reactune"]["author"] == "student"
+        dated = [{"role": "system", "content": "Today is Monday. You sell good tea."}, CHAT["messages"][1]]
+        assert (
+            httpx2.post(f"{url}/v1/chat/completions", json=CHAT | {"messages": dated}).json()["reactune"]["author"]
+            == "student"
+        )
         for change in changes:
             reply = httpx2.post(f"{url}/v1/chat/completions", json=CHAT | change).json()
             assert (reply["reactune"]["author"], provider.requests.pop()) == (

@@ -3,6 +3,7 @@
 import copy
 import json
 import zipfile
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -247,7 +248,8 @@ LOGS = {
 
 
 def read(tmp_path, rows, **settings):
-    return Logs.read([write_lines(tmp_path / "log.jsonl", rows)], ToolsConfig(**settings))
+    logs = Logs.read([write_lines(tmp_path / "log.jsonl", rows)], ToolsConfig(**settings))
+    return replace(logs, conversations=list(logs.conversations.values()))
 
 
 def gist(logged):

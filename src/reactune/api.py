@@ -80,10 +80,15 @@ def import_log(
     config: str | Path | None = None,
     settings: Settings | None = None,
     quiet: bool = False,
+    return_episodes: bool = True,
 ) -> list[Episode]:
-    """Add the trajectories of a log to a run, and score those that come with no outcome."""
+    """Add the trajectories of a log to a run, and score those that come with no outcome.
+
+    For a log that is larger than the memory, turn `return_episodes` off.
+    """
     with Run.open(config, out, settings, quiet) as run, run.locked():
-        return run.import_log(Path(file))
+        episodes = run.import_log(Path(file))
+        return list(episodes) if return_episodes else []
 
 
 def record(

@@ -125,7 +125,7 @@ def import_log(
     sets: Sets = None,
 ) -> None:
     """Add conversations that you already have."""
-    reactune.import_log(file, out=out, config=config, settings=_settings(sets))
+    reactune.import_log(file, out=out, config=config, settings=_settings(sets), return_episodes=False)
 
 
 @app.command()

@@ -247,19 +247,19 @@ class Run(RunContext):
             return "Everything comes from env.logs, so there is nothing to ask a teacher."
         return "\n".join(dry_run(self._collection(), self.config))
 
-    def import_log(self, path: Path) -> list[Episode]:
+    def import_log(self, path: Path) -> Iterator[Episode]:
+        """The log's episodes are read back only if the caller goes through them."""
         logs = Logs.read([path], self.config.env)
-        if change := Collection(self).what_changed():
+        if change := Collection(self, on_disk=True).what_changed():
             raise InputError(f"{change} Use another --out, or import under those settings.")
         keys = import_logs(self, logs)
-        collection = self._score_imported()
-        episodes = [collection.ledger.episodes[key] for key in keys if key in collection.ledger.episodes]
-        if unscored := sum(episode.success is None for episode in episodes):
+        stored = self._score_imported().ledger.episodes
+        if unscored := sum(stored[key].success is None for key in keys if key in stored):
             self.observer.note(
                 f"{unscored} have no outcome, and nothing to score them by. Name its key with env.columns.reward, give "
                 "their answers in env.tasks, set a judge or score.function, or train on all with filter.success=false."
             )
-        return episodes
+        return (stored[key] for key in keys if key in stored)
 
     def begin_recording(self) -> None:
         if not isinstance(self.config.env, ToolsConfig):
@@ -267,13 +267,13 @@ class Run(RunContext):
         self._save()
 
     def import_recorded(self) -> None:
-        if change := Collection(self).what_changed():
+        if change := Collection(self, on_disk=True).what_changed():
             raise InputError(f"{change} What was recorded is kept, and `run` will import it.")
         if import_named_logs(self):
             self._score_imported()
 
     def _score_imported(self) -> Collection:
-        collection = Collection(self)
+        collection = Collection(self, on_disk=True)
         collection.open(replace=True)
         self._save()
         collection.score()

@@ -11,7 +11,7 @@ from typing import Any
 
 from reactune.core.errors import ReactuneError
 from reactune.core.event_loop import run_to_end
-from reactune.core.records import Episode, Task
+from reactune.core.records import Episode, Key, Task
 from reactune.core.redaction import redact_episode
 from reactune.core.text import counted
 from reactune.rollout.context import RunContext
@@ -67,8 +67,8 @@ class Driver:
             return
         observer, done = self._run.observer, count(1)
 
-        async def score(episode: Episode, task: Task) -> None:
-            ledger.episodes[episode.key] = await self.grader.score_again(episode, task)
+        async def score(key: Key, task: Task) -> None:
+            ledger.episodes[key] = await self.grader.score_again(ledger.episodes[key], task)
             observer.advance(next(done), "")
 
         async def score_all() -> None:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from reactune.config.schema import Config
 from reactune.core.answers import same_answer
-from reactune.core.records import Episode, Task
+from reactune.core.records import Episode, Key, Task
 from reactune.envs.base import Env
 from reactune.models import open_model
 from reactune.models.base import ContextFull, Model, OutsideFault
@@ -97,11 +97,11 @@ class Grader:
             renewed.verdict = self._env.redact(renewed.verdict)
         return renewed
 
-    def stale(self, ledger: Ledger, tasks: Sequence[Task]) -> list[tuple[Episode, Task]]:
+    def stale(self, ledger: Ledger, tasks: Sequence[Task]) -> list[tuple[Key, Task]]:
         """The episodes that have not been scored, or were scored by other rules."""
         by_id = {task.id: task for task in tasks}
         known = ((one, by_id[one.task_id]) for one in ledger.episodes.values() if one.task_id in by_id)
-        return [(episode, task) for episode, task in known if self._is_stale(episode, task)]
+        return [(episode.key, task) for episode, task in known if self._is_stale(episode, task)]
 
     async def aclose(self) -> None:
         if model := vars(self).pop("_judge", None):

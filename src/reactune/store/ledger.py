@@ -1,8 +1,9 @@
 """A file of episodes that a run appends to, survives a crash in, and never deletes from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableMapping
 
 from reactune.core.records import Episode, Key
+from reactune.core.spool import Spool
 from reactune.store.folder import RunFolder
 
 
@@ -18,17 +19,20 @@ class Ledger:
         arm: str | None,
         is_current: Callable[[Episode], bool | None],
         rename: Callable[[Episode], Episode],
+        *,
+        on_disk: bool = False,
     ) -> None:
+        """`on_disk` is slower, and takes little memory however large the file."""
         self._folder = folder
         self._arm, self._is_current = arm, is_current
         self._path = folder.evaluation(arm) if arm else folder.episodes
         self.aside = folder.superseded / self._path.relative_to(folder.path)
-        self._live, self._set_aside = (list(map(rename, folder.read(path))) for path in (self._path, self.aside))
-        self.episodes: dict[Key, Episode] = {}
-        for episode in (*self._live, *filter(is_current, self._set_aside)):
-            if is_current(episode) is not False and episode.stop_reason != "error":
-                self.episodes.setdefault(episode.key, episode)
-        self.outdated = [episode for episode in self._live if not self._holds(episode)]
+        self._set_aside = list(map(rename, folder.read(self.aside)))
+        self.episodes: MutableMapping[Key, Episode] = Spool() if on_disk else {}
+        self.outdated = [one for one in map(rename, folder.read(self._path)) if not self._take(one)]
+        for episode in filter(is_current, self._set_aside):
+            self._take(episode)
+        self.outdated = [episode for episode in self.outdated if not self._holds(episode)]
         self.errors = {
             episode.key: episode
             for episode in folder.read(folder.errors)
@@ -58,6 +62,16 @@ class Ledger:
         failed = episode.stop_reason == "error"
         self._folder.append(self._folder.errors if failed else self._path, episode)
         (self.errors if failed else self.episodes)[episode.key] = episode
+
+    def _take(self, episode: Episode) -> bool:
+        is_taken = (
+            self._is_current(episode) is not False
+            and episode.stop_reason != "error"
+            and episode.key not in self.episodes
+        )
+        if is_taken:
+            self.episodes[episode.key] = episode
+        return is_taken
 
     def _holds(self, episode: Episode) -> bool:
         return self.episodes.get(episode.key) == episode

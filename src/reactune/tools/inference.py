@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from reactune.core.records import Step
-from reactune.core.text import from_json
+from reactune.core.text import digest, from_json
 
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 _DEEPEST = 4
@@ -13,11 +13,12 @@ _DEEPEST = 4
 
 def infer_schemas(calls: Iterable[Step]) -> list[dict[str, Any]]:
     """As a chat request lists them, by name. A tool that is only ever given text has the one parameter `input`."""
-    inputs: defaultdict[str, list[Any]] = defaultdict(list)
-    for step in calls:
-        inputs[str(step.tool)].append((from_json(step.input) if isinstance(step.input, str) else step.input, step))
+    inputs: defaultdict[str, dict[str, tuple[Any, Step]]] = defaultdict(dict)
+    for step in calls:  # one of each shape is enough, however long the log
+        value = from_json(step.input) if isinstance(step.input, str) else step.input
+        inputs[str(step.tool)].setdefault(digest(_schema([value], 0), bool(step.input), step.refused), (value, step))
     schemas = []
-    for name, given in sorted(inputs.items()):
+    for name, given in sorted((name, list(shapes.values())) for name, shapes in inputs.items()):
         # A refused call may have made up a parameter, or left out a needed one.
         sound = [one for one in given if not one[1].refused] or given
         named = [value for value, _ in sound if isinstance(value, dict)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reactune.core.messages import Message
+from reactune.core.spool import Spool
 from reactune.prompts.formats.labels import without_reasoning
 from reactune.tools.schemas import described_tool
 from reactune.wire.labels import LogLayout
@@ -35,14 +36,14 @@ class _Chat:
 
 
 def read_chats(rows: Iterable[tuple[int, Any]], layout: LogLayout) -> Iterator[Logged | Unread]:
-    chats: list[_Chat] = []
+    chats: Spool[int, _Chat] = Spool()
+    is_native_log = False
     for found in LogRows(layout).read(rows):
         if isinstance(read := _read_chat(*found, layout) if isinstance(found, tuple) else found, _Chat):
-            chats.append(read)
+            chats[len(chats)], is_native_log = read, is_native_log or read.calls_natively
         else:
             yield read
-    is_native_log = any(chat.calls_natively for chat in chats)
-    for chat in chats:
+    for chat in chats.values():
         has_labels = not is_native_log or any(
             _REACT_LABEL.search(one.content) for one in chat.messages if one.role != "system"
         )

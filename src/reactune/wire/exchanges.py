@@ -1,7 +1,9 @@
 """A record that holds a chat, or a request to a provider and perhaps its response."""
 
+from collections.abc import MutableMapping
 from typing import Any
 
+from reactune.core.spool import Spool
 from reactune.core.text import from_json
 from reactune.wire import alpaca, gemini
 from reactune.wire.labels import LogLayout
@@ -20,9 +22,9 @@ def holds_a_request(record: Json, layout: LogLayout) -> bool:
 class Exchanges:
     """Of one file. A Responses request may go on from an earlier response, and hold only what is new."""
 
-    def __init__(self, layout: LogLayout) -> None:
+    def __init__(self, layout: LogLayout, *, on_disk: bool = False) -> None:
         self._layout = layout
-        self._by_response: dict[str, tuple[str | None, list[Any]]] = {}
+        self._by_response: MutableMapping[str, tuple[str | None, list[Any]]] = Spool() if on_disk else {}
 
     def read(self, record: Json) -> tuple[str, RawChat] | None:
         """The name of its format, and its chat. None if it has no list of turns."""

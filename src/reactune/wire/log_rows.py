@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from reactune.core.records import with_plain_keys
+from reactune.core.spool import Spool
 from reactune.wire import traces
 from reactune.wire.exchanges import Exchanges, holds_a_request
 from reactune.wire.json_rows import Unreadable
@@ -24,8 +26,10 @@ Found = tuple[str, RawChat] | Logged | Unread
 
 class LogRows:
     def __init__(self, layout: LogLayout) -> None:
-        self._layout, self._exchanges = layout, Exchanges(layout)
-        self._spans: defaultdict[str, list[Span]] = defaultdict(list)
+        self._layout, self._exchanges = layout, Exchanges(layout, on_disk=True)
+        # Spans, and turns that are rows of their own, make a chat only once the file has ended.
+        self._parts: Spool[int, Any] = Spool()
+        self._traces: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         self._of_turns: defaultdict[object, list[RawChat]] = defaultdict(list)
 
     def read(self, rows: Iterable[tuple[int, Any]]) -> Iterator[Found]:
@@ -36,18 +40,28 @@ class LogRows:
                 yield Unread(line=line, cause=str(error))
             except ODD_LAYOUT:
                 yield Unread(line=line, cause="it is not laid out as its format says")
-        yield from (("a list of messages", chat) for chats in self._of_turns.values() for chat in chats)
-        for form, spans in self._spans.items():
+        for chat in chain.from_iterable(self._of_turns.values()):
+            yield "a list of messages", replace(chat, turns=[self._parts[number] for number in chat.turns])
+        for form, traces_of_it in self._traces.items():
+            yield from self._read_traces(form, list(traces_of_it.values()))
+
+    def _read_traces(self, form: str, parts: list[list[int]]) -> Iterator[Found]:
+        is_empty = True
+        for numbers in parts:
+            spans = [self._parts[number] for number in numbers]
             try:
-                chats = list(chats_of(spans))
+                found: list[Found] = [(form, chat) for chat in chats_of(spans)]
             except ODD_LAYOUT:
-                yield Unread(line=spans[0].line, cause=f"its spans are not laid out as {form} says")
-                continue
-            yield from ((form, chat) for chat in chats)
-            if not chats:
-                yield Unread(
-                    line=spans[0].line, cause="its spans hold no messages; have the tracer record their content"
-                )
+                found = [Unread(line=spans[0].line, cause=f"its spans are not laid out as {form} says")]
+            is_empty = is_empty and not found
+            yield from found
+        if is_empty:
+            cause = "its spans hold no messages; have the tracer record their content"
+            yield Unread(line=self._parts[parts[0][0]].line, cause=cause)
+
+    def _put_by(self, part: Any) -> int:
+        self._parts[number := len(self._parts)] = part
+        return number
 
     def _read(self, row: Any, line: int) -> Iterator[Found]:
         if isinstance(row, Unreadable):
@@ -60,7 +74,7 @@ class LogRows:
             for found in form.read(row):
                 found.line = line
                 if isinstance(found, Span):
-                    self._spans[form.NAME].append(found)
+                    self._traces[form.NAME][found.trace].append(self._put_by(found))
                 else:
                     yield form.NAME, found
             return
@@ -82,8 +96,8 @@ class LogRows:
         """Turns that are rows of their own belong together by their conversation's id, or else up to a system turn."""
         key, name = self._layout.find(turn, "conversation_id")
         chats = self._of_turns[str(name)]
-        if not chats or (name is None and turn.get("role") == "system" != chats[-1].turns[-1].get("role")):
+        if not chats or (name is None and turn.get("role") == "system" != self._parts[chats[-1].turns[-1]].get("role")):
             chats.append(RawChat([], record={key: name}, line=line))
-        chats[-1].turns.append(turn)
+        chats[-1].turns.append(self._put_by(turn))
         outcome_key, outcome = self._layout.find(turn, "reward")
         chats[-1].record |= {outcome_key: outcome}

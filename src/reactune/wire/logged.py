@@ -37,12 +37,11 @@ class Logged(Conversation):
 
     def beginnings(self) -> list[str]:
         """A name for each point that it has passed, up to its end. Labels and weights play no part."""
-        if self.requests:
-            return self.requests
+        return self.requests or self.points(digest(self.system, self.history), with_thoughts=True)
+
+    def points(self, opening: str, *, with_thoughts: bool) -> list[str]:
         said: list[object] = [self.question]
         for step in self.steps:
-            said += [
-                [step.thought, step.tool, step.input, step.reply],
-                *([] if step.observation is None else [step.observation]),
-            ]
-        return list(accumulate(said, digest, initial=digest(self.system, self.history)))[1:]
+            said.append([*[step.thought] * with_thoughts, step.tool, step.input, step.reply])
+            said += [] if step.observation is None else [step.observation]
+        return list(accumulate(said, digest, initial=opening))[1:]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from reactune.core.files import numbered_lines
 from reactune.wire.chat_logs import read_chats
-from reactune.wire.json_rows import json_rows
+from reactune.wire.json_rows import first_line, json_rows
 from reactune.wire.labels import LogLayout
 from reactune.wire.logged import Logged, Unread
 from reactune.wire.react_text import read_text_log
@@ -33,6 +33,6 @@ def read_log(path: Path, layout: LogLayout | None = None) -> Iterator[Logged | U
     layout = layout or LogLayout()
     if path.suffix.lower() == ".eval":
         return read_chats(zipped_rows(path), layout)
-    first = next(numbered_lines(path), (0, ""))[1].lstrip()
-    is_json = ".json" in path.name.lower() or first.startswith(("{", "[{", "[\n", "[["))
+    first = first_line(path)
+    is_json = ".json" in path.name.lower() or first == "[" or first.startswith(("{", "[{", "[["))
     return read_chats(json_rows(path), layout) if is_json else read_text_log(numbered_lines(path))

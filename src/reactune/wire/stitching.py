@@ -1,50 +1,63 @@
 """A log of requests holds each conversation many times, a little longer each time. Only the longest is kept."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import MutableMapping
+from dataclasses import dataclass
 
 from reactune.core.text import digest
 from reactune.wire.logged import Logged
 
 
-def stitched(conversations: Sequence[Logged]) -> list[Logged]:
-    trails = [(one, (one.labels.conversation_id, one.labels.task_id), _trail(one)) for one in conversations]
-    longer: dict[object, Logged] = {}
-    waiting: defaultdict[object, list[Logged]] = defaultdict(list)
+@dataclass(slots=True)
+class _Request:
+    length: int
+    end: str
+    score: float | None
+    has_conversation_id: bool
+    is_recorded_reply: bool
+
+
+def stitch(conversations: MutableMapping[int, Logged]) -> None:
+    """Few are held at a time, so they may be on disk."""
+    requests = {number: _outline(one) for number, one in conversations.items()}
+    ends = {one.end for one in requests.values()}
+    scores_of_longer: dict[str, float | None] = {}
+    waiting: defaultdict[str, list[int]] = defaultdict(list)
     continued: set[int] = set()
-    for one, ids, trail in sorted(trails, key=lambda entry: len(entry[2])):
-        longer |= {(ids, point): one for point in trail[:-1]}
+    for number in sorted(requests, key=lambda number: requests[number].length):
+        *passed, end = _trail(one := conversations[number])
+        scores_of_longer |= dict.fromkeys(ends.intersection(passed), one.labels.score)
         # Two people may begin alike, so each request that has an id is continued by one other at most.
-        if earlier := next(filter(None, (waiting.get((ids, point)) for point in reversed(trail[:-1]))), None):
-            _hand_on(beginning := earlier.pop(), one)
-            continued.add(id(beginning))
+        if earlier := next(filter(None, map(waiting.get, reversed(passed))), None):
+            continued.add(beginning := earlier.pop())
+            _hand_on(conversations[beginning], one)
+            conversations[number] = one
         if one.labels.other_ids:
-            waiting[ids, trail[-1]].append(one)
-    ends = ((one, longer.get((ids, trail[-1]))) for one, ids, trail in trails)
-    # A request that was continued may still be a trial of its own, with its own outcome.
-    return [
-        one
-        for one, whole in ends
-        if not (id(one) in continued and one.labels.score is None) and _stands_apart(one, whole)
-    ]
+            waiting[end].append(number)
+    for number, request in requests.items():
+        # A request that was continued may still be a trial of its own, with its own outcome.
+        is_beginning = request.end in scores_of_longer and not _stands_apart(request, scores_of_longer[request.end])
+        if is_beginning or (number in continued and request.score is None):
+            del conversations[number]
+
+
+def _outline(logged: Logged) -> _Request:
+    trail, labels = _trail(logged), logged.labels
+    return _Request(
+        len(trail), trail[-1], labels.score, bool(labels.conversation_id), bool(logged.requests and logged.reply)
+    )
 
 
 def _trail(logged: Logged) -> list[str]:
-    """A name for each point that it has passed. Thoughts play no part, as few apps send them back."""
-    said: list[object] = [logged.question]
-    for step in logged.steps:
-        said += [[step.tool, step.input, step.reply], *([] if step.observation is None else [step.observation])]
-    return list(accumulate(said, digest, initial=digest(logged.system, logged.history)))[1:]
+    """Thoughts play no part, as few apps send them back."""
+    opening = digest(logged.labels.conversation_id, logged.labels.task_id, logged.system, logged.history)
+    return logged.points(opening, with_thoughts=False)
 
 
-def _stands_apart(logged: Logged, longer: Logged | None) -> bool:
+def _stands_apart(request: _Request, score_of_longer: float | None) -> bool:
     """One trial may succeed by stopping where another goes on to fail."""
-    if logged.requests and logged.reply and not logged.labels.conversation_id:
-        return True
-    if longer is None or logged.labels.conversation_id or longer.labels.score is None:
-        return longer is None
-    return (logged.labels.score or 0) > longer.labels.score
+    did_better = score_of_longer is not None and (request.score or 0) > score_of_longer
+    return not request.has_conversation_id and (request.is_recorded_reply or did_better)
 
 
 def _hand_on(beginning: Logged, whole: Logged) -> None:

@@ -23,7 +23,7 @@ _TOLD = "instructions"
 class Collection:
     """Building one reads the folder. Nothing is written until `open`."""
 
-    def __init__(self, run: RunContext, *, run_code: bool = True) -> None:
+    def __init__(self, run: RunContext, *, run_code: bool = True, on_disk: bool = False) -> None:
         """Without `run_code` the tools file is not loaded, and the prompt is judged by what else goes into it."""
         config, env, folder = run.config, run.env, run.folder
         self._run, self._config, self._env, self._folder = run, config, env, folder
@@ -39,7 +39,7 @@ class Collection:
         self._sampled = self._greedy | {"collect.temperature": config.collect.temperature, "seed": config.seed}
         self._guided = [env.identity, config.agent.max_steps, config.agent.max_observation_chars]
         self.has_new_settings = folder.stage("collect").settings != self._sampled
-        self.ledger = Ledger(folder, None, self._is_current, renamer(env.tasks.collect))
+        self.ledger = Ledger(folder, None, self._is_current, renamer(env.tasks.collect), on_disk=on_disk)
         self._driver = Driver(run, self.ledger, self._fingerprint)
 
     @cached_property
@@ -116,7 +116,7 @@ class Collection:
         if run_code or not (needs_code or any(self._env.needs_judge(task) for _, task in stale)):
             self.open(replace=False)
             self.score()
-        elif scored := sum(episode.success is not None for episode, _ in stale):
+        elif scored := sum(self.ledger.episodes[key].success is not None for key, _ in stale):
             raise InputError(
                 f"{counted(scored, 'episode')} must be scored again, as a task or the scorer has changed. That takes "
                 f"your code or the judge, which `filter` does not run: {renew}"

@@ -129,7 +129,6 @@ def run_arms(
     usual = [name for name, need in lacking.items() if not need or name == TUNED]
     wanted = asked or config.compare.arms or [*usual, *[CASCADE] * _cascade_is_usual(run)]
     wants_cascade = CASCADE in wanted or RANDOM in wanted
-    wanted = [*wanted, *[TEACHER] * (wants_cascade and not lacking[TEACHER])]
     for name in (live_arm(config) if one in (CASCADE, RANDOM) else one for one in wanted):
         if need := lacking.get(name):
             raise InputError(f"The arm {name} has no model yet. {need}, or name other arms with --arms.")
@@ -145,6 +144,7 @@ def run_arms(
         apart, held_out = held_out.parted(config.cascade.calibration_share, config.seed)
     if not (held_out.tasks or held_out.replays):
         raise InputError("The teacher's samples agree on no held-out task, so nothing can be scored.")
+    wanted = [*wanted, *[TEACHER] * bool(wants_cascade and held_out.tasks)]
     exemplars = few_shot_exemplars(run, env.tasks.holds_out)
     ready = [name for name, need in lacking.items() if not need and split_name(name)[0] not in outdated]
     arms = [build_arm(name, run, exemplars) for name in ready]
@@ -203,6 +203,8 @@ def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: boo
     results |= {LOGGED_ARM: done.held_out.logged} if done.held_out.logged else {}
     report = summarise(run, arms, results, done.held_out, unscored, replayed=list(replays))
     report.cascade = decide(done.cascade, results, report, run) if done.cascade else None
+    if done.cascade and not report.cascade and done.cascade.calibration.missing:
+        report.warnings.append(f"In a cascade, the teacher takes every step. {done.cascade.calibration.missing}")
     turns = {name: own for name in replays if (own := list(replayed_turns(done.replays[name], replays[name])))}
     if turns:
         report.replay = summarise_replay(done.replays, replays, turns, report.subject, config.compare.margin)

@@ -2,24 +2,50 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 
 from reactune.config.schema import EnvSettings, ToolsConfig
 from reactune.core.errors import InputError, did_you_mean
+from reactune.core.spool import Spool
 from reactune.core.tasks import LOG_FIELDS
 from reactune.core.text import digest, from_json
 from reactune.wire.labels import Labels, LogLayout
 from reactune.wire.logged import Logged, Unread
 from reactune.wire.logs import log_files, read_log
 from reactune.wire.outcomes import read_outcomes
-from reactune.wire.stitching import stitched
+from reactune.wire.stitching import stitch
+
+
+class Conversations(Spool[int, Logged]):
+    """Their labels stay in memory, where a change to them lasts."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.labels: dict[int, Labels] = {}
+        self._numbers = count()
+
+    def add(self, logged: Logged) -> int:
+        self[number := next(self._numbers)] = logged
+        return number
+
+    def __setitem__(self, number: int, logged: Logged) -> None:
+        super().__setitem__(number, replace(logged, labels=Labels()))
+        self.labels[number] = logged.labels
+
+    def __getitem__(self, number: int) -> Logged:
+        return replace(super().__getitem__(number), labels=self.labels[number])
+
+    def __delitem__(self, number: int) -> None:
+        super().__delitem__(number)
+        del self.labels[number]
 
 
 @dataclass
 class Logs:
     paths: Sequence[Path]
-    conversations: list[Logged] = field(default_factory=list)
+    conversations: Conversations = field(default_factory=Conversations)
     unread: list[Unread] = field(default_factory=list)
     unknown_outcomes: dict[str, str] = field(default_factory=dict)
     """By key, one value that could not be read."""
@@ -43,8 +69,8 @@ class Logs:
             if name not in layout.found and (name in LOG_FIELDS or (name in ("group", "kind") and not has_tasks)):
                 raise InputError(f"{paths[0]}: no record has {column!r}, which env.columns.{name} names")
         logs._drop_doubtful_outcomes()
-        logs.conversations = stitched(logs.conversations)
-        logs.agents = Counter(one.labels.agent for one in logs.conversations if one.labels.agent)
+        stitch(logs.conversations)
+        logs.agents = Counter(one.agent for one in logs.conversations.labels.values() if one.agent)
         if isinstance(settings, ToolsConfig) and settings.agent:
             logs._keep_agent(settings.agent)
         if feedback:
@@ -59,23 +85,38 @@ class Logs:
         """In a folder, a file that holds no log is only listed."""
         before, unread = len(self.conversations), []
         for file in log_files(path):
+            self.files.add(name := str(file.relative_to(path.parent)))
             try:
-                entries = sorted(read_log(file, layout), key=lambda one: one.line)
+                own = self._add_file(file, layout)
             except InputError as error:
                 if file == path:
                     raise
-                entries = [Unread(line=1, cause=str(error).removeprefix(f"{file}: "))]
-            self.files.add(name := str(file.relative_to(path.parent)))
-            self.conversations += [one for one in entries if isinstance(one, Logged)]
-            unread += [one.model_copy(update={"file": name}) for one in entries if isinstance(one, Unread)]
+                own = [Unread(line=1, cause=str(error).removeprefix(f"{file}: "))]
+            unread += [one.model_copy(update={"file": name}) for one in own]
         if len(self.conversations) == before:
             place = f"{path.parent / unread[0].file}, line {unread[0].line}: {unread[0].cause}" if unread else ""
             raise InputError(f"No trajectory can be read in {place or f'{path}: it is empty'}")
         self.unread += unread
 
+    def _add_file(self, file: Path, layout: LogLayout) -> list[Unread]:
+        """All of it that can be read or, where it raises, nothing."""
+        lines, unread = dict[int, int](), []
+        try:
+            for one in read_log(file, layout):
+                if isinstance(one, Logged):
+                    lines[self.conversations.add(one)] = one.line
+                else:
+                    unread.append(one)
+        except InputError:
+            for number in lines:
+                del self.conversations[number]
+            raise
+        self.conversations.move_to_end(sorted(lines, key=lines.__getitem__))
+        return sorted(unread, key=lambda one: one.line)
+
     def _drop_doubtful_outcomes(self) -> None:
         """Where a key holds ratings, its 1 is no success either."""
-        labels = [one.labels for one in self.conversations]
+        labels = self.conversations.labels.values()
         self.unknown_outcomes |= {one.outcome_key: one.unknown_outcome for one in labels if one.unknown_outcome}
         rated = {one.outcome_key for one in labels if isinstance(from_json(one.unknown_outcome or ""), int | float)}
         for one in labels:
@@ -83,13 +124,15 @@ class Logs:
 
     def _keep_agent(self, name: str) -> None:
         """Where a log names no agent, words of its system prompt do."""
-        chosen = [one for one in self.conversations if one.labels.agent == name] or [
-            one for one in self.conversations if name in one.system
-        ]
+        conversations = self.conversations
+        chosen = {number for number, labels in conversations.labels.items() if labels.agent == name}
+        chosen = chosen or {number for number, one in conversations.items() if name in one.system}
         if not chosen:
             hint = did_you_mean(name, sorted(self.agents)) if self.agents else "The log names none."
             raise InputError(f"env.agent: no agent is named {name!r}, and no system prompt holds that. {hint}")
-        self.of_other_agents, self.conversations = len(self.conversations) - len(chosen), chosen
+        self.of_other_agents = len(others := conversations.keys() - chosen)
+        for number in others:
+            del conversations[number]
 
     def _join_outcomes(self, outcomes: dict[str, Labels]) -> bool:
         """Return whether any was of a conversation here."""
@@ -97,7 +140,7 @@ class Logs:
             set[str](),
             {spelt: name for name in outcomes for spelt in (name, digest(name))},
         )  # as `record` has it
-        for labels in (one.labels for one in self.conversations):
+        for labels in self.conversations.labels.values():
             names = labels.conversation_id, *sorted(labels.other_ids), labels.task_id, labels.group
             if found := [by_name[name] for name in names if name in by_name]:
                 used.update(found)

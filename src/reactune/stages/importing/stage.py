@@ -1,15 +1,15 @@
 """Adding logged conversations to a run, as episodes and, where they are new, as tasks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Collection, Iterator
+from functools import lru_cache
 from itertools import chain, count
 from typing import Any
 
 from reactune.config.schema import ToolsConfig
 from reactune.core.event_loop import run_to_end
 from reactune.core.files import file_digest, read_records, write_record, write_records
-from reactune.core.records import FINISH, Episode, Key, Task, question_key
+from reactune.core.records import FINISH, Episode, Key, Step, Task, question_key
 from reactune.core.redaction import Redact, redact_episode, redact_schemas, redact_task
 from reactune.core.secrets import without_keys
 from reactune.core.tasks import Tasks
@@ -20,7 +20,7 @@ from reactune.rollout.grading import LOGGED, SCORE_FIELDS
 from reactune.stages.importing.episodes import as_episode, fit_to_tools, new_task
 from reactune.stages.importing.reading import Logs
 from reactune.stages.importing.stored import StoredImports
-from reactune.stages.importing.summary import summary
+from reactune.stages.importing.summary import Summary
 from reactune.store.folder import StageRecord
 from reactune.store.imported import ImportedAgent, imported_agent, imported_tasks
 from reactune.store.ledger import Ledger
@@ -30,6 +30,7 @@ from reactune.wire.logged import Logged, Unread
 from reactune.wire.logs import log_files
 
 _STAGE = "import"
+_TEXTS_REMEMBERED = 1024
 
 
 def import_named_logs(run: RunContext) -> bool:
@@ -58,27 +59,28 @@ def import_logs(run: RunContext, logs: Logs) -> list[Key]:
     """Return the keys of their episodes."""
     env, folder, conversations = run.env, run.folder, logs.conversations
     run.observer.heading("Import")
-    ledger = Ledger(folder, None, lambda _: None, lambda episode: episode)
-    redact = cache(lambda text: (env.redact or str)(without_keys(text)))
-    trails = [one.beginnings() for one in conversations]
-    replaced = StoredImports(ledger.episodes.values(), redact).claim(conversations, trails)
-    for episode, trail in ((one, trail) for old, trail in zip(replaced, trails, strict=True) for one in old):
-        del ledger.episodes[episode.key]
+    ledger = Ledger(folder, None, lambda _: None, lambda episode: episode, on_disk=True)
+    redact = lru_cache(_TEXTS_REMEMBERED)(lambda text: (env.redact or str)(without_keys(text)))
+    replaced = StoredImports(ledger.episodes.values(), redact).claim(conversations)
+    for number, old in ((number, one) for number, own in replaced.items() for one in own):
         # It says something that the log no longer does.
-        if episode.conversation_id and episode.fingerprint not in trail:
-            folder.append(folder.superseded / "imported.jsonl", episode)
+        if old.conversation_id and old.fingerprint not in conversations[number].beginnings():
+            folder.append(folder.superseded / "imported.jsonl", ledger.episodes[old.key])
+        del ledger.episodes[old.key]
     known, stored_tasks = _KnownTasks(env.tasks), {task.id: task for task in imported_tasks(folder)}
-    agent = _agent_of(conversations, list(ledger.episodes.values()), imported_agent(folder), redact)
+    agent = _agent_of(conversations.values(), ledger.episodes.values(), imported_agent(folder), redact)
     tools = [tool for tool in env.tools if tool.run] or list(map(described_tool, agent.tools))
-    tasks = {one.task_id: stored_tasks[one.task_id] for one in ledger.episodes.values() if one.task_id in stored_tasks}
-    reserved = {one.key for one in chain.from_iterable(replaced)}
+    tasks = {name: stored_tasks[name] for name, *_ in ledger.episodes if name in stored_tasks}
+    reserved, alike = {one.key for one in chain.from_iterable(replaced.values())}, dict[str, Any]()
     samples: defaultdict[str, Iterator[int]] = defaultdict(count)
 
-    async def add(logged: Logged, name: str, old: Episode | None) -> Episode:
+    async def add(logged: Logged, old: Episode | None) -> Episode:
+        name = logged.beginnings()[-1]
         fit_to_tools(logged, tools)
         own, given = new_task(logged, stored_tasks.get(old.task_id) if old else None), known.find(logged)
         episode = redact_episode(await as_episode(logged, given or own, env), redact)
         task = redact_task(own, redact)
+        task.system, task.tools = (alike.setdefault(digest(one), one) for one in (task.system, task.tools))
         if old and not (logged.labels.task_id or logged.labels.conversation_id or logged.labels.group):
             task.world = stored_tasks.get(old.task_id, task).world
         if not given:
@@ -107,13 +109,15 @@ def import_logs(run: RunContext, logs: Logs) -> list[Key]:
         ledger.episodes[episode.key] = episode
         return episode
 
-    async def add_all() -> list[Episode]:
-        return [
-            await add(one, trail[-1], next(iter(old), None))
-            for one, trail, old in zip(conversations, trails, replaced, strict=True)
-        ]
+    async def add_all() -> None:
+        for number, logged in conversations.items():
+            episode = await add(logged, next(iter(replaced[number]), None))
+            summary.add(episode, logged.form, is_new=not replaced[number])
+            keys.append(episode.key)
 
-    episodes = run_to_end(add_all())
+    takes_the_logs_prompt = isinstance(env, ToolsEnv) and not env.settings.instructions
+    summary, keys = Summary(run, logs, agent.instructions if takes_the_logs_prompt else env.instructions), list[Key]()
+    run_to_end(add_all())
     folder.share(ledger.episodes.values())
     if isinstance(env, ToolsEnv):
         write_record(folder.imported_agent, agent)
@@ -125,9 +129,9 @@ def import_logs(run: RunContext, logs: Logs) -> list[Key]:
         write_records(
             folder.unread, [*others, *(one.model_copy(update={"cause": redact(one.cause)}) for one in logs.unread)]
         )
-    for line in summary(run, logs, episodes, new=replaced.count([])):
+    for line in summary.lines():
         run.observer.note(line)
-    return [episode.key for episode in episodes]
+    return keys
 
 
 class _KnownTasks:
@@ -160,18 +164,25 @@ def _add_task(tasks: dict[str, Task], task: Task) -> None:
     first.split = max(first.split, task.split, key=[None, "train", "validation", "test"].index)
 
 
-def _agent_of(new: Sequence[Logged], stored: Sequence[Episode], before: ImportedAgent, redact: Redact) -> ImportedAgent:
+def _agent_of(
+    new: Collection[Logged], stored: Collection[Episode], before: ImportedAgent, redact: Redact
+) -> ImportedAgent:
+    """The lines that open every system prompt, the tools that the logs list, and then any others that they call."""
     if any(one.source == "teacher" and not one.round for one in stored):
         return before  # another prompt would outdate what the teacher was paid for
-    systems = [*(redact(one.system) for one in new), *(one.system for one in stored if one.source == "import")]
-    lines = [system.split("\n") for system in set(systems) - {""}] or [[]]
-    opening = "\n".join(lines[0][: min(common_length(lines[0], other) for other in lines)])
-    return ImportedAgent(instructions=opening.strip(), tools=_tools_of(new, stored, redact))
+    opening: list[str] | None = None
+    listed: dict[str, Any] = {}
 
+    def unlisted_calls() -> Iterator[Step]:
+        nonlocal opening
+        logged: Iterator[Logged | Episode] = chain((one for one in stored if one.source == "import"), new)
+        for one in logged:
+            if one.system:
+                lines = (redact(one.system) if isinstance(one, Logged) else one.system).split("\n")
+                opening = lines if opening is None else opening[: common_length(opening, lines)]
+            listed.update((tool["function"]["name"], tool) for tool in one.tools)
+            yield from (step for step in one.steps if step.tool not in (None, FINISH) and not one.tools)
 
-def _tools_of(new: Sequence[Logged], stored: Sequence[Episode], redact: Redact) -> list[dict[str, Any]]:
-    """Those that the logs list, and then any others that they call."""
-    logged: list[Logged | Episode] = [*(one for one in stored if one.source == "import"), *new]
-    listed = {tool["function"]["name"]: tool for one in logged for tool in one.tools}
-    calls = [step for one in logged if not one.tools for step in one.steps if step.tool not in (None, FINISH, *listed)]
-    return redact_schemas([*listed.values(), *infer_schemas(calls)], redact)
+    inferred = [tool for tool in infer_schemas(unlisted_calls()) if tool["function"]["name"] not in listed]
+    tools = redact_schemas([*listed.values(), *inferred], redact)
+    return ImportedAgent(instructions="\n".join(opening or ()).strip(), tools=tools)

@@ -1,13 +1,15 @@
 """Finding the stored episodes that a log holds again: corrected, or grown longer."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 
 from reactune.core.records import FINISH, Episode, exchanges, final_answer
 from reactune.core.redaction import Redact
 from reactune.core.text import digest
 from reactune.wire.logged import Logged
+
+_BULK = {"steps": [], "system": "", "tools": []}
 
 
 class StoredImports:
@@ -16,23 +18,27 @@ class StoredImports:
     def __init__(self, episodes: Iterable[Episode], redact: Redact) -> None:
         self._redact = redact
         self._left: defaultdict[str | None, list[Episode]] = defaultdict(list)
-        for episode in sorted(episodes, key=lambda one: one.key):
-            if episode.source == "import":
-                self._left[_turn_name(episode) if episode.format_version == 1 else episode.fingerprint].append(episode)
+        outlines = (one.model_copy(update=_BULK) for one in episodes if one.source == "import")
+        for episode in sorted(outlines, key=lambda one: one.key):
+            self._left[_turn_name(episode) if episode.format_version == 1 else episode.fingerprint].append(episode)
 
-    def claim(self, conversations: Sequence[Logged], trails: Sequence[list[str]]) -> list[list[Episode]]:
-        """What each replaces: its own copy first, then one that it began with, then one with its id and question."""
-        found = [self._take(trail[-1:], one) for one, trail in zip(conversations, trails, strict=True)]
-        found = [
-            same or self._take(reversed(trail), one) or self._take_turns(one)
-            for same, one, trail in zip(found, conversations, trails, strict=True)
-        ]
+    def claim(self, conversations: Mapping[int, Logged]) -> dict[int, list[Episode]]:
+        """What each replaces: its own copy first, then one that it began with, then one with its id and question.
+
+        Those episodes come without their steps, system prompts and tools.
+        """
+        found: dict[int, list[Episode]] = {number: [] for number in conversations}
+
+        def for_the_rest(take: Callable[[Logged], list[Episode]]) -> None:
+            for number in [number for number, same in found.items() if not same] * any(self._left.values()):
+                found[number] = take(conversations[number])
+
+        for_the_rest(lambda one: self._take(one.beginnings()[-1:], one))
+        for_the_rest(lambda one: self._take(reversed(one.beginnings()), one) or self._take_turns(one))
         left = (one for stored in self._left.values() for one in stored if one.conversation_id)
         by_id = {(one.conversation_id, one.question): [one] for one in left}
-        return [
-            same or by_id.pop((digest(one.labels.conversation_id), self._redact(one.question)), [])
-            for same, one in zip(found, conversations, strict=True)
-        ]
+        for_the_rest(lambda one: by_id.pop((digest(one.labels.conversation_id), self._redact(one.question)), []))
+        return found
 
     def _take(self, names: Iterable[str], logged: Logged) -> list[Episode]:
         own = logged.labels.conversation_id and digest(logged.labels.conversation_id)

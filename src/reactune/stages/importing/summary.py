@@ -1,7 +1,7 @@
 """What an import tells the user."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 
 from reactune.core.records import Episode, exchanges, turns
@@ -14,42 +14,59 @@ _CAUSES_SHOWN = 3
 _AGENTS_SHOWN = 12
 
 
-def summary(run: RunContext, logs: Logs, episodes: Sequence[Episode], *, new: int) -> Iterator[str]:
-    env, limit = run.env, run.config.agent.max_steps
-    replies = [
-        sum(not one.steps[part][turn.start].is_silence for turn in turns(one.steps[part]))
-        for one in episodes
-        for part in exchanges(one.steps)
-    ]
-    read = f"{counted(len(episodes), 'conversation')}, {new:,} of them new, with {counted(sum(replies), 'agent turn')}"
-    yield f"{', '.join(path.name for path in logs.paths)}: {read}."
-    forms = ", ".join(f"{name} ({n:,})" for name, n in Counter(one.form for one in logs.conversations).most_common())
-    calls = Counter(step.tool for one in episodes for step in one.calls)
-    yield f"Read as {forms}. They make {counted(calls.total(), 'call')} of {counted(len(calls), 'tool')}."
-    if logs.of_other_agents:
-        yield f"Left out: {counted(logs.of_other_agents, 'conversation')} of other agents."
-    elif len(logs.agents) > 1:
-        agents = ", ".join(f"{name} ({count:,})" for name, count in logs.agents.most_common(_AGENTS_SHOWN))
-        yield f"Its agents are {agents}. To learn from one alone, import into a new folder with env.agent set."
-    if logs.stray_outcomes:
-        yield f"{counted(logs.stray_outcomes, 'outcome')} matched no conversation."
-    if logs.unread:
-        yield f"{len(logs.unread)} could not be read, or not to their end. {run.folder.unread} lists them all."
-        firsts = (
-            next(one for one in logs.unread if one.cause == cause)
-            for cause in dict.fromkeys(one.cause for one in logs.unread)
-        )
-        yield from (f"  {one.file}, line {one.line}: {one.cause}" for one in islice(firsts, _CAUSES_SHOWN))
-    outcomes = Counter(one.success for one in episodes if one.scored_by == LOGGED)
-    found = f"{counted(outcomes[True], 'success')}, {counted(outcomes[False], 'failure')}"
-    yield f"Outcomes in the log: {found}, {len(episodes) - outcomes.total():,} with none."
-    for key, value in logs.unknown_outcomes.items():
-        yield f"{key!r} holds {value!r}, which is neither a success nor a failure. Say which is which in env.outcomes."
-    if unknown := sorted({str(step.tool) for one in episodes for step in one.calls if step.fault == "unknown_tool"}):
-        yield f"The log calls tools that are not on offer: {', '.join(unknown[:20])}. Those turns are not trained on."
-    if env.tools and not any(tool.run for tool in env.tools):
-        yield f"{counted(len(env.tools), 'tool')}, known only from the log. `compare` will replay, and run no call."
-    if others := sum(env.instructions not in one.system for one in episodes if one.system):
-        yield f"{counted(others, 'conversation')} had other instructions than the run's. Each keeps its own."
-    if longer := sum(steps > limit for steps in replies):
-        yield f"{counted(longer, 'reply')} took more steps than agent.max_steps ({limit}): up to {max(replies)}."
+class Summary:
+    def __init__(self, run: RunContext, logs: Logs, instructions: str) -> None:
+        self._run, self._logs, self._instructions = run, logs, instructions
+        self._forms, self._calls = Counter[str](), Counter[str | None]()
+        self._outcomes, self._replies_by_steps = Counter[bool | None](), Counter[int]()
+        self._unknown_tools: set[str] = set()
+        self._new = self._told_otherwise = 0
+
+    def add(self, episode: Episode, form: str, *, is_new: bool) -> None:
+        self._forms[form] += 1
+        self._new += is_new
+        self._calls.update(step.tool for step in episode.calls)
+        self._outcomes.update([episode.success] * (episode.scored_by == LOGGED))
+        self._unknown_tools |= {str(step.tool) for step in episode.calls if step.fault == "unknown_tool"}
+        self._told_otherwise += bool(episode.system) and self._instructions not in episode.system
+        for steps in (episode.steps[part] for part in exchanges(episode.steps)):
+            self._replies_by_steps[sum(not steps[turn.start].is_silence for turn in turns(steps))] += 1
+
+    def lines(self) -> Iterator[str]:
+        logs, env, limit, replies = self._logs, self._run.env, self._run.config.agent.max_steps, self._replies_by_steps
+        total, calls, outcomes = self._forms.total(), self._calls, self._outcomes
+        steps = counted(sum(steps * count for steps, count in replies.items()), "agent turn")
+        names = ", ".join(path.name for path in logs.paths)
+        yield f"{names}: {counted(total, 'conversation')}, {self._new:,} of them new, with {steps}."
+        forms = ", ".join(f"{name} ({n:,})" for name, n in self._forms.most_common())
+        yield f"Read as {forms}. They make {counted(calls.total(), 'call')} of {counted(len(calls), 'tool')}."
+        yield from self._left_out()
+        found = f"{counted(outcomes[True], 'success')}, {counted(outcomes[False], 'failure')}"
+        yield f"Outcomes in the log: {found}, {total - outcomes.total():,} with none."
+        for key, value in logs.unknown_outcomes.items():
+            advice = "Say which is which in env.outcomes."
+            yield f"{key!r} holds {value!r}, which is neither a success nor a failure. {advice}"
+        if unknown := ", ".join(sorted(self._unknown_tools)[:20]):
+            yield f"The log calls tools that are not on offer: {unknown}. Those turns are not trained on."
+        if env.tools and not any(tool.run for tool in env.tools):
+            yield f"{counted(len(env.tools), 'tool')}, known only from the log. `compare` will replay, and run no call."
+        if others := self._told_otherwise:
+            yield f"{counted(others, 'conversation')} had other instructions than the run's. Each keeps its own."
+        if longer := sum(count for steps, count in replies.items() if steps > limit):
+            yield f"{counted(longer, 'reply')} took more steps than agent.max_steps ({limit}): up to {max(replies)}."
+
+    def _left_out(self) -> Iterator[str]:
+        logs = self._logs
+        if logs.of_other_agents:
+            yield f"Left out: {counted(logs.of_other_agents, 'conversation')} of other agents."
+        elif len(logs.agents) > 1:
+            agents = ", ".join(f"{name} ({count:,})" for name, count in logs.agents.most_common(_AGENTS_SHOWN))
+            yield f"Its agents are {agents}. To learn from one alone, import into a new folder with env.agent set."
+        if logs.stray_outcomes:
+            yield f"{counted(logs.stray_outcomes, 'outcome')} matched no conversation."
+        if logs.unread:
+            listed = self._run.folder.unread
+            yield f"{len(logs.unread)} could not be read, or not to their end. {listed} lists them all."
+            causes = islice(dict.fromkeys(one.cause for one in logs.unread), _CAUSES_SHOWN)
+            firsts = (next(one for one in logs.unread if one.cause == cause) for cause in causes)
+            yield from (f"  {one.file}, line {one.line}: {one.cause}" for one in firsts)

@@ -70,7 +70,9 @@ class Front:
             return None
         (task, steps), agent = read, self.live.arm.agent
         known = [find_tool(one["function"]["name"], agent.prompt.tools) for one in task.tools]
-        if not all(known) or bool(known) != bool(agent.prompt.tools) or agent.env.instructions not in task.system:
+        # A prompt may hold today's date, and was learnt redacted.
+        is_told_alike = (told := agent.env.instructions) in task.system or Familiarity([task.system]).knows(told)
+        if not (all(known) and bool(known) == bool(agent.prompt.tools) and is_told_alike):
             return None
         return Episode.of(task, source="student", steps=[canonical(step, agent.prompt.tools) for step in steps])
 

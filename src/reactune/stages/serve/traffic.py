@@ -14,7 +14,7 @@ from reactune.wire.chat_logs import read_chats
 from reactune.wire.labels import LogLayout
 from reactune.wire.logged import Logged
 from reactune.wire.recorded import Feedback, Proposal
-from reactune.wire.stitching import stitched
+from reactune.wire.stitching import stitch
 
 LATEST_REQUESTS = 2000
 
@@ -66,7 +66,8 @@ class Traffic:
         folder = self._folder
         lines = deque(numbered_lines(folder.recorded) if folder.recorded.exists() else (), LATEST_REQUESTS)
         found = read_chats(((number, from_json(line)) for number, line in lines), LogLayout())
-        logged = sorted(stitched([one for one in found if isinstance(one, Logged)]), key=lambda one: -one.line)
+        stitch(by_line := {one.line: one for one in found if isinstance(one, Logged)})
+        logged = list(reversed(by_line.values()))
         proposals: dict[str, list[Proposal]] = {name: [] for one in logged for name in one.requests}
         counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for one in read_records(folder.proposals, Proposal, appended=True):

@@ -44,14 +44,13 @@ def decoded(value: Any) -> Any:
 
 
 def chats_of(spans: Iterable[Span]) -> Iterator[RawChat]:
-    """One for each request to a model, and one for each agent whose requests were not traced."""
-    traces: defaultdict[str, dict[str, Span]] = defaultdict(dict)
+    """Of one trace: one for each request to a model, and one for each agent whose requests were not traced."""
+    by_id: dict[str, Span] = {}
     for span in spans:
-        first = traces[span.trace].setdefault(span.id, span)
+        first = by_id.setdefault(span.id, span)
         for one in fields(span):  # some tools send a span's start and its end apart
             setattr(first, one.name, getattr(first, one.name) or getattr(span, one.name))
-    for trace in traces.values():
-        yield from _Trace(trace).chats()
+    return _Trace(by_id).chats()
 
 
 class _Trace:
