@@ -54,8 +54,8 @@ class Reply:
     """The server sent no answer, not even an empty one."""
     echo: str = ""
     """The reply as its provider wrote it, in JSON, where that holds something that it wants back."""
-    logprobs: tuple[tuple[str, float], ...] = ()
-    """Each token's text and log probability, where they were asked for and the model gives them."""
+    logprobs: tuple[float, ...] = ()
+    """Of each token, where they were asked for and the model gives them."""
 
 
 def exchange(question: str, answer: str) -> list[Message]:

@@ -43,9 +43,14 @@ class TokenModel(ABC):
         tools = [] if cut_off else [tool for message in messages for tool in message.tools]  # half a call may parse
         thought, calls = self.template.calls_in(written, tools)
         text = thought if calls else self.template.decode(written)
-        rated = tuple((self.template.decode([token]), one) for token, one in zip(output, logprobs, strict=False))
         return Reply(
-            sampling.opening + text, cut_off, len(prompt), len(output), tuple(output), tuple(calls), logprobs=rated
+            sampling.opening + text,
+            cut_off,
+            len(prompt),
+            len(output),
+            tuple(output),
+            tuple(calls),
+            logprobs=tuple(logprobs),
         )
 
     @abstractmethod

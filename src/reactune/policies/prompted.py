@@ -1,5 +1,6 @@
 """A model that is prompted for each step."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -7,7 +8,6 @@ from reactune.core.records import Episode, Step
 from reactune.core.text import digest
 from reactune.models.base import CacheHandle, Model, Sampling
 from reactune.policies.base import Policy
-from reactune.policies.confidence import probability
 from reactune.policies.echoes import Echoes
 from reactune.prompts.prompt import Prompt
 
@@ -47,6 +47,7 @@ class ModelPolicy(Policy):
         steps[0].edited, steps[0].unaided = bool(thought), not prompt.method.uses_tools
         steps[0].reasoning = reply.reasoning.strip()
         for step in steps if self.rated and reply.logprobs else ():
-            step.confidence = probability(reply.logprobs, steps)
+            # The thought counts too: that is where a small model goes wrong, and its call then only copies.
+            step.confidence = round(math.exp(min(0, *reply.logprobs)), 4)
         self._echoes.note(len(messages), reply, steps[0])
         return steps

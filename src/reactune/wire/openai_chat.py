@@ -211,5 +211,5 @@ def read_reply(body: Any) -> Reply:
         refused=ending.startswith("content_filter") or bool(message.get("refusal") or text_of(parts, "refusal")),
         is_blank=not (text or calls) and (content != "" or bool(reasoning)),
         echo=json.dumps(echo) if extras or is_signed else "",
-        logprobs=tuple((str(one["token"]), float(one["logprob"])) for one in rated),
+        logprobs=tuple(float(one["logprob"]) for one in rated),
     )

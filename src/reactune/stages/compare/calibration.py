@@ -18,7 +18,7 @@ from reactune.stages.compare.thresholds import LEVELS, STUDENT_ALONE, Outcome, c
 from reactune.store.ledger import Ledger
 
 # Once the threshold is chosen, the rest only draws the curve, and the teacher is paid for it.
-_STRIDE_AFTER_THE_CHOICE = 4
+_STRIDE_AFTER_THE_CHOICE = 8
 
 
 def gate_at(level: float, run: RunContext) -> Gate:

@@ -15,10 +15,7 @@ from reactune.core.statistics import loss_bound, tasks_needed
 from reactune.core.text import counted
 
 TEACHER_ALONE, STUDENT_ALONE = math.inf, 0.0
-LEVELS = (
-    *(TEACHER_ALONE, 0.999, 0.997, 0.99, 0.98, 0.97, 0.95, 0.93, 0.9, 0.85, 0.8, 0.75),
-    *(0.7, 0.65, 0.6, 0.55, 0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.15, 0.1, 0.05, 0.01, STUDENT_ALONE),
-)
+LEVELS = (TEACHER_ALONE, 0.999, 0.997, 0.99, *(n / 40 for n in range(39, 0, -1)), 0.01, STUDENT_ALONE)
 
 
 class Outcome(NamedTuple):
