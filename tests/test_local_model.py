@@ -1,5 +1,6 @@
 import asyncio
 import sys
+from contextlib import aclosing
 from functools import partial
 
 import psutil
@@ -59,6 +60,19 @@ def assert_same_as_generate(build, tokenizer, engine):
         expected = plain.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=10, do_sample=False)
         assert list(reply.token_ids) == expected[0, prompt.shape[1] :].tolist()
     assert len({reply.text for _, reply in calls}) >= len(QUESTIONS)
+
+
+def test_log_probabilities_are_those_of_the_network(tokenizer):
+    messages, network = [Message(role="user", content="one two one two one two")], tiny_network(tokenizer)
+    template = ChatTemplate(tokenizer)
+
+    async def write():
+        async with aclosing(LocalModel("tiny", tiny_network(tokenizer), template)) as model:
+            return await model.generate(messages, Sampling(8, logprobs=True), CacheHandle())
+
+    reply, prompt = asyncio.run(write()), template.prompt_ids(messages)
+    chances = network(torch.tensor([[*prompt, *reply.token_ids]])).logits[0, len(prompt) - 1 : -1].log_softmax(-1)
+    assert reply.logprobs == pytest.approx(chances.max(-1).values.tolist(), abs=1e-3)
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from contextlib import aclosing
+from dataclasses import replace
 from pathlib import Path
 
 import httpx2
@@ -48,7 +49,10 @@ def test_each_adapter_is_loaded_into_one_server_and_writes_what_torch_does(guide
 
     async def reply(tuned, **settings):
         async with aclosing(open_model(ModelConfig(model=str(tiny_model), **settings), tuned=tuned)) as model:
-            return await model.generate(CHAT, Sampling(12, is_complete=lambda text: len(text) > 8), CacheHandle())
+            sampling = Sampling(12, is_complete=lambda text: len(text) > 8, logprobs=True)
+            written = await model.generate(CHAT, sampling, CacheHandle())
+        assert len(written.logprobs) == len(written.token_ids)
+        return replace(written, logprobs=tuple(round(one, 1) for one in written.logprobs))
 
     expected = [asyncio.run(reply(one, engine="torch", dtype="float32")) for one in students]
     with vllm.servers_kept():

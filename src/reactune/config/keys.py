@@ -16,6 +16,7 @@ from reactune.core.secrets import OPENAI_KEY, api_key
 CONFIG_VARIABLE = "REACTUNE_CONFIG"
 _ANTHROPIC_KEY = "ANTHROPIC_API_KEY"
 _APP_KEY = "app-key"  # no variable can have this name
+_trusted_now: set[str] = set()  # for a process with no home to write in
 _OWN_HOSTS = {OPENAI_KEY: "api.openai.com", _ANTHROPIC_KEY: "api.anthropic.com"}
 
 
@@ -44,11 +45,12 @@ def _save(given: set[tuple[str, str]]) -> None:
 
 def trust_provider(url: str) -> None:
     """The user has named it as where their app's requests go, with the app's own key."""
+    _trusted_now.add(_origin(url))
     _save({(_APP_KEY, _origin(url))})
 
 
 def check_provider(url: str) -> None:
-    if (_APP_KEY, _origin(url)) not in _saved_grants():
+    if _origin(url) not in _trusted_now and (_APP_KEY, _origin(url)) not in _saved_grants():
         raise InputError(f"This run would send your app's key to {url}. If you trust that server, add --base-url {url}")
 
 

@@ -255,6 +255,7 @@ class Decision(BaseModel):
     calibration: Calibration
     steps: int
     student_steps: int
+    student_share: float
     cascade: Side
     teacher: Side
     against_teacher: Comparison
@@ -264,10 +265,6 @@ class Decision(BaseModel):
     training_cost: float | None = None
     break_even: int | None = None
     """The tasks after which the savings have paid for training. Without prices, both count the teacher's tokens."""
-
-    @property
-    def student_share(self) -> float:
-        return self.student_steps / (self.steps or 1)
 
     @property
     def headline(self) -> str:

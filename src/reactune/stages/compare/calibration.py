@@ -14,7 +14,7 @@ from reactune.rollout.driver import Driver, Play
 from reactune.rollout.evaluation import Evaluation
 from reactune.rollout.plans import Job
 from reactune.rollout.replay import paired_turns, target_turns
-from reactune.stages.compare.thresholds import LEVELS, STUDENT_ALONE, Outcome, curve_point
+from reactune.stages.compare.thresholds import LEVELS, STUDENT_ALONE, TEACHER_ALONE, Outcome, curve_point
 from reactune.store.ledger import Ledger
 
 # Once the threshold is chosen, the rest only draws the curve, and the teacher is paid for it.
@@ -82,7 +82,9 @@ class _Sweep:
         handed_over = [step.confidence or 0 for step in before.steps if step.author == "teacher"]
         # A step that the teacher never gave, as when it refused, left no confidence behind.
         is_cut_short = before.stop_reason not in ("finished", "max_steps")
-        return is_cut_short or max(handed_over, default=-1) >= LEVELS[self._level]
+        # One that was over the last threshold too is of a tool that needs more.
+        level, last = LEVELS[self._level], self.curve[-1].threshold or TEACHER_ALONE
+        return is_cut_short or any(level == STUDENT_ALONE or level <= one < last for one in handed_over)
 
     def _go_on(self) -> None:
         episodes = self._latest.values()

@@ -12,7 +12,7 @@ from reactune.rollout.evaluation import Evaluation
 from reactune.rollout.held_out import HeldOut
 from reactune.rollout.plans import Job
 from reactune.stages.compare.calibration import played_curve, played_outcome, replayed_curve
-from reactune.stages.compare.thresholds import TEACHER_ALONE, choose, too_few, why_none
+from reactune.stages.compare.thresholds import TEACHER_ALONE, choose, teacher_share, too_few, why_none
 
 CALIBRATION = f"{CASCADE}+calibration"
 
@@ -47,8 +47,7 @@ class CascadeStudy:
             return CascadeTrial(calibration, self._evaluated(f"{CASCADE}+replay", gate, jobs, is_wanted))
         jobs = list(map(Job, self.final.tasks))
         final = self._evaluated(CASCADE, gate, jobs, is_wanted)
-        outcomes = list(map(played_outcome, final.episodes() or ()))
-        share = sum(one.teacher_steps for one in outcomes) / (sum(one.steps for one in outcomes) or 1)
+        share = teacher_share(list(map(played_outcome, final.episodes() or ())))
         return CascadeTrial(
             calibration, final, self._evaluated(RANDOM, Lot(share, self.run.config.seed), jobs, RANDOM in wanted)
         )

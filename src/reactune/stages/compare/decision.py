@@ -16,7 +16,7 @@ from reactune.rollout.context import RunContext
 from reactune.stages.compare.calibration import played_outcome, replayed, replayed_outcomes
 from reactune.stages.compare.cascade import CascadeTrial
 from reactune.stages.compare.summary import Results, paired
-from reactune.stages.compare.thresholds import TEACHER_ALONE, Outcome
+from reactune.stages.compare.thresholds import TEACHER_ALONE, Outcome, teacher_share
 
 
 def decide(trial: CascadeTrial, results: Results, report: Report, run: RunContext) -> Decision | None:
@@ -79,6 +79,7 @@ def _decision(
         calibration=trial.calibration,
         steps=sum(one.steps for one in outcomes),
         student_steps=sum(one.steps - one.teacher_steps for one in outcomes),
+        student_share=1 - teacher_share(outcomes),
         cascade=cascade,
         teacher=teacher,
         against_teacher=against,

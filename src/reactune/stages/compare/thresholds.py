@@ -24,13 +24,18 @@ class Outcome(NamedTuple):
     teacher_steps: int
 
 
+def teacher_share(outcomes: Sequence[Outcome]) -> float:
+    steps = sum(one.steps for one in outcomes)
+    return sum(one.teacher_steps for one in outcomes) / steps if steps else 1.0
+
+
 def curve_point(level: float, outcomes: Sequence[Outcome], teachers: Sequence[Outcome]) -> CurvePoint:
     """Both list the same tasks."""
     gains = [ours.success - theirs.success for ours, theirs in zip(outcomes, teachers, strict=True)]
     wins, losses = gains.count(1), gains.count(-1)
     return CurvePoint(
         threshold=None if level == TEACHER_ALONE else level,
-        teacher_share=sum(one.teacher_steps for one in outcomes) / (sum(one.steps for one in outcomes) or 1),
+        teacher_share=teacher_share(outcomes),
         success=fmean(one.success for one in outcomes),
         wins=wins,
         losses=losses,
