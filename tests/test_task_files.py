@@ -10,7 +10,7 @@ from reactune.core import files
 from reactune.core.errors import InputError
 from reactune.core.records import Example, Task
 from reactune.core.tasks import Tasks, hold_out
-from reactune.core.text import question_digest
+from reactune.core.text import digest, question_digest
 from reactune.wire.task_files import read_tasks
 
 CLEAN = '{"id": "1", "question": "Who?", "answer": "Zoë"}\n{"id": "2", "question": "How many?", "answer": "1.50"}\n'
@@ -155,3 +155,23 @@ def test_a_broken_record_is_named_by_one_line_number(tmp_path):
     path.write_text('\n{"question": "q",}\n')
     with pytest.raises(InputError, match=r"line 2: not JSON; each line is one whole object$"):
         list(files.read_records(path, Example))
+
+
+@pytest.mark.parametrize(
+    ("cells", "sides"),
+    [
+        (["Train", " TEST", "dev", ""], ["train", "test", "validation", None]),
+        (["test", "Test"], [None, None]),
+        (["50/50", "60/40"], [None, None]),
+    ],
+)
+def test_a_split_column_names_sides_and_changes_no_id(tmp_path, cells, sides):
+    rows = "".join(f"q{number},{cell}\n" for number, cell in enumerate(cells))
+    tasks = read(tmp_path, f"Question,Split\n{rows}", "tasks.csv")
+    assert [task.split for task in tasks] == sides
+    assert tasks[0].id == digest({"question": "q0"}, [], {"split": cells[0]})
+
+
+def test_a_mistyped_side_is_not_trained_on(tmp_path):
+    with pytest.raises(InputError, match="line 3: its split is 'tset'"):
+        read(tmp_path, "question,split\na,train\nb,tset\n", "tasks.csv")

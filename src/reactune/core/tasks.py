@@ -9,12 +9,12 @@ from itertools import zip_longest
 from typing import TypeVar
 
 from reactune.core.errors import InputError
-from reactune.core.records import Episode, Task, question_key
+from reactune.core.records import Episode, Split, Task, question_key
 from reactune.core.text import digest
 
 TASK_FIELDS = (
     *("id", "question", "answer", "history", "kind", "group", "extractive", "required", "forbidden"),
-    *("system_prompt", "user_messages", "user_goal"),
+    *("system_prompt", "user_messages", "user_goal", "split"),
 )
 LOG_FIELDS = ("messages", "tools", "reward", "task_id", "conversation_id", "split", "changed")
 CALL = re.compile(r"([\w.-]++)\s*+(?:\[([^\[\]]*+)\])?")
@@ -97,6 +97,11 @@ class Tasks:
 
 def _marks(question_key: str, group: str | None) -> list[tuple[str, str]]:
     return [("question", question_key), ("group", group)] if group else [("question", question_key)]
+
+
+def safer_side(first: Split | None, second: Split | None) -> Split | None:
+    """Where two sources disagree, a task stays out of training."""
+    return max(first, second, key=[None, "train", "validation", "test"].index)
 
 
 def sample(tasks: Iterable[Task], count: int | None, seed: int) -> list[Task]:

@@ -14,7 +14,7 @@ from reactune.core.errors import InputError, did_you_mean
 from reactune.core.files import read_records, read_text
 from reactune.core.records import Episode, Example, Step, Task
 from reactune.core.redaction import Redact, redact_example
-from reactune.core.tasks import CALL, Tasks, hold_out
+from reactune.core.tasks import CALL, Tasks, hold_out, safer_side
 from reactune.core.text import digest, well_formed
 from reactune.core.user_code import blaming, code_digest, load_function
 from reactune.envs.base import Env, NotRun, Score, Session
@@ -218,7 +218,9 @@ class ToolsEnv(Env):
 
 
 def _placed(task: Task, logged: Task | None) -> Task:
-    return task.model_copy(update={"split": logged.split, "group": task.group or logged.group}) if logged else task
+    if not logged:
+        return task
+    return task.model_copy(update={"split": safer_side(task.split, logged.split), "group": task.group or logged.group})
 
 
 class _Session(Session):

@@ -94,9 +94,7 @@ class LogLayout:
         labels = Labels(
             expected=[str(one) for one in answers if isinstance(one, str | int | float)], **cast(Any, names)
         )
-        if given["split"] is not None and not (side := _SIDES.get(_bare(str(given["split"])))):
-            raise ValueError(f"its split is {given['split']!r:.40}, and not train, validation or test")
-        labels.split = side if given["split"] is not None else None
+        labels.split = None if given["split"] is None else side_named(given["split"])
         labels.changed = None if (changed := _WORDS.get(_bare(str(given["changed"])))) is None else bool(changed)
         return self.outcome(record, labels)
 
@@ -117,6 +115,16 @@ class LogLayout:
             return None
         # Under another key, a 4 is more likely a rating, among which 1 is no success.
         return min(max(number, 0.0), 1.0) if 0 <= number <= 1 or (key == "reward" and math.isfinite(number)) else None
+
+
+def is_side(name: Any) -> bool:
+    return _bare(str(name)) in _SIDES
+
+
+def side_named(name: Any) -> Split:
+    if not is_side(name):
+        raise ValueError(f"its split is {name!r:.40}, and not train, validation or test")
+    return _SIDES[_bare(str(name))]
 
 
 @lru_cache(maxsize=4096)  # every record has the same keys

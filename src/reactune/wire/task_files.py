@@ -13,6 +13,7 @@ from reactune.core.records import Task, with_plain_keys
 from reactune.core.tasks import CALL, TASK_FIELDS
 from reactune.core.text import digest, from_json, well_formed_json
 from reactune.wire.json_rows import Unreadable, json_rows
+from reactune.wire.labels import is_side, side_named
 from reactune.wire.tables import Header, delimited_rows, sheet_rows
 
 Columns = Mapping[str, str]
@@ -100,7 +101,19 @@ def _tasks(
     for field, name in names.items():
         if name != field and name not in present and not lenient:
             raise InputError(f"{source}: no column {name!r}, which env.columns.{field} names")
-    return [task for _, task in found.values()]
+    return _with_sides(list(found.values()), names["split"], f"{source}, {unit}")
+
+
+def _with_sides(numbered: list[tuple[int, Task]], column: str, place: str) -> list[Task]:
+    """A column that names no side is about something else, and one that is alike in all rows divides nothing."""
+    said = [str(task.metadata.get(column) or "").strip() for _, task in numbered]
+    if any(map(is_side, said)) and len(set(map(str.lower, said))) > 1:
+        for (number, task), name in zip(numbered, said, strict=True):
+            try:
+                task.split = side_named(name) if name else None
+            except ValueError as error:
+                raise InputError(f"{place} {number}: {error}") from error
+    return [task for _, task in numbered]
 
 
 def _cells(row: Any) -> dict[str, Any]:
@@ -112,6 +125,7 @@ def _cells(row: Any) -> dict[str, Any]:
 
 
 def _task(cells: dict[str, Any], names: dict[str, str]) -> Task:
+    names = {field: name for field, name in names.items() if field != "split"}  # a task's id hashes it as metadata
     metadata = {key: _value(cell) for key, cell in cells.items() if key not in names.values()}
     given = {field: _as_text(cells.get(name)) for field, name in names.items()}
     given = {field: value for field, value in given.items() if value not in (None, "", [])}

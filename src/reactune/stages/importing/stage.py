@@ -12,7 +12,7 @@ from reactune.core.files import file_digest, read_records, write_record, write_r
 from reactune.core.records import FINISH, Episode, Key, Step, Task, question_key
 from reactune.core.redaction import Redact, redact_episode, redact_schemas, redact_task
 from reactune.core.secrets import without_keys
-from reactune.core.tasks import Tasks
+from reactune.core.tasks import Tasks, safer_side
 from reactune.core.text import common_length, digest
 from reactune.envs.tools_env import ToolsEnv
 from reactune.rollout.context import RunContext
@@ -161,7 +161,7 @@ def _add_task(tasks: dict[str, Task], task: Task) -> None:
         and first.question == task.question
     ):
         first.answers, first.logged_answer = task.answers, task.logged_answer
-    first.split = max(first.split, task.split, key=[None, "train", "validation", "test"].index)
+    first.split = safer_side(first.split, task.split)
 
 
 def _agent_of(
