@@ -58,12 +58,18 @@ MASKED = {
     "an exception": ("invalid", search("a", "It failed.", fault="tool_error")),
     "an error as text": ("invalid", search("a", "Error: no such place")),
     "an error as JSON": ("invalid", search("a", '{"error": "no such place"}')),
+    "a complaint": ("invalid", search("a", "Place not valid. Choose from: Oslo, Bergen.")),
     "a repeat": ("repeated", search("oslo")),
     "a code": ("invented", search("ZX81Q")),
     "an address": ("invented", search("ann@example.com")),
     "a number under an id": ("invented", search({"order_id": 1042})),
     "in a reply": ("invented", Step(tool="finish", input="Your code is ZX81Q.", observation="And the country?")),
 }
+
+
+def test_a_complaint_that_the_agent_accepts_is_an_answer():
+    [kept], *_ = sift([episode("1", search(), Step(tool="check", input="x", observation="That code is invalid."))])
+    assert all(step.in_loss for step in kept.steps)
 
 
 @pytest.mark.parametrize(("name", "step"), MASKED.values(), ids=MASKED)

@@ -1,6 +1,7 @@
 """The filters. Each takes the episodes still standing, and yields those to drop, or turns to keep out of the loss."""
 
 import math
+import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from reactune.config.schema import FilterConfig
 from reactune.core.evidence import can_be_copied, is_supported
 from reactune.core.identifiers import Seen
-from reactune.core.records import FINISH, Episode, Task, first_cut, repeats, turns
+from reactune.core.records import FINISH, Episode, Step, Task, first_cut, repeats, turns
 from reactune.core.tasks import Tasks
 from reactune.core.text import digest
 
@@ -41,6 +42,9 @@ class Drop(NamedTuple):
 
 Drops = Iterator[Drop]
 
+_COMPLAINT = re.compile(
+    r"(?=\w)[^.\n]{0,60}?\b(?:invalid|not valid|missing|not provided|must be|is required)\b.{0,200}", re.IGNORECASE
+)
 _ENDINGS = {
     "max_steps": "ran out of steps",
     "context_full": "context full",
@@ -72,11 +76,23 @@ def invalid(episodes: Sequence[Episode], context: Context) -> Drops:
         if any(step.fault == "not_recorded" and step.trained for step in episode.steps):
             yield Drop(episode, "not recorded")  # all that follows rests on a result that no tool gave
             continue
+        corrected = set(_corrected_calls(episode.steps))
         for number, step in enumerate(episode.steps):
-            if step.invalid or step.refused:
+            if step.invalid or step.refused or number in corrected:
                 yield Drop(
                     episode, str(step.fault).replace("_", " ") if step.invalid else "refused by the tool", number
                 )
+
+
+def _corrected_calls(steps: Sequence[Step]) -> Iterator[int]:
+    """Where a tool complained, and was called again. A complaint alone may be an answer: "That code is invalid"."""
+    called_later: set[str | None] = set()
+    for number, step in reversed(list(enumerate(steps))):
+        if step.tool == FINISH:
+            called_later.clear()
+        elif step.tool in called_later and not step.fault and _COMPLAINT.fullmatch(step.observation or ""):
+            yield number
+        called_later.add(step.tool)
 
 
 def repeated(episodes: Sequence[Episode], context: Context) -> Drops:
