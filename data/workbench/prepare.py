@@ -1,0 +1,74 @@
+"""Write WorkBench (Styles et al., 2024) as a user's agent, to start with `reactune run OUT/agent.yaml`."""
+
+import argparse
+import json
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import upstream
+
+from reactune import InputError, ReactuneError
+from reactune.benchmarks.files import Files, benchmark_files, unpacked
+from reactune.core.files import write_text
+from reactune.wire.json_rows import Unreadable, json_rows
+
+RUNS = "gpt-4_all", "gpt-4_domains"  # the first is the arm `logged`
+
+Rows = list[dict[str, Any]]
+
+
+def read_rows(path: Path, key: str) -> Rows:
+    rows = []
+    for line, row in json_rows(path):
+        if not (isinstance(row, dict) and key in row):
+            cause = row.cause if isinstance(row, Unreadable) else f"expected an object with {key!r}"
+            raise InputError(f"{path}, line {line}: {cause}")
+        rows.append(row)
+    return rows
+
+
+def write_rows(path: Path, rows: Rows) -> None:
+    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def read_source(files: Files) -> tuple[Rows, Rows, list[Path]]:
+    """The tasks, the logged conversations, and the databases."""
+    if tasks := files.find("tasks.jsonl"):
+        logs = filter(None, (files.find(f"logs/{run}.jsonl") for run in RUNS))
+        chats = [chat for log in logs for chat in read_rows(log, "task_id")]
+        return read_rows(tasks, "id"), chats, list(files.need("sandbox").glob("*.csv"))
+    data = files.need("tasks.jsonl", "data/processed").parent
+    chats = [chat for run in RUNS for chat in upstream.read_log(data, run)]
+    return upstream.read_tasks(data), chats, [*data.glob("processed/*.csv"), data / "raw" / "email_addresses.csv"]
+
+
+def prepare(out: Path, source: Path | None) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} is not empty. Name a new folder.")
+    files = benchmark_files("workbench", source and unpacked(source), {"workbench.tar.gz": upstream.ARCHIVE})
+    tasks, chats, databases = read_source(files)
+    # The log of a task that is not listed has no side, and might be trained on.
+    listed = {task["id"] for task in tasks}
+    chats = [chat for chat in chats if chat["task_id"] in listed]
+
+    shutil.copytree(Path(__file__).parent / "agent", out, ignore=shutil.ignore_patterns("__*"), dirs_exist_ok=True)
+    (out / "sandbox").mkdir()
+    for path in databases:
+        shutil.copyfile(path, out / "sandbox" / path.name)
+    write_rows(out / "tasks.jsonl", tasks)
+    write_rows(out / "gpt-4.jsonl", chats)
+    print(f"Wrote {len(tasks):,} tasks and {len(chats):,} conversations. Next: reactune run {out / 'agent.yaml'}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path, metavar="OUT", help="a new folder")
+    parser.add_argument(
+        "--source", type=Path, help="a folder or archive; by default REACTUNE_DATA/workbench, or a download"
+    )
+    try:
+        prepare(**vars(parser.parse_args()))
+    except (ReactuneError, OSError) as error:
+        sys.exit(f"Error: {error}")
