@@ -82,10 +82,13 @@ class Comparison(BaseModel):
     """It is withheld while an episode is still to be run or judged, or where a student was trained on the tasks."""
     rates: tuple[float, float] | None = None
     """Of the two arms, on those tasks."""
+    enough: int | None = None
+    """Where the tasks are too few, how many would give a verdict, with the same shares won and lost."""
 
     @property
     def in_words(self) -> str:
-        phrases = {"as good": f"as good, within {self.margin * 100:g} points", "too few tasks": "too few tasks to tell"}
+        too_few = "too few tasks to tell" + (f"; about {self.enough:,} would do" if self.enough else "")
+        phrases = {"as good": f"as good, within {self.margin * 100:g} points", "too few tasks": too_few}
         return (phrases | {"withheld": "no verdict"}).get(self.verdict, self.verdict)
 
 
@@ -301,6 +304,33 @@ class Decision(BaseModel):
         return f"Training cost {self.training_cost:,.2f}, and has paid for itself after {self.break_even:,} tasks."
 
 
+class WeakKind(BaseModel):
+    """A kind of task that the student fails."""
+
+    kind: str
+    n: int
+    failed: int
+    learnt_from: int
+    """Its kept episodes."""
+    wrong_step: str
+    """The commonest in its failures."""
+    times: int
+    remedy: str
+
+
+class Advice(BaseModel):
+    kinds: list[WeakKind]
+    more_episodes: str
+    """Whether they would help, in words."""
+
+
+class Collected(BaseModel):
+    """What the teacher's episodes took."""
+
+    tokens: int
+    cost: float | None
+
+
 class Report(BaseModel):
     format_version: int = FORMAT_VERSION
     environment: str
@@ -331,6 +361,8 @@ class Report(BaseModel):
     """By arm, and then by `empty` or `wrong`."""
     replay: Replay | None = None
     """Of the held-out conversations that cannot be played and scored."""
+    advice: Advice | None = None
+    collected: Collected | None = None
     funnel: Funnel | None
     stage_seconds: dict[str, float]
     warnings: list[str]

@@ -15,6 +15,7 @@ Interval = tuple[float, float]
 
 _Z = float(norm.ppf((1 + CONFIDENCE) / 2))
 _EDGE = 1e-12
+_ROUND_NUMBERS = [first * 10**power for power in range(5) for first in (10, 15, 20, 30, 40, 50, 60, 80)]
 
 
 def rate_interval(successes: int, n: int) -> Interval:
@@ -101,7 +102,19 @@ def compared(gains: Sequence[int], margin: float, size: float | None = None) -> 
         interval=interval,
         margin=margin,
         verdict=verdict(interval, margin),
+        enough=_enough(wins / n, losses / n, n, share, margin)
+        if verdict(interval, margin) == "too few tasks"
+        else None,
     )
+
+
+def _enough(won: float, lost: float, n: int, worth: float, margin: float) -> int | None:
+    """The first round number of tasks, above `n`, at which these shares give a verdict."""
+    for tasks in (tasks for tasks in _ROUND_NUMBERS if tasks > n):
+        size = tasks * worth
+        if verdict(difference_interval(won * size, lost * size, size), margin) != "too few tasks":
+            return tasks
+    return None
 
 
 def clustered_comparison(gains: Clusters, margin: float) -> Comparison | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from reactune.core.records import Usage, turns
-from reactune.core.report import Comparison, Decision, Rate, Report, Side
+from reactune.core.report import Collected, Comparison, Decision, Rate, Report, Side
 from reactune.core.statistics import compared, rate_of
 from reactune.models.meter import estimate_tokens
 from reactune.policies.cascade import why_handed_over
@@ -26,7 +26,7 @@ def decide(trial: CascadeTrial, results: Results, report: Report, run: RunContex
         return None
     is_played = trial.calibration.measure == "success"
     if decision := _played(trial, results, report, run) if is_played else _replayed(trial, run):
-        _add_payback(decision, trial, run)
+        _add_payback(decision, trial, report.collected, run)
     return decision
 
 
@@ -94,16 +94,13 @@ def _side(success: Rate, harm: Rate | None, teachers: Sequence[Usage], student_t
     return Side(success=success, harm=harm, teacher_tokens=used.total / success.n, cost=cost)
 
 
-def _add_payback(decision: Decision, trial: CascadeTrial, run: RunContext) -> None:
+def _add_payback(decision: Decision, trial: CascadeTrial, collected: Collected | None, run: RunContext) -> None:
     """Training is the teacher's episodes that were collected for it, and the hours that the student took."""
-    config, student = run.config, trial.final.arm.student
-    taught = (one.usage for one in run.folder.read(run.folder.episodes) if one.source == "teacher")
-    used, ours, theirs = reduce(Usage.plus, taught, Usage()), decision.cascade, decision.teacher
-    spent, saved = float(used.total), theirs.teacher_tokens - ours.teacher_tokens
+    ours, theirs, student = decision.cascade, decision.teacher, trial.final.arm.student
+    taught = collected or Collected(tokens=0, cost=0)
+    spent, saved = float(taught.tokens), theirs.teacher_tokens - ours.teacher_tokens
     if ours.cost is not None and theirs.cost is not None:
         hours = student.training.seconds / 3600 if student else 0
-        spent = (
-            config.teacher.cost(used.prompt_tokens, used.completion_tokens) or 0
-        ) + hours * config.cascade.hourly_price
+        spent = (taught.cost or 0) + hours * run.config.cascade.hourly_price
         decision.training_cost, saved = spent, theirs.cost - ours.cost
     decision.break_even = math.ceil(spent / saved) if saved > 0 else None

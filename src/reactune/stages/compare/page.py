@@ -1,21 +1,25 @@
 """`report.html`: one file, with no script and nothing fetched."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 from itertools import islice
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from reactune.config.schema import Config
 from reactune.config.sharing import shareable_config
 from reactune.core.records import Episode, solved
 from reactune.core.report import Report
 from reactune.core.secrets import without_places
 from reactune.rollout.arms import FEW_SHOT
+from reactune.rollout.context import RunContext
 from reactune.stages.compare.agreement import Replayed, ReplayedTurn
 from reactune.stages.compare.failures import CAUSES
 from reactune.stages.compare.summary import Results
 
 MAX_TASKS = 200
+MAX_FAILURES = 1000
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,10 @@ class TaskRow:
     first: Episode
     subject: str
     by_arm: dict[str, Episode]
+
+    @property
+    def failed(self) -> list[str]:
+        return [name for name, episode in self.by_arm.items() if not solved(episode)]
 
     @property
     def change(self) -> str:
@@ -43,8 +51,17 @@ def _disagreements(replayed: Replayed, subject: str) -> list[tuple[ReplayedTurn,
     ]
 
 
-def render_page(report: Report, results: Results, replayed: Replayed, config: Config) -> str:
-    rows: dict[str, TaskRow] = {}
+def _shown(rows: list[TaskRow], subject: str) -> list[TaskRow]:
+    """The subject's failures, and then as many other tasks as fit, those that another arm failed first."""
+    failures = [row for row in rows if subject in row.failed][:MAX_FAILURES]
+    others = sorted((row for row in rows if subject not in row.failed), key=lambda row: not row.failed)
+    return failures + others[: max(MAX_TASKS - len(failures), MAX_TASKS // 4)]
+
+
+def render_page(
+    report: Report, results: Results, replayed: Replayed, cause: Callable[[Episode], str], run: RunContext
+) -> str:
+    config, rows = run.config, dict[str, TaskRow]()
     for name, episodes in results.items():
         for episode in episodes:
             rows.setdefault(episode.task_id, TaskRow(episode, report.subject, {})).by_arm[name] = episode
@@ -57,10 +74,14 @@ def render_page(report: Report, results: Results, replayed: Replayed, config: Co
     templates.filters["percent"] = lambda rate: f"{rate * 100:.1f}"
     templates.filters["points"] = lambda difference: f"{difference * 100:+.1f}".replace("-", "\N{MINUS SIGN}")
     templates.filters["without_places"] = without_places
+    templates.filters["cause"] = cause
+    templates.filters["counts"] = lambda items: Counter(items).most_common()
     templates.tests["solved"] = solved
     return templates.get_template("report.html").render(
         report=report,
-        rows=list(rows.values())[:MAX_TASKS],
+        run_name=run.folder.path.resolve().name,
+        date=date.today(),
+        rows=_shown(list(rows.values()), report.subject),
         disagreements=_disagreements(replayed, report.subject),
         all_tasks=len(rows),
         config=config,

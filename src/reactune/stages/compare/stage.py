@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from reactune.config.schema import Config
 from reactune.core.errors import InputError
 from reactune.core.files import write_record, write_text
+from reactune.core.records import Episode
 from reactune.core.report import Report
 from reactune.envs.base import Env
 from reactune.envs.loading import open_small_talk
@@ -34,6 +35,7 @@ from reactune.rollout.held_out import HeldOut, has_cascade
 from reactune.rollout.plans import Job
 from reactune.rollout.tool_failures import FaultInjector
 from reactune.stages.compare.caveats import replay_caveats
+from reactune.stages.compare.failures import cause_of_failure
 from reactune.store.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -190,6 +192,7 @@ def _cascade_is_usual(run: RunContext) -> bool:
 
 def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: bool) -> Report:
     from reactune.stages.compare import studies
+    from reactune.stages.compare.advice import advise
     from reactune.stages.compare.agreement import replayed_turns, summarise_replay
     from reactune.stages.compare.decision import decide
     from reactune.stages.compare.page import render_page
@@ -227,7 +230,13 @@ def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: boo
     report.warnings += [
         f"{name} is unfinished or out of date, and is left out." for name in sorted(stored - done.reported)
     ]
-    page = render_page(report, results, turns, config)  # first, so that a fault in it leaves no mismatched pair
+    tasks = {task.id: task for task in done.held_out.tasks}
+
+    def cause(episode: Episode) -> str:
+        return cause_of_failure(episode, tasks[episode.task_id], run.env)
+
+    report.advice = advise(report, results, folder.read(folder.kept), cause, config)
+    page = render_page(report, results, turns, cause, run)  # first, so that a fault in it leaves no mismatched pair
     write_record(folder.report_json, report)
     write_text(folder.report_html, page)
     return report

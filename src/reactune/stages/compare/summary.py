@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from statistics import fmean
 
 from numpy import percentile
@@ -10,8 +11,8 @@ from reactune.core.answers import answer_key
 from reactune.core.event_loop import run_to_end
 from reactune.core.files import read_record
 from reactune.core.funnel import Funnel
-from reactune.core.records import Episode, Task, cut_results, solved
-from reactune.core.report import ArmResult, Comparison, Report
+from reactune.core.records import Episode, Task, Usage, cut_results, solved
+from reactune.core.report import ArmResult, Collected, Comparison, Report
 from reactune.core.statistics import compared, rate_of
 from reactune.envs.base import Env
 from reactune.rollout.arms import SERVED, TEACHER, TUNED, Arm
@@ -64,10 +65,18 @@ def summarise(
         },
         constant_guess=_constant_guess(tasks),
         by_votes=run_to_end(success_by_votes(env, arms, played, by_id)),
+        collected=_collected(run),
         funnel=read_record(folder.funnel, Funnel) if folder.funnel.exists() else None,
         stage_seconds={name: round(stage.seconds, 1) for name, stage in folder.stages().items() if stage.seconds},
         warnings=list(caveats(run, arms, played, figures, held_out)),
     )
+
+
+def _collected(run: RunContext) -> Collected | None:
+    taught = (one.usage for one in run.folder.read(run.folder.episodes) if one.source == "teacher")
+    used = reduce(Usage.plus, taught, Usage())
+    cost = run.config.teacher.cost(used.prompt_tokens, used.completion_tokens)
+    return Collected(tokens=used.total, cost=cost) if used.total else None
 
 
 def _constant_guess(tasks: Sequence[Task]) -> float | None:
