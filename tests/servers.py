@@ -24,7 +24,7 @@ def serving(folder, settings=None, host="127.0.0.1", mode="alone"):
 
     async def serve():
         try:
-            async with open_server(run, host, mode) as server:
+            async with open_server(run, host, mode, run.why_dropped) as server:
                 started.set_result(server)
                 await server.serve([listener])
         except Exception as error:

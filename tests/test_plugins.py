@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import httpx2
 import pytest
 import yaml
+from servers import serving
 from support import command, in_steps
 
 import reactune
@@ -100,3 +102,12 @@ def test_the_manuals_environment_runs_and_a_fault_in_one_names_its_line(tmp_path
     (path := tmp_path / "faulty.py").write_text(source.replace('.get("secret", "none")', '["secret"]'))
     with pytest.raises(reactune.InputError, match=r"faulty\.py, line \d+: KeyError"):
         reactune.collect(out=tmp_path / "other", settings=settings | {"env": {"name": f"{path}:Guessing"}}, quiet=True)
+
+
+def test_the_page_runs_a_correction_in_its_tasks_own_world(config, tmp_path, tiny_model, scripted):
+    run, settings = tmp_path / "run", {"student.model": str(tiny_model), "train.epochs": 1}
+    [episode, _] = reactune.collect(config("guessing.py:Guessing"), out=run, settings=settings, quiet=True)
+    reactune.train(run, quiet=True)
+    with serving(run, scripted) as url:
+        asked = {"side": "tuned", "question": episode.question, "corrects": episode.key}
+        assert f'"answer": "{episode.task_id}0"' in httpx2.post(f"{url}/api/ask", json=asked).text

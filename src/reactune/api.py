@@ -224,7 +224,7 @@ def serve(
     with Run.reopen(folder, {**(settings or {}), **provider}, quiet) as run:
         if base_url:
             trust_provider(base_url)
-        run_to_end(server.serve(run, mode, host, port))
+        run_to_end(server.serve(run, mode, host, port, run.why_dropped))
 
 
 def check(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> None:

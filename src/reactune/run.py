@@ -14,7 +14,7 @@ from reactune.core.event_loop import run_to_end
 from reactune.core.events import Observer
 from reactune.core.files import minding_the_disk, write_text
 from reactune.core.funnel import Funnel
-from reactune.core.records import Episode
+from reactune.core.records import Episode, Key
 from reactune.core.report import Report
 from reactune.core.text import counted
 from reactune.envs.copies import copied_digests, describe_env, save_copies, with_copies
@@ -29,7 +29,7 @@ from reactune.stages.collect.estimate import dry_run
 from reactune.stages.collect.stage import Collection
 from reactune.stages.compare.stage import check_comparable, run_arms, write_report
 from reactune.stages.export.stage import export
-from reactune.stages.filter.stage import check_some_kept, filter_folder, named_episodes
+from reactune.stages.filter.stage import check_some_kept, filter_folder, named_episodes, why_dropped
 from reactune.stages.importing.reading import Logs
 from reactune.stages.importing.stage import import_logs, import_named_logs
 from reactune.stages.serve.terminal_chat import converse
@@ -301,6 +301,9 @@ class Run(RunContext):
             self._save_config()
         check_some_kept(funnel, self.folder)
         return funnel
+
+    def why_dropped(self, key: Key) -> str | None:
+        return why_dropped(self, key)
 
     def _refilter(self) -> None:
         check_some_kept(filter_folder(self), self.folder)

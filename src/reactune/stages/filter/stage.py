@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from reactune.config.fingerprints import shaping
+from reactune.config.schema import FilterConfig
 from reactune.core.errors import InputError, ReactuneError, did_you_mean
 from reactune.core.files import file_digest, read_record, read_text, write_record, write_records
 from reactune.core.funnel import Dropped, Funnel, FunnelStep
-from reactune.core.records import Episode, Step, cut_results, turns
+from reactune.core.records import Episode, Key, Step, cut_results, turns
 from reactune.core.text import digest
 from reactune.policies.strategies import STRATEGIES
 from reactune.rollout.context import RunContext
@@ -110,31 +111,44 @@ def _lots(episodes: Sequence[Episode]) -> list[list[Episode]]:
     return list(lots.values())
 
 
+def _settings(run: RunContext) -> FilterConfig:
+    strategy = STRATEGIES.get(run.config.agent.strategy)
+    if strategy and not all(method.uses_tools for method in strategy.methods):  # it is meant to answer from memory
+        return run.config.filter.model_copy(update={"unsupported": False})
+    return run.config.filter
+
+
+def _filtered(run: RunContext) -> tuple[list[Episode], list[Dropped], Funnel]:
+    folder, episodes = run.folder, unfiltered(run.folder)
+    described = read_text(folder.tool_schemas) if folder.tool_schemas.exists() else ""
+    told = f"{run.env.instructions}\n{described}"
+    context = Context(_settings(run), run.split, episodes, told, run.config.agent.max_observation_chars)
+    return apply_filters(episodes, context, read_edits(folder))
+
+
+def why_dropped(run: RunContext, key: Key) -> str | None:
+    """The reason for which the filters would drop a stored episode, if they ran now. Nothing is written."""
+    return next((one.reason for one in _filtered(run)[1] if one.key == key), None)
+
+
 def filter_folder(run: RunContext, *, force: bool = False) -> Funnel:
     """Without `force`, files made from these same inputs stay as they are."""
-    config, folder, tasks = run.config, run.folder, run.split
+    folder, tasks = run.folder, run.split
     if not folder.episodes.exists():
         raise InputError(f"{folder.path} holds no episodes. Run `reactune collect` first.")
     shape = [
         [digest(task.model_dump()) for task in part] for part in (tasks.collect, tasks.held_out + tasks.validation)
     ]
     adopt_edits(folder)
-    settings = config.filter
-    strategy = STRATEGIES.get(config.agent.strategy)
-    if strategy and not all(method.uses_tools for method in strategy.methods):  # it is meant to answer from memory
-        settings = settings.model_copy(update={"unsupported": False})
-    inputs = {"episodes": unfiltered_digest(folder), "tasks": digest(shape), **shaping("filter", settings)}
-    limit, has_logs = config.agent.max_observation_chars, folder.imported_agent.exists()
-    inputs |= {"max_observation_chars": limit} if has_logs else {}
+    inputs = {"episodes": unfiltered_digest(folder), "tasks": digest(shape), **shaping("filter", _settings(run))}
+    inputs |= (
+        {"max_observation_chars": run.config.agent.max_observation_chars} if folder.imported_agent.exists() else {}
+    )
     inputs |= {"edits": file_digest(folder.edits)} if folder.edits.exists() else {}
     before = folder.stage("filter").settings if folder.kept.exists() and folder.funnel.exists() and not force else {}
     if inputs == {key: value for key, value in before.items() if key != "before practice"}:  # a key of format 1
         return read_record(folder.funnel, Funnel)
-    episodes = unfiltered(folder)
-    described = read_text(folder.tool_schemas) if folder.tool_schemas.exists() else ""
-    told = f"{run.env.instructions}\n{described}"
-    context = Context(settings, tasks, episodes, told, limit)
-    kept, dropped, funnel = apply_filters(episodes, context, read_edits(folder))
+    kept, dropped, funnel = _filtered(run)
     # After a crash from here on, the new file must not be taken for an edit of the old.
     folder.record_stage("filter", StageRecord())
     folder.kept_as_written.unlink(missing_ok=True)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from reactune.core.errors import ReactuneError
@@ -25,9 +27,21 @@ OPEN_PATHS = frozenset({"/health", "/openapi.json", *(f"/{name}" for name in _PA
 OTHER_PATHS = ("/metrics", "/feedback", "/v1/feedback")
 
 
+class Cause(BaseModel):
+    message: str
+    type: str
+    code: str
+
+
+class Failure(BaseModel):
+    error: Cause
+
+
 def build_app(routers: Sequence[APIRouter], dispatcher: Dispatcher) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from another site.
-    app = FastAPI(title="reactune", version=version("reactune"), docs_url=None, redoc_url=None)
+    # Where an error is described, it adds no 422 of its own, which this server never sends.
+    errors: Any = {"default": {"model": Failure, "description": "An error, in OpenAI's shape."}}
+    app = FastAPI(title="reactune", version=version("reactune"), docs_url=None, redoc_url=None, responses=errors)
     for router in routers:
         app.include_router(router)
     for kind in (Refusal, RequestValidationError, HTTPException, ReactuneError, OSError):

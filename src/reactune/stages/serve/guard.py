@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import secrets
 from collections.abc import Container
 from contextlib import suppress
 from ipaddress import ip_address
@@ -14,6 +15,7 @@ from reactune.config.schema import Config
 
 _SECONDS_TO_SEND_A_BODY = 30
 _KEY_HEADER = "x-reactune-key"
+_PAGE_ROUTES, _PASS_ROUTE = "/api/", "/api/pass"
 
 
 class Refusal(Exception):
@@ -46,13 +48,18 @@ class Guard:
         settings = config.serve.model_copy(update=config.record.model_dump(exclude={"base_url"}) if is_proxy else {})
         self._app, self._settings, self._key, self._on_loopback = app, settings, key, on_loopback
         self._turns, self._admitted = asyncio.Semaphore(settings.concurrency), 0
+        # A browser writes what a page stores to disk. So the page keeps this, which ends with the server, and no key.
+        self._pass = secrets.token_urlsafe()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return
         try:
             self._check_caller(Headers(scope=scope), scope["path"])
-            await (self._admit if scope["method"] == "POST" else self._app)(scope, receive, send)
+            if scope["path"] == _PASS_ROUTE:
+                await JSONResponse(self._pass, headers={"cache-control": "no-store"})(scope, receive, send)
+            else:
+                await (self._admit if scope["method"] == "POST" else self._app)(scope, receive, send)
         except Refusal as refusal:
             await refusal.response()(scope, receive, send)
 
@@ -65,8 +72,9 @@ class Guard:
         if "origin" in headers and headers["origin"].lower() not in (f"http://{host}", f"https://{host}"):
             raise Refusal(403, "foreign_origin", "Pages from another origin may not call this server.")
         bearer = "" if self._is_proxy else headers.get("authorization", "").partition(" ")[2].strip()
-        given = headers.get(_KEY_HEADER, bearer)
-        if self._key and path not in self._open_paths and not hmac.compare_digest(given.encode(), self._key.encode()):
+        given, accepted = headers.get(_KEY_HEADER, bearer), [self._key, *[self._pass] * path.startswith(_PAGE_ROUTES)]
+        is_known = any(hmac.compare_digest(given.encode(), one.encode()) for one in accepted)
+        if self._key and path not in self._open_paths and not is_known:
             where = " It goes in the header X-Reactune-Key." * self._is_proxy
             raise Refusal(401, "invalid_api_key", f"The API key is missing or wrong.{where}")
 

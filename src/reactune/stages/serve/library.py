@@ -18,6 +18,12 @@ class Entry(BaseModel):
     fate: str
     """kept, dropped, waiting or evaluated."""
     why: str
+    is_saved: bool
+    """On the web page."""
+
+    def matches(self, fate: str, text: str) -> bool:
+        searched = f"{self.episode.task_id} {self.episode.question} {self.why}".casefold()
+        return (self.is_saved if fate == "saved" else fate in ("", self.fate)) and text.strip().casefold() in searched
 
 
 class Library:
@@ -42,11 +48,14 @@ class Library:
             if episode.key in kept:
                 return "kept", "passed every filter"
             if drop := dropped.get(episode.key):
-                return "dropped", f"{drop.filter}: {drop.reason}"
+                return "dropped", drop.reason
             return "waiting", "the filters have not seen it yet"
 
-        fates = [(episode, *fate(episode)) for path in paths for episode in self._folder.read(path)]
-        return [Entry(episode=episode, fate=word, why=why) for episode, word, why in fates]
+        fates = ((path, episode, *fate(episode)) for path in paths for episode in self._folder.read(path))
+        return [
+            Entry(episode=episode, fate=word, why=why, is_saved=path == self._folder.corrections)
+            for path, episode, word, why in fates
+        ]
 
     def find(self, key: Key) -> Episode | None:
         return next((one.episode for one in self.entries() if one.episode.key == key and not one.episode.arm), None)

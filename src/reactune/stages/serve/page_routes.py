@@ -1,11 +1,12 @@
 """What the web page calls. These routes are the page's own, and are no public interface."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from reactune.core.errors import InputError
 from reactune.core.messages import Message
@@ -25,15 +26,23 @@ from reactune.wire.openai_chat import Body, read_tools
 PAGE_SIZE = 50
 
 Side = Literal["tuned", "few-shot"]
+WhyDropped = Callable[[Key], str | None]
 
 
 class Draft(Body):
-    question: str = Field(pattern=r"\S")
+    question: str
     history: list[Message] = Field([])
     steps: list[Step] = Field([])
     system: str = ""
     tools: list[dict[str, Any]] = Field([])
     corrects: Key | None = None
+
+    @field_validator("question")
+    @classmethod
+    def _not_blank(cls, question: str) -> str:
+        if not question.strip():
+            raise Refusal(400, "invalid_request", "Type a question first.")
+        return question
 
     def task(self) -> Task:
         return Task(
@@ -55,7 +64,9 @@ class Question(Draft):
     thought: str | None = None
 
 
-def page_routes(open_side: Callable[[Side], Awaitable[Live]], env: Env, folder: RunFolder) -> APIRouter:
+def page_routes(
+    open_side: Callable[[Side], Awaitable[Live]], env: Env, folder: RunFolder, why_dropped: WhyDropped
+) -> APIRouter:
     router, library = APIRouter(prefix="/api", include_in_schema=False), Library(folder)
     traffic = Traffic(folder)
 
@@ -63,10 +74,17 @@ def page_routes(open_side: Callable[[Side], Awaitable[Live]], env: Env, folder: 
     async def ask(asked: Question) -> Any:
         async def run(on_step: OnStep) -> Episode:
             live, task = await open_side(asked.side), asked.task()
+            original = library.find(asked.corrects) if asked.corrects else None
+            world = task_of(asked, original) if original else task  # a benchmark's task has a world of its own
             agent, policy = live.arm.agent, live.arm.agent.policy(live.model, thought=asked.thought)
             # With no permit, stand-ins run: a question goes to two models, and may be run on many times.
             return await run_episode(
-                Job(task, start=asked.steps), agent.start(task), policy, agent.config, source="student", on_step=on_step
+                Job(task, start=asked.steps),
+                agent.start(world),
+                policy,
+                agent.config,
+                source="student",
+                on_step=on_step,
             )
 
         return event_stream(
@@ -109,21 +127,21 @@ def page_routes(open_side: Callable[[Side], Awaitable[Live]], env: Env, folder: 
         if task.id and not task.logged_answer:
             await check_not_wrong(episode, task)
         episode.success, episode.score, episode.verdict = True, 1.0, "approved on the web page"
-        return {"file": folder.corrections.name, "key": library.save_correction(redact_episode(episode, env.redact))}
+        key, dropped = library.save_correction(redact_episode(episode, env.redact)), None
+        with suppress(InputError):  # the filters need the tasks
+            dropped = await asyncio.to_thread(why_dropped, key)
+        return {"file": folder.corrections.name, "key": key, "dropped": dropped}
 
     @router.post("/corrections/remove")
     async def remove(saved: Saved) -> None:
         library.remove_correction(saved.key)
 
     @router.get("/episodes")
-    def episodes(fate: str = "", text: str = "", start: Annotated[int, Query(ge=0)] = 0) -> dict[str, Any]:
-        wanted = text.casefold()
-        found = [
-            entry
-            for entry in library.entries()
-            if fate in ("", entry.fate) and wanted in f"{entry.episode.question} {entry.why}".casefold()
-        ]
-        return {"total": len(found), "entries": found[start : start + PAGE_SIZE]}
+    def episodes(
+        fate: str = "", text: str = "", start: Annotated[int, Query(ge=0)] = 0, count: int = 0
+    ) -> dict[str, Any]:
+        found = [entry for entry in library.entries() if entry.matches(fate, text)]
+        return {"total": len(found), "entries": found[start : start + max(count, PAGE_SIZE)]}
 
     @router.get("/conversations")
     def conversations(show: Show = "all", start: Annotated[int, Query(ge=0)] = 0) -> dict[str, Any]:

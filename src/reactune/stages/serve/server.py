@@ -27,7 +27,7 @@ from reactune.stages.serve.listening import KEY_VARIABLE, listen, web_server
 from reactune.stages.serve.memory import Memory
 from reactune.stages.serve.metrics import Metrics
 from reactune.stages.serve.modes import Dispatcher, Mode
-from reactune.stages.serve.page_routes import Side, page_routes
+from reactune.stages.serve.page_routes import Side, WhyDropped, page_routes
 from reactune.stages.serve.provider import Provider
 from reactune.stages.serve.recorder import Recorder
 from reactune.stages.serve.responses import StoredResponses
@@ -72,7 +72,7 @@ def _gate(student: Arm, run: RunContext) -> Gate:
 
 
 @asynccontextmanager
-async def open_server(run: RunContext, host: str, mode: str = "alone") -> AsyncIterator[uvicorn.Server]:
+async def open_server(run: RunContext, host: str, mode: str, why_dropped: WhyDropped) -> AsyncIterator[uvicorn.Server]:
     config, known_mode = run.config, _check_mode(mode, run.config)
     if base_url := config.record.base_url if mode != "alone" else None:
         check_provider(base_url)
@@ -99,7 +99,7 @@ async def open_server(run: RunContext, host: str, mode: str = "alone") -> AsyncI
         dispatcher = Dispatcher(known_mode, gate, metrics, recorder, config.serve.concurrency)
         opened.push_async_callback(dispatcher.aclose)
         memory = await opened.enter_async_context(aclosing(Memory(config.serve)))
-        page = page_routes(open_side, run.env, run.folder)
+        page = page_routes(open_side, run.env, run.folder, why_dropped)
         app: ASGIApp = build_app(
             [chat_routes(live, familiarity, teacher, dispatcher, memory, config), page], dispatcher
         )
@@ -114,8 +114,8 @@ async def open_server(run: RunContext, host: str, mode: str = "alone") -> AsyncI
         yield web_server(metrics.around(guard), server_header=not is_proxy, date_header=not is_proxy, interface="asgi3")
 
 
-async def serve(run: RunContext, mode: str, host: str, port: int) -> None:
+async def serve(run: RunContext, mode: str, host: str, port: int, why_dropped: WhyDropped) -> None:
     def greet(url: str) -> None:
         run.observer.note(f"Serving {run.folder.path}. The page is at {url} and the API at {url}/v1. Ctrl-C stops it.")
 
-    await listen(open_server(run, host, mode), host, port, greet)
+    await listen(open_server(run, host, mode, why_dropped), host, port, greet)

@@ -1,6 +1,6 @@
-import { button, element } from "./dom.js";
+import { element } from "./dom.js";
 import { request } from "./server.js";
-import { stepView } from "./trace.js";
+import { callButton, stepView } from "./trace.js";
 
 const $ = (id) => document.getElementById(id);
 const NOTHING_YET = "None. They come from `reactune record`, and from serving with --mode shadow or cascade.";
@@ -21,15 +21,8 @@ function proposalView({ author, confidence, doubt, proposed, agrees }) {
 
 function conversationView({ ids, question, steps, proposals, is_right }) {
   const verdict = element("span", "fate");
-  const status = element("p", "bad");
   const show = (right) => Object.assign(verdict, right === null ? { textContent: "unjudged" } : { textContent: right ? "right" : "wrong", className: `fate ${right ? "good" : "bad"}` });
-  const mark = (label, right) =>
-    button(label, () =>
-      request("conversations/verdict", { ids, is_right: right }).then(
-        () => (show(right), status.replaceChildren()),
-        (error) => status.replaceChildren(error.message),
-      ),
-    );
+  const mark = (label, right) => callButton(label, () => request("conversations/verdict", { ids, is_right: right }).then(() => show(right)));
   show(is_right);
   const own = Object.values(proposals);
   const counts = [
@@ -47,8 +40,7 @@ function conversationView({ ids, question, steps, proposals, is_right }) {
     "entry",
     element("summary", "", verdict, element("span", "question", question), element("span", "why quiet", why.join(", "))),
     ...views,
-    element("p", "", mark("Mark right", true), " ", mark("Mark wrong", false)),
-    status,
+    element("div", "", mark("Mark right", true), " ", mark("Mark wrong", false)),
   );
 }
 

@@ -11,6 +11,10 @@ const jsonType = (part) => typeOf(part.content["application/json"].schema);
 const spec = await (await fetch("openapi.json")).json();
 const main = document.querySelector("main");
 
+document.getElementById("example").textContent = `curl ${new URL("v1/chat/completions", location)} \\
+  -H "Authorization: Bearer $REACTUNE_API_KEY" \\
+  --json '{"messages": [{"role": "user", "content": "Your question"}]}'`;
+
 for (const [path, methods] of Object.entries(spec.paths)) {
   for (const [method, route] of Object.entries(methods)) {
     const takes = route.requestBody ? `Takes ${jsonType(route.requestBody)}. ` : "";

@@ -1,20 +1,33 @@
+const keyField = document.getElementById("key");
+
+function unreachable() {
+  throw new Error("The server does not answer. Is `reactune serve` still running?");
+}
+
 export async function request(path, body, signal) {
-  const key = document.getElementById("key").value;
+  const key = keyField.value || sessionStorage.getItem("pass");
+  if (/[^ -~]/.test(key)) throw new Error("The API key holds a character that no key has.");
   const response = await fetch(`api/${path}`, {
     method: body ? "POST" : "GET",
     headers: { "content-type": "application/json", ...(key && { "x-reactune-key": key }) },
     body: body && JSON.stringify(body),
     signal,
-  });
+  }).catch(unreachable);
   if (response.status === 401) document.getElementById("key-field").hidden = false;
-  if (!response.ok) throw new Error((await response.json()).error.message);
+  if (!response.ok) throw new Error((await response.json().catch(unreachable)).error.message);
   return response;
 }
 
+// The pass stands in for the key after a reload. A wrong key is reported by whatever needs it.
+keyField.addEventListener("change", () =>
+  request("pass").then(async (response) => sessionStorage.setItem("pass", await response.json()), () => {}),
+);
+
 export async function* events(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const read = () => reader.read().catch(unreachable);
   let unread = "";
-  for (let piece = await reader.read(); !piece.done; piece = await reader.read()) {
+  for (let piece = await read(); !piece.done; piece = await read()) {
     const lines = (unread + piece.value).split("\n\n");
     unread = lines.pop();
     for (const line of lines) {
@@ -24,5 +37,5 @@ export async function* events(response) {
       yield event;
     }
   }
-  throw new Error("The server hung up.");
+  unreachable();
 }

@@ -11,11 +11,22 @@ export function stepView(step, thought = element("p", "thought", step.thought)) 
   return element("div", "step", thought, element("p", "", move), observation);
 }
 
+// A button that calls the server. Its error stands beside it until the next try.
+export function callButton(label, call) {
+  const error = element("p", "bad");
+  const node = button(label, () => {
+    error.remove();
+    call().catch((cause) => node.after(Object.assign(error, { textContent: cause.message })));
+  });
+  return node;
+}
+
 export function removeButton(key, onRemoved) {
-  const remove = button("Remove this save", () =>
-    request("corrections/remove", { key }).then(onRemoved, (error) => remove.after(element("p", "bad", error.message))),
-  );
-  return remove;
+  return callButton("Remove this save", () => request("corrections/remove", { key }).then(onRemoved));
+}
+
+export function openingView(opening) {
+  return opening && element("p", "opening quiet", opening);
 }
 
 // One model's episode, as it arrives.
@@ -26,12 +37,21 @@ export class Trace {
     this.ending = element("div", "ending");
     this.ending.role = "status";
     document.getElementById(side).append(this.list, this.ending);
+    this.restore(JSON.parse(sessionStorage.getItem(side)));
+    // So that leaving the page, or reloading it, loses nothing.
+    addEventListener("pagehide", () => sessionStorage.setItem(side, JSON.stringify({ task: this.task, steps: this.steps, episode: this.episode })));
+  }
+
+  restore(left) {
+    if (!left?.task) return;
+    this.show(left.task, left.steps);
+    if (left.episode) this.end(left.episode);
   }
 
   show(task, steps) {
     this.running?.abort(); // the server then stops that episode
     Object.assign(this, { task, steps: [], episode: null });
-    this.list.replaceChildren(element("p", "asked", task.question));
+    this.list.replaceChildren(element("div", "", element("p", "asked", task.question), openingView(task.opening)));
     this.ending.replaceChildren();
     steps.forEach((step) => this.add(step));
   }
@@ -67,15 +87,13 @@ export class Trace {
   end(episode) {
     this.episode = episode;
     if (episode.answer === null) return this.say(ENDINGS[episode.stop_reason] ?? "No answer.", "bad");
-    const save = button("Save for training", async () => {
-      try {
-        const { file, key } = await (await request("corrections", { ...this.task, steps: this.steps })).json();
-        const saved = element("p", "good", `Saved to ${file}. The next training filters it with the rest. `);
-        saved.append(removeButton(key, () => saved.replaceWith(save)));
-        save.replaceWith(saved);
-      } catch (error) {
-        this.ending.append(element("p", "bad", error.message));
-      }
+    const save = callButton("Save for training", async () => {
+      const { file, key, dropped } = await (await request("corrections", { ...this.task, steps: this.steps })).json();
+      const saved = dropped
+        ? element("p", "saved bad", `Saved to ${file}, but it will not be trained on: ${dropped}. `)
+        : element("p", "saved good", `Saved to ${file}, for the next training. `);
+      saved.append(removeButton(key, () => saved.replaceWith(save)));
+      save.replaceWith(saved);
     });
     this.ending.replaceChildren(element("p", "answer", episode.answer), save);
   }
