@@ -1,14 +1,12 @@
 import re
-from importlib.metadata import entry_points
+import runpy
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reactune.config import schema
 from reactune.config.loading import PRESETS, dump_config, find_config, load_config, parse_settings
-from reactune.config.plugins import GROUP
 from reactune.config.schema import Config
 from reactune.core.errors import InputError
 from reactune.core.text import digest
@@ -94,8 +92,6 @@ def test_any_text_is_a_config_or_an_input_error(tmp_path_factory, text):
             assert "\n" not in str(error)
 
 
-def test_the_manual_names_every_setting():
-    manual = (ROOT / "docs" / "configuration.md").read_text("utf-8")
-    sections = [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, schema.Section)]
-    sections += [one.load().Settings for one in entry_points(group=GROUP)]
-    assert [name for section in sections for name in section.model_fields if f"`{name}`" not in manual] == []
+def test_the_reference_is_what_the_schema_gives():
+    settings = runpy.run_path(ROOT / "docs" / "settings.py")
+    assert settings["PAGE"].read_text("utf-8") == settings["page"](), "run python docs/settings.py"

@@ -27,8 +27,11 @@ _ARCHIVES = (".zip", ".tgz", ".tar", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 class BenchmarkConfig(EnvSettings):
     folder: Path | None = None
+    """Where [its files](benchmarks.md#data) are."""
     train_tasks: PositiveInt | None = None
+    """The size of a seeded sample. By default, all."""
     eval_tasks: PositiveInt | None = 500
+    """The size of the held-out sample."""
 
 
 @dataclass(frozen=True)

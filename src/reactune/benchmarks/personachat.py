@@ -57,7 +57,9 @@ def _as_people_write(text: str) -> str:
 
 class PersonaChatConfig(EnvSettings):
     folder: Path | None = None
+    """Where [its files](benchmarks.md#data) are."""
     eval_tasks: NonNegativeInt = 200
+    """The size of the held-out sample."""
 
 
 def load_small_talk(config: PersonaChatConfig, seed: int) -> Tasks:

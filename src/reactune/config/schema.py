@@ -1,4 +1,4 @@
-"""Every setting, with its default. docs/configuration.md says what each does."""
+"""Every setting, with its default. docs/settings.py writes the reference from their docstrings."""
 
 import re
 from pathlib import Path
@@ -75,11 +75,17 @@ class Section(BaseModel):
 
 class McpServer(Section):
     command: str
+    """The program that runs the server."""
     args: list[str] = []
+    """Its arguments."""
     cwd: Path = Path()
+    """The folder to start it in."""
     pass_env: list[str] = []
+    """The environment variables to hand on to it."""
     tools: list[str] | None = None
+    """Those of its tools to use. By default, all."""
     read_only: list[str] = []
+    """Those of its tools that have no effects."""
 
 
 class EnvSettings(Section):
@@ -96,27 +102,49 @@ class UnloadedEnvSettings(EnvSettings):
 
 class ToolsConfig(EnvSettings):
     name: str = TOOLS
+    """`tools` for your own agent, or a [benchmark](benchmarks.md), or [your own class](environments.md)."""
     tasks: Path | None = None
+    """A file of [tasks](your-agent.md#tasks)."""
     logs: list[Path] = []
+    """A file or folder of [logged conversations](logs.md), or a list of them."""
     outcomes: dict[str, Share] = {}
+    """The worth, from 0 to 1, of [a log's own outcome values](logs.md#fields)."""
     outcome_file: Path | None = None
+    """[Outcomes](logs.md#fields) to join to the logs by id."""
     agent: str | None = None
+    """The [agent of the logs](logs.md#formats) to learn from. By default, all."""
     sheet: str | None = None
+    """The workbook's sheet. By default, the one with tasks."""
     dataset: str | None = None
+    """A hub data set, in place of `tasks`."""
     subset: str | None = None
+    """That data set's subset."""
     split: str = "train"
+    """Its split to train on."""
     eval_split: str | None = None
+    """Its split to evaluate on."""
     columns: dict[str, str] = {}
+    """Your names for a [task's](your-agent.md#tasks) or [a log's](logs.md#fields) fields."""
     eval_tasks: Path | None = None
+    """A file of evaluation tasks."""
     eval_share: Share = 0.2
+    """Without that file, the share of the tasks and logs to hold out."""
     tools: Path | None = None
+    """A Python file of [tools](your-agent.md#tools)."""
     mcp: dict[str, McpServer] = {}
+    """[MCP servers](#envmcpname), by name."""
     files: list[Path] = []
+    """Other files or folders that the tools need, to [copy into the run](serving.md#moving-a-run-folder)."""
     effects: Literal["stand_in", "real"] = "stand_in"
+    """Whether [effects](your-agent.md#effects) really happen in `collect`, `compare` and practice."""
     results: Literal["live", "record", "replay"] = "live"
+    """Whether the tools' results are [recorded or replayed](your-agent.md#recorded-results)."""
     instructions: Path | None = None
+    """A file with your system prompt."""
     exemplars: Path | None = None
+    """A file of [worked tasks](your-agent.md#instructions-and-exemplars) for the few-shot prompt."""
     redact: Path | None = None
+    """A Python file that [cleans text](your-agent.md#privacy) before it is stored."""
 
     @field_validator("logs", mode="before")
     @classmethod
@@ -134,12 +162,19 @@ class ToolsConfig(EnvSettings):
 
 class ScoreConfig(Section):
     method: Literal["exact", "f1", "number", "contains", "function", "judge"] = "exact"
+    """How an episode is [scored](your-agent.md#scoring)."""
     threshold: Share = 0.8
+    """The least F1 that passes."""
     tolerance: NonNegativeFloat = 0
+    """How far a `number` may be off."""
     relative_tolerance: NonNegativeFloat = 0
+    """The same, as a share of the answer. The wider of the two applies."""
     function: Path | None = None
+    """A Python file that defines `score`."""
     rubric: str = ""
+    """More rules for the judge."""
     unanswered: Literal["skip", "judge", "agreement"] = "skip"
+    """What to do with a task that has no answer."""
 
     @property
     def uses_judge(self) -> bool:
@@ -154,22 +189,36 @@ def env_settings(name: str, *, run_code: bool) -> type[EnvSettings]:
 
 class AgentConfig(Section):
     strategy: str = "react"
+    """One of the ReAct paper's [methods](stages.md#strategies)."""
     format: str = "react"
+    """How [calls are written](stages.md#formats): `react`, `json`, `pause` or `native`."""
     max_steps: PositiveInt = 7
+    """The most steps after each message of the user's, `finish` included."""
     max_reply_tokens: PositiveInt = 512
+    """The most tokens that a model writes in one step."""
     max_observation_chars: PositiveInt = 10_000
+    """A longer result is [cut in the prompt](stages.md#the-loop), visibly."""
     context_tokens: PositiveInt | None = None
+    """A limit on the context, below the model's own."""
     tool_timeout: PositiveFloat = 30
+    """The seconds that a call may take."""
     votes: PositiveInt = 21
+    """The samples that `cot-sc` draws."""
     vote_temperature: PositiveFloat = 0.7
+    """Their temperature."""
 
 
 class ModelConfig(Section):
     model: str | None = None
+    """A hub name or a folder. With `base_url`, the server's name for the model."""
     revision: str | None = None
+    """A hub commit. By default, the latest."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """`auto` takes the first that is there of CUDA, MPS and the CPU."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` is bf16 on a CUDA GPU or a CPU with instructions for it."""
     engine: Literal["auto", "torch", "llama.cpp", "vllm"] = "auto"
+    """[What runs the model](performance.md#choosing-an-engine). Training always uses torch."""
 
     @property
     def local_name(self) -> str | None:
@@ -180,12 +229,19 @@ class ModelConfig(Section):
 class ApiConfig(Section):
     model: str | None = None
     base_url: Url | None = None
+    """[The API's URL](teachers.md), perhaps with a query. Without one, the model runs here."""
     api: Literal["chat", "responses", "messages"] = "chat"
+    """OpenAI's chat completions or Responses, or Anthropic's Messages."""
     key_variable: KeyVariable | None = None
+    """The variable that holds [the key](teachers.md#keys). OpenAI's and Anthropic's hosts get their usual ones."""
     headers: dict[HeaderName, KeyVariable] = {}
+    """More headers, each with the variable that holds its value: `{api-key: AZURE_KEY}`."""
     extra_body: dict[str, JsonValue] = {}
+    """More fields for each request, such as `{reasoning_effort: low}`."""
     timeout: PositiveFloat = 120
+    """The seconds that a request may take."""
     retries: NonNegativeInt = 5
+    """How often a failed request is tried again."""
     _granted: frozenset[tuple[str, str]] = PrivateAttr(frozenset())
     """Each variable and origin that this command's own config or flags put together. No file can set it."""
 
@@ -206,12 +262,19 @@ class ApiConfig(Section):
 class TeacherConfig(ModelConfig, ApiConfig):
     role: ClassVar[str] = "teacher"
     more_urls: list[Url] = []
+    """[More servers](clusters.md#shards) with the same model."""
     requests_per_minute: PositiveFloat | None = None
+    """A rate to stay under."""
     tokens_per_minute: PositiveInt | None = None
+    """A rate to stay under."""
     token_budget: PositiveInt | None = None
+    """The most tokens to use for this run folder."""
     budget: PositiveFloat | None = None
+    """The most money to spend on this run folder."""
     input_price: NonNegativeFloat | None = None
+    """The price of a million prompt tokens, in your currency."""
     output_price: NonNegativeFloat | None = None
+    """The price of a million written tokens."""
 
     @property
     def urls(self) -> list[str]:
@@ -232,48 +295,77 @@ class TeacherConfig(ModelConfig, ApiConfig):
 class JudgeConfig(TeacherConfig):
     role = "judge"
     max_reply_tokens: PositiveInt = 512
+    """The most tokens in a verdict."""
 
 
 class UserConfig(TeacherConfig):
     role = "user"
     max_turns: PositiveInt = 20
+    """The most messages that it writes in a [conversation](your-agent.md#conversations)."""
     max_reply_tokens: PositiveInt = 256
+    """The most tokens in a message."""
     temperature: NonNegativeFloat = 0
+    """How its messages are sampled."""
 
 
 class StudentServerConfig(ApiConfig):
     model: str = "student"
+    """The student's name on that server."""
+    base_url: Url | None = None
+    """The URL of [another server](serving.md#the-student-on-another-server) that runs the tuned student."""
     key_variable: KeyVariable | None = "STUDENT_API_KEY"
+    """The variable that holds its key."""
     check: bool = True
+    """Test the server before each use."""
 
 
 class StudentConfig(ModelConfig):
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    """A hub name or a folder."""
     format: str | None = None
+    """The format that it is trained in. By default, `agent.format`."""
     instructions: Path | None = None
+    """A file with shorter instructions for the tuned student."""
 
 
 class CollectConfig(Section):
     samples: PositiveInt = 1
+    """Episodes per task. With a target, this is the most."""
     temperature: float = Field(0.7, ge=0)
+    """The temperature of every sample but the first, which is greedy."""
     concurrency: PositiveInt = 16
+    """Episodes at once."""
     target_successes: PositiveInt | None = None
+    """Stop the teacher at this many successes."""
     teacher_tasks: NonNegativeInt | None = None
+    """Give the teacher only the first so many tasks. With 0, the guide teaches alone."""
     guide: bool = False
+    """Let the guide take what the teacher did not solve."""
     guide_tasks: PositiveInt | None = None
+    """Give the guide only the first so many tasks, and leave the rest to [practice](practice.md)."""
 
 
 class FilterConfig(Section):
     success: bool = True
+    """Drop failures. [Stages](stages.md#filter) explains each filter."""
     invalid: bool = True
+    """Do not train on malformed or refused calls."""
     repeated: bool = True
+    """Do not train on a call that is made again to the same result."""
     invented: bool = True
+    """Do not train on a turn with an identifier that nothing gave it."""
     cut: bool = True
+    """Do not train on a logged turn that follows a result which the student sees only in part."""
     unsupported: bool = True
+    """Drop lucky guesses."""
     overlap: bool = True
+    """Drop episodes of evaluation and validation tasks."""
     duplicates: bool = True
+    """Keep one of the episodes that are alike."""
     per_task: PositiveInt | None = 2
+    """The most episodes kept for a task, or `false`."""
     balance: float | None = Field(2.0, ge=1)
+    """The multiple of the median kind above which a kind is trimmed, or `false`."""
 
     @field_validator("per_task", "balance", mode="before")
     @classmethod
@@ -285,21 +377,38 @@ class FilterConfig(Section):
 
 class TrainConfig(Section):
     method: Literal["lora", "qlora", "full"] = "lora"
+    """Which weights are trained."""
     prompt: Literal["short", "full"] = "short"
+    """`full` adds the tools' descriptions and the format's rules to the student's prompt."""
     reasoning: bool = False
+    """Where a step has no thought, learn [the teacher's reasoning](teachers.md#reasoning) as one."""
     mix: list[str] = []
+    """More strategies for the student to learn."""
     sizes: list[PositiveInt] = []
+    """Numbers of episodes to [train more students on](practice.md#how-many-episodes-are-enough)."""
     reply_weight: float = Field(1, gt=0, le=1)
+    """What [the words of a reply](stages.md#train) count for in the loss, beside a call's. At most 1."""
     epochs: PositiveFloat = 2
+    """Passes over the episodes. It may be a fraction."""
     learning_rate: PositiveFloat | None = None
+    """By default 2e-4, or 2e-5 for `full`. The presets use up to 1e-3 for their 135M student."""
     batch_size: PositiveInt = 4
+    """Rows per update, over all processes."""
     micro_batch_size: PositiveInt = 1
+    """The most rows per forward pass, a DPO pair being two. More is faster, and takes more memory. SFT on a CPU [sizes
+    its own passes](architecture.md#training-on-a-cpu) for most models."""
     lora_rank: PositiveInt = 16
+    """The adapter's rank."""
     lora_alpha: PositiveInt = 32
+    """The adapter's scale is this over the rank."""
     max_tokens: PositiveInt = 4096
+    """The most tokens in a row. The turns that pass it are left out."""
     activation_checkpointing: bool = False
+    """It saves memory, and costs time."""
     checkpoint_steps: PositiveInt = 25
+    """Updates between checkpoints."""
     report_to: list[Literal["tensorboard", "wandb", "mlflow"]] = []
+    """Where to log the loss."""
 
     @property
     def rate(self) -> float:
@@ -308,27 +417,46 @@ class TrainConfig(Section):
 
 class VariantConfig(Section):
     model: str | None = None
+    """Its base model."""
     format: str | None = None
+    """Its format."""
     strategy: str | None = None
+    """Its strategy."""
     mix: list[str] | None = None
+    """More strategies for it to learn."""
     source: Source | None = None
+    """The one source of episodes that it learns from."""
     chat_share: ChatShare | None = None
+    """Its share of small talk."""
     episodes: PositiveInt | None = None
+    """The most episodes that it learns from."""
 
 
 class PracticeConfig(Section):
     methods: list[Literal["corrections", "rounds", "dpo", "grpo"]] = []
+    """The [methods](practice.md#methods) to try."""
     validation_tasks: PositiveInt = 100
+    """Training tasks set apart to choose the student on: half of them at most."""
     attempts: PositiveInt = 400
+    """The student's episodes in a round."""
     samples: int = Field(6, ge=2)
+    """The most of those for one task."""
     temperature: PositiveFloat = 0.7
+    """The temperature of the attempts, and of GRPO."""
     rounds: int = Field(4, ge=1, le=100)
+    """How many rounds there are."""
     correct_rounds: bool = False
+    """Give every round corrections too."""
     corrector: Literal["teacher", "guide"] | None = None
+    """Who takes over from a mistake. By default the guide with `collect.guide`, and else the teacher."""
     corrected_tasks: PositiveInt = 200
+    """The most tasks corrected in a round."""
     replay: NonNegativeFloat = 0.5
+    """Earlier episodes that are trained on again, for each new one."""
     epochs: PositiveFloat = 1
+    """The epochs of a round, and of corrections."""
     learning_rate: PositiveFloat | None = None
+    """By default, half of `train`'s."""
 
     @property
     def students(self) -> list[str]:
@@ -343,63 +471,100 @@ class PracticeConfig(Section):
 
 class DpoConfig(Section):
     beta: PositiveFloat = 0.1
+    """The pull towards the student `sft`."""
     sft_weight: NonNegativeFloat = 1.0
+    """The weight of the chosen step's plain loss."""
     pairs_per_task: PositiveInt = 2
+    """The most pairs from one task."""
     epochs: PositiveFloat = 1
+    """Passes over the pairs, with `train.batch_size` of them per update."""
     learning_rate: PositiveFloat | None = None
+    """By default, a fiftieth of `train`'s."""
 
 
 class GrpoConfig(Section):
     steps: PositiveInt = 100
+    """Updates."""
     tasks_per_step: PositiveInt = 4
+    """The tasks of an update."""
     group: int = Field(4, ge=2)
+    """The episodes of each task."""
     learning_rate: PositiveFloat | None = None
+    """By default, a tenth of `train`'s."""
 
 
 class ChatConfig(Section):
     share: ChatShare = 0
+    """The share of the training episodes that are [small talk](benchmarks.md#persona-chat)."""
     eval_tasks: NonNegativeInt = 0
+    """Held-out messages on which to count needless tool calls."""
     folder: Path | None = None
+    """Where Persona-Chat's files are."""
 
 
 class CompareConfig(Section):
     arms: list[str] | None = Field(None, min_length=1)
+    """The [arms](stages.md#compare) to run. By default, all."""
     subsets: dict[str, PositiveInt] = {}
+    """Tasks per arm, such as `{teacher-few-shot: 50}`, which also holds for its other strategies."""
     concurrency: PositiveInt = 16
+    """Episodes at once."""
     margin: Share = 0.05
+    """The loss of success that still counts as "as good", and that a cascade may have."""
     drawn_exemplars: NonNegativeInt = 8
+    """How many exemplars to draw from the kept episodes, where there is no `env.exemplars`."""
     tool_failures: dict[ToolFailure, Annotated[float, Field(gt=0, le=1)]] = {}
+    """Shares of [`empty` or `wrong` observations](practice.md#when-tools-fail)."""
 
 
 class CascadeConfig(Section):
     calibration_share: float = Field(0.5, gt=0, lt=1)
+    """The share of the held-out tasks on which [the threshold](cascade.md#the-threshold) is chosen."""
     threshold: float | None = Field(None, gt=0, le=1)
+    """The confidence at which the served student acts, in place of the one that was chosen."""
     effects: Share = 0
+    """The least confidence for a tool with effects."""
     tools: dict[str, Share] = {}
+    """The same for single tools, such as `{refund: 0.99}`."""
     validate_students: bool = True
+    """A student that has learnt from hand-overs must be no worse than the one in use."""
     student_price: NonNegativeFloat = 0
+    """The price of a million of the student's tokens."""
     hourly_price: NonNegativeFloat = 0
+    """The price of an hour of training."""
 
 
 class RecordConfig(Section):
     base_url: Url | None = None
+    """Your app's provider. `--base-url` sets it."""
     concurrency: PositiveInt = 1024
+    """Requests that are passed on at once, by `serve` in front of a provider too."""
     max_body_bytes: PositiveInt = 2**25
+    """The size of the largest such request."""
 
 
 class ServeConfig(Section):
     allow: list[str] = []
+    """The tools whose effects may happen."""
     hosts: list[str] = []
+    """Other names that a loopback server answers to, as behind a proxy."""
     concurrency: PositiveInt = 64
+    """Requests that run at once."""
     queue: NonNegativeInt = 128
+    """Requests that may wait."""
     max_body_bytes: PositiveInt = 2**20
+    """The size of the largest request."""
     conversations: NonNegativeInt = 512
+    """How many [chats are remembered](serving.md#conversations)."""
     idle_seconds: PositiveFloat = 1800
+    """For how long each is."""
 
 
 class Config(Section):
     format_version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+    """The file's format, as a run writes it."""
     seed: int = Field(0, ge=0, lt=2**32)
+    """For the split, the desk's world, sampling and training."""
     env: SerializeAsAny[EnvSettings] = ToolsConfig()
     agent: AgentConfig = AgentConfig()
     teacher: TeacherConfig = TeacherConfig()

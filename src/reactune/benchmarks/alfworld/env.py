@@ -35,9 +35,13 @@ _PAPERS_ACTIONS = 40
 
 class AlfworldConfig(BenchmarkConfig):
     eval_set: Literal["valid_seen", "valid_unseen"] = "valid_seen"
+    """The games to evaluate on."""
     prompts: Path | None = None
+    """The paper's `alfworld_3prompts.json`."""
     compact_room: bool = False
+    """[Shorten](benchmarks.md#alfworld) the first list of places."""
     processes: PositiveInt = 8
+    """Games at once, each in about 150 MB."""
 
 
 class AlfworldEnv(Env):

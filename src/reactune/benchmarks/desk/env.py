@@ -28,9 +28,13 @@ _MOST_EXEMPLARS_IN_A_PROMPT = 26
 
 class DeskConfig(EnvSettings):
     kinds: list[str] | None = Field(None, min_length=1)
+    """A list of [kinds](benchmarks.md#desk). By default, all."""
     exemplars_by_kind: bool = False
+    """Show a prompted model only the exemplars of its task's kind."""
     train_tasks: PositiveInt = 600
+    """How many training tasks to make."""
     eval_tasks: PositiveInt = 120
+    """How many evaluation tasks to make."""
 
 
 class DeskEnv(Env):

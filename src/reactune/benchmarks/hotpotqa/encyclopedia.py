@@ -24,8 +24,11 @@ _PAPER_PROMPTS = {"react": "webthink", "act": "webact", "cot": "cotqa", "standar
 
 class EncyclopediaConfig(BenchmarkConfig):
     on_miss: Literal["suggest", "open_best"] = "suggest"
+    """What a search for a page that does not exist gives."""
     eval_set: Literal["sample", "paper"] = "sample"
+    """`paper` is the ReAct paper's 500."""
     prompts: Path | None = None
+    """The paper's `prompts_naive.json` or `fever.json`."""
 
 
 def papers_choice(dev: Sequence[Task]) -> list[Task]:

@@ -29,10 +29,15 @@ def _exact_match(answer: str, expected: str) -> Score:
 
 class WikiConfig(EncyclopediaConfig):
     dataset: str = "hotpotqa/hotpot_qa"
+    """The hub data set to download."""
     student_exemplars: Literal["same", "one_search"] = "same"
+    """`one_search` gives the few-shot student shorter ones, which suit a very small model."""
     dump: Path | None = None
+    """A Wikipedia dump, for [other pages](benchmarks.md#hotpotqa) than the questions' own."""
     api_url: Url | None = None
+    """A MediaWiki API, for the same."""
     contact: Annotated[str, Field(pattern=r"^[ -~]+$")] | None = None
+    """Your address, which that API is told."""
 
     @model_validator(mode="after")
     def _one_source_of_pages(self) -> Self:

@@ -43,6 +43,7 @@ def next_step(task: Task, opening: str | None, steps: Sequence[Step]) -> Step:
 
 class MultiwozConfig(BenchmarkConfig):
     version: Literal["2.1", "2.4"] = "2.1"
+    """The one to download."""
 
     @field_validator("version", mode="before")
     @classmethod

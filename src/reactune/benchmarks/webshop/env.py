@@ -36,6 +36,7 @@ _OPTIONS_IN_EXEMPLARS = (2, 0, 1, 2)
 
 class WebshopConfig(BenchmarkConfig):
     goals: Literal["synthetic", "human"] = "synthetic"
+    """Who wrote the goals."""
 
 
 class WebshopEnv(Env):
