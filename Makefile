@@ -7,18 +7,22 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+# Each target installs only what it needs. Only `dev` compiles anything: ALFWorld's game engine.
+.venv/.installed: PACKAGE := .
+.venv/.test: PACKAGE := .[test]
+.venv/.dev: PACKAGE := .[dev]
+.venv/.installed .venv/.test .venv/.dev: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '$(PACKAGE)'
 	touch $@
 
 demo: install
 	$(BIN)/reactune run quickstart
 
-test: install
+test: .venv/.test
 	$(PYTEST) -m 'not slow'
 
-test-all: test
+test-all: .venv/.dev test
 	$(PYTEST) -m slow
 
 bench: install
@@ -29,7 +33,7 @@ gpu-check:
 	HF_HUB_OFFLINE=1 CUDA_VISIBLE_DEVICES=$${CUDA_VISIBLE_DEVICES:-0} PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} \
 		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(OPTIONS)
 
-lint: install
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
