@@ -109,7 +109,7 @@ def metrics(url):
 def test_the_threshold_is_chosen_apart_and_the_report_opens_with_the_decision(run, models, page):
     report = compare(run, "cascade", "cascade-random", "student-served")
     decision, teacher = report.cascade, models[0]
-    assert (decision.calibration.threshold, decision.calibration.tasks) == (0.625, 70)
+    assert (decision.calibration.threshold, decision.calibration.tasks) == (0.95, 70)
     assert {name: arm.n for name, arm in report.arms.items()} == dict.fromkeys(report.arms, 70)
     apart, final = (
         {one["task_id"] for one in read_lines(run / f"eval/cascade{end}.jsonl")} for end in ("+calibration", "")
@@ -158,7 +158,7 @@ def test_a_calibration_that_an_outage_stops_goes_on_and_chooses_nothing_meanwhil
         compare(run)
     assert not (run / "cascade.json").exists()
     models[1].respond = study
-    assert compare(run).cascade.calibration.threshold == 0.625
+    assert compare(run).cascade.calibration.threshold == 0.95
 
 
 def test_an_unsure_step_is_neither_run_nor_streamed(run, trained, models):
@@ -257,7 +257,7 @@ def test_the_next_student_learns_the_teachers_steps_alone_and_must_be_no_worse(r
         ("210", [True, False]),
         ("240", [True, False]),
     ]
-    assert student() == first and compare(run).cascade.calibration.threshold == 0.625
+    assert student() == first and compare(run).cascade.calibration.threshold == 0.95
 
     reactune.train(run, quiet=True)
     assert student()["training"]["episodes_by_source"] == {"teacher": 8, "import": 2}

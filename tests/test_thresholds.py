@@ -53,3 +53,10 @@ def test_the_chosen_threshold_keeps_its_bound_in_simulation():
     assert sum(true_loss.get(one, 0) > 0.05 for one in chosen) <= 0.05 * trials
     assert sum(one is not None for one in chosen) > 0.8 * trials
     assert sum(true_loss.get(one, 0) > 0.05 for one in unguarded) > 0.2 * trials  # so the world can break a bound
+
+
+def test_of_thresholds_that_hand_over_alike_the_highest_is_chosen():
+    handed_over = {LEVELS[0]: 2, 0.99: 1, 0.9: 0, 0.5: 0, 0.01: 0}
+    teacher = [Outcome(True, 2, 2)] * 59
+    curve = [curve_point(level, [Outcome(True, 2, steps)] * 59, teacher) for level, steps in handed_over.items()]
+    assert (choose(curve, 0.05), choose(curve[:1], 0.05)) == (0.9, None)

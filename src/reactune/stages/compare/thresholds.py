@@ -1,6 +1,6 @@
 """Choosing a cascade's threshold, with a bound on what it loses.
 
-The thresholds are tested from the strictest down, and the last before the first failure is chosen. In a fixed order
+The thresholds are tested from the strictest down, and one before the first failure is chosen. In a fixed order
 like this, the whole search is wrong no more often than one test (Angelopoulos et al., "Learn then Test", 2021).
 """
 
@@ -44,8 +44,10 @@ def curve_point(level: float, outcomes: Sequence[Outcome], teachers: Sequence[Ou
 
 
 def choose(curve: Sequence[CurvePoint], margin: float) -> float | None:
-    passed = list(takewhile(lambda one: one.loss_bound <= margin, (one for one in curve if one.threshold)))
-    return passed[-1].threshold if passed and passed[-1].teacher_share < 1 else None
+    """Of thresholds that hand over equally little, the highest: a lower one only risks more on new traffic."""
+    passed = takewhile(lambda one: one.loss_bound <= margin, (one for one in curve if one.threshold))
+    best = min(passed, key=lambda one: one.teacher_share, default=None)
+    return best.threshold if best and best.teacher_share < 1 else None
 
 
 def too_few(tasks: int, margin: float, share: float) -> str:
