@@ -4,7 +4,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import command, read_lines, stored_text, tool_call, write_lines
+from support import chat, command, read_lines, stored_text, tool_call, write_lines
 
 import reactune
 from reactune.core.errors import InputError
@@ -230,3 +230,42 @@ def test_any_record_is_read_or_counted(tmp_path_factory, turns, extra):
     entries = list(read_log(write_lines(tmp_path_factory.getbasetemp() / "any.jsonl", [{"messages": turns} | extra])))
     assert entries
     assert all(isinstance(entry, Unread) or (entry.question and entry.steps) for entry in entries)
+
+
+def twins(call_ids):
+    """The first and the second request of each of two conversations that open alike."""
+    question = {"role": "user", "content": "Where is my order?"}
+    for name, call_id in zip(("good", "bad"), call_ids, strict=True):
+        call = {"role": "assistant", "content": None, "tool_calls": [tool_call("look", call_id)]}
+        result, reply = (
+            {"role": "tool", "tool_call_id": call_id, "content": name},
+            {"role": "assistant", "content": name},
+        )
+        for number, (asked, said) in enumerate([([question], call), ([question, call, result], reply)]):
+            yield {
+                "request": {"messages": asked},
+                "response": {"id": f"{name}{number}", "choices": [{"message": said}]},
+            }
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1), (3, 2, 1, 0)])
+@pytest.mark.parametrize(("call_ids", "outcomes"), [("ab", [True, False]), ("aa", [None, False])])
+def test_no_outcome_goes_to_another_conversation_that_opens_alike(tmp_path, order, call_ids, outcomes):
+    requests = list(twins(call_ids))
+    log = write_lines(tmp_path / "log.jsonl", [requests[number] for number in order])
+    (tmp_path / "outcomes.csv").write_text("id,success\ngood0,true\nbad1,false\n")
+    settings = {"env.outcome_file": tmp_path / "outcomes.csv"}
+    episodes = reactune.import_log(log, out=tmp_path / "run", settings=settings, quiet=True)
+    assert {one.answer: one.success for one in episodes} == dict(zip(("good", "bad"), outcomes, strict=True))
+
+
+def test_choosing_an_agent_sets_aside_what_was_imported_of_the_others(tmp_path):
+    log = write_lines(
+        tmp_path / "log.jsonl", [chat("Hi", "Hello.", system=f"You are {name}.") for name in ("Al", "Bo")]
+    )
+    for settings in {}, {"env.agent": "Bo"}:
+        reactune.import_log(log, out=tmp_path / "run", settings=settings, quiet=True)
+    assert [len(read_lines(tmp_path / "run" / name)) for name in ("episodes.jsonl", "superseded/imported.jsonl")] == [
+        1,
+        1,
+    ]

@@ -15,6 +15,7 @@ from support import COMMAND, SMALL_MODEL, ChatServer, command, completion, rated
 
 import reactune
 from reactune.config.keys import trust_provider
+from reactune.config.loading import find_config, load_config
 from reactune.wire.live_requests import reply_steps
 
 pytestmark = pytest.mark.slow
@@ -211,6 +212,11 @@ def test_what_a_student_cannot_give_goes_to_the_provider_as_it_came(front, provi
         {"n": 2},
         {"max_tokens": 1},
         {"tools": []},
+        *(
+            {"tools": [{"type": "function", "function": TOOL | {"parameters": TOOL["parameters"] | rule}}]}
+            for rule in ({"required": ["currency"]}, {"properties": {"tins": {"maximum": 5}}}, {"$ref": provider.url})
+        ),
+        {"messages": [CHAT["messages"][0], {"role": "user", "content": "7 + 7 = ?"}]},
         {"tools": [*CHAT["tools"], {"type": "function", "function": {"name": "other"}}]},
         {"messages": [{"role": "system", "content": "You write titles."}, CHAT["messages"][1]]},
         {"messages": [CHAT["messages"][0], picture]},
@@ -245,6 +251,30 @@ def test_an_app_may_go_on_from_a_students_response_by_its_id(front, provider):
     assert "reactune" not in json.dumps(sent)
     [episode] = [one for one in reactune.collect(out=front[0], quiet=True) if one.is_cascade]
     assert [(step.author, step.trained) for step in episode.steps] == [("student", False), ("teacher", True)]
+
+
+def test_a_student_that_is_down_is_asked_once_and_a_stream_opens_with_its_author(front, provider, server):
+    run, settings = front
+    with serving(run, settings | {"student_server.retries": 5}, mode="cascade") as url:
+
+        def author():
+            first = httpx2.post(f"{url}/v1/chat/completions", json=CHAT | {"stream": True}).text.partition("\n")[0]
+            return json.loads(first.removeprefix("data: "))["reactune"]["author"]
+
+        assert author() == "student"
+        server.respond, server.requests[:] = lambda request: (503, {}), []
+        assert (author(), len(server.requests)) == ("teacher", 1)
+
+
+def test_a_mistyped_tool_is_not_saved_and_null_takes_one_out(front):
+    run, _ = front
+    with pytest.raises(reactune.InputError, match="Did you mean 'quote'"):
+        reactune.compare(run, settings={"cascade.tools.quoet": 0.99}, quiet=True)
+    assert "quoet" not in (run / "config.yaml").read_text()
+    for clearing in "cascade.tools.quote", "cascade.tools":
+        reactune.filter(run, settings={"cascade.tools.quote": 0.99}, quiet=True)
+        reactune.filter(run, settings={clearing: None}, quiet=True)
+        assert load_config(find_config(run), {}).cascade.tools == {}
 
 
 def test_no_key_goes_where_it_should_not(front, provider, monkeypatch):

@@ -32,7 +32,7 @@ def find_config(source: str | Path) -> Path:
         return PRESETS[source]
     if not Path(source).exists():
         raise InputError(f"{source} is neither a file nor a preset. {did_you_mean(str(source), PRESETS)}")
-    return Path(source)
+    return saved if (saved := Path(source) / "config.yaml").is_file() else Path(source)
 
 
 def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:

@@ -72,6 +72,15 @@ class Section(BaseModel):
     # Defaults are validated so that 2 is 2.0 before it is saved, as it is after, and has one fingerprint.
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, validate_default=True)
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _cleared_by_null(cls, given: Any, info: ValidationInfo) -> Any:
+        """`--set` adds to a mapping, so null is how one of its entries is taken out, or all."""
+        default = cls.model_fields[str(info.field_name)].default
+        if default == {} and isinstance(given, dict):
+            return {name: value for name, value in given.items() if value is not None}
+        return default if given is None and default in ({}, []) else given
+
 
 class McpServer(Section):
     command: str
@@ -256,7 +265,7 @@ class ApiConfig(Section):
             raise ValueError(f"cannot set {own[0]}, which reactune writes itself")
         if any(re.search("api.?key|secret|password", name, re.I) for name in fields):
             raise ValueError("is saved, so it may hold no key; name the key's variable in key_variable or headers")
-        return {name: value for name, value in fields.items() if value is not None}
+        return fields
 
 
 class TeacherConfig(ModelConfig, ApiConfig):

@@ -11,7 +11,8 @@ _LEAST_SHARE = 0.5
 def _pieces(text: str) -> set[str]:
     """Parts of words, so that "booked" is like "book". Numbers and codes are new each time, and say nothing."""
     spelt = (f" {word} " for word in words(text).split() if not any(map(str.isdigit, word)))
-    return {word[start : start + _PIECE] for word in spelt for start in range(max(1, len(word) - _PIECE + 1))}
+    pieces = {word[start : start + _PIECE] for word in spelt for start in range(max(1, len(word) - _PIECE + 1))}
+    return pieces or {""}  # a request with no word is only like another such
 
 
 class Familiarity:

@@ -11,6 +11,7 @@ from reactune.rollout.actions import as_bound
 from reactune.rollout.agent import Agent
 from reactune.rollout.context import RunContext
 from reactune.rollout.student import Student
+from reactune.tools.schemas import fits_its_schema
 
 
 def familiarity_of(student: Student, run: RunContext) -> Familiarity:
@@ -44,7 +45,9 @@ class Doubting(Policy):
         made = {step.call for step in episode.steps[last_exchange(episode.steps)]}
         if not self.familiarity.knows([episode.question, *episode.user_messages][-1]):
             return "unfamiliar request"
-        if any(step.invalid or (step.tool == FINISH and not step.input) for step in steps):
+        if any(step.invalid or (step.tool == FINISH and not step.input) for step in steps) or not all(
+            fits_its_schema(step.tool, step.input, episode.tools) for step in steps
+        ):
             return "invalid step"
         if seen.lacks(steps):
             return "unseen value"

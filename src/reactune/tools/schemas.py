@@ -1,7 +1,7 @@
 """Tools that describe themselves with a JSON Schema: LangChain's, an MCP server's and a chat request's."""
 
 import operator
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import reduce
 from typing import Any, Literal
 
@@ -37,6 +37,18 @@ def described_tool(entry: dict[str, Any]) -> Tool:
     """A tool that runs elsewhere, from an entry of a chat request's `tools`."""
     function = entry["function"]
     return schema_tool(function["name"], function.get("description"), function.get("parameters") or {}, None)
+
+
+def fits_its_schema(name: str | None, arguments: object, offered: Iterable[dict[str, Any]]) -> bool:
+    """By every rule of the caller's own schema, which may have changed since a student learnt the tool."""
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
+
+    schemas = (one["function"].get("parameters") or {} for one in offered if one["function"]["name"] == name)
+    try:  # with an empty registry, no reference is fetched
+        return all(Draft202012Validator(schema, registry=Registry()).is_valid(arguments) for schema in schemas)
+    except Exception:  # a broken schema can raise anything
+        return False
 
 
 def _one_line(text: object) -> str:

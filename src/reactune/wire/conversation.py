@@ -16,6 +16,7 @@ class Conversation:
     history: list[Message] = field(default_factory=list)
     """What the agent said before the user had spoken."""
     steps: list[Step] = field(default_factory=list)
+    call_ids: list[str] = field(default_factory=list)
     _waiting: list[tuple[str, Step]] = field(default_factory=list)
     """The calls that have no result yet, with their ids."""
 
@@ -77,6 +78,7 @@ class Conversation:
         if calls:
             steps = call_steps(_joined(thought, text), calls)
             steps[0].parallel = bool(self._waiting)
+            self.call_ids += [call.id for call in calls]
             self._waiting += zip((call.id for call in calls), steps, strict=True)
         else:
             steps = [Step(thought=thought, tool=FINISH, input=text)] if text else []

@@ -29,6 +29,7 @@ from reactune.rollout.arms import (
     split_name,
     what_it_lacks,
 )
+from reactune.rollout.cascade import threshold_gate
 from reactune.rollout.context import RunContext
 from reactune.rollout.evaluation import Evaluation
 from reactune.rollout.held_out import HeldOut, has_cascade
@@ -52,6 +53,8 @@ def check_comparable(run: RunContext, asked: list[str]) -> None:
             check_name(name, config)
         if strategy := split_name(name)[1]:
             Agent.build(env, config.agent.model_copy(update={"strategy": strategy}), "short")
+    if config.cascade.tools:
+        threshold_gate(0, run)  # before a mistyped name is saved
     if config.chat.eval_tasks or config.chat.share:
         _ = open_small_talk(config).tasks
     if not env.tasks.held_out and len(env.tasks.imported) == len(env.tasks.by_id) == 1:

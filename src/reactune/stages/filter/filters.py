@@ -42,6 +42,7 @@ class Drop(NamedTuple):
 
 Drops = Iterator[Drop]
 
+UNSCORED = "no expected answer to score by"
 _COMPLAINT = re.compile(
     r"(?=\w)[^.\n]{0,60}?\b(?:invalid|not valid|missing|not provided|must be|is required)\b.{0,200}", re.IGNORECASE
 )
@@ -60,7 +61,7 @@ def success(episodes: Sequence[Episode], context: Context) -> Drops:
         # A step that was handed over is the teacher's own, and is worth learning unless it is known to have failed.
         elif not episode.success and not (episode.is_cascade and episode.success is None):
             finished = "wrong answer or end state" if episode.answer or episode.source == "import" else "gave no answer"
-            reason = "no expected answer to score by" if episode.success is None else finished
+            reason = UNSCORED if episode.success is None else finished
             reason = "made a forbidden call" if episode.forbidden_calls else reason
             yield Drop(episode, _ENDINGS.get(episode.stop_reason, reason))
 

@@ -12,7 +12,7 @@ from reactune.core.records import Episode, Key, Step, cut_results, turns
 from reactune.core.text import digest
 from reactune.policies.strategies import STRATEGIES
 from reactune.rollout.context import RunContext
-from reactune.stages.filter.filters import FILTERS, Context, Drop
+from reactune.stages.filter.filters import FILTERS, UNSCORED, Context, Drop
 from reactune.store.edits import (
     Edit,
     adopt_edits,
@@ -163,9 +163,10 @@ def filter_folder(run: RunContext, *, force: bool = False) -> Funnel:
 def check_some_kept(funnel: Funnel, folder: RunFolder) -> None:
     if not funnel.kept:
         reasons = "; ".join(f"{count}: {reason}" for reason, count in funnel.commonest_reasons()[:3])
+        unscored = " Give them outcomes or a judge, or set filter.success=false." * (UNSCORED in reasons)
         raise ReactuneError(
             f"Nothing to train on: 0 of {funnel.collected} episodes were kept ({reasons or 'none collected'}). "
-            f"Read them with `reactune show {folder.path}`."
+            f"Read them with `reactune show {folder.path}`.{unscored}"
         )
 
 

@@ -51,7 +51,7 @@ class Logs:
     """By key, one value that could not be read."""
     files: set[str] = field(default_factory=set)
     agents: Counter[str] = field(default_factory=Counter)
-    of_other_agents: int = 0
+    of_other_agents: Conversations = field(default_factory=Conversations)
     stray_outcomes: int = 0
 
     @classmethod
@@ -130,9 +130,8 @@ class Logs:
         if not chosen:
             hint = did_you_mean(name, sorted(self.agents)) if self.agents else "The log names none."
             raise InputError(f"env.agent: no agent is named {name!r}, and no system prompt holds that. {hint}")
-        self.of_other_agents = len(others := conversations.keys() - chosen)
-        for number in others:
-            del conversations[number]
+        for number in sorted(conversations.keys() - chosen):
+            self.of_other_agents.add(conversations.pop(number))
 
     def _join_outcomes(self, outcomes: dict[str, Labels]) -> bool:
         """Return whether any was of a conversation here."""

@@ -61,7 +61,10 @@ def import_logs(run: RunContext, logs: Logs) -> list[Key]:
     run.observer.heading("Import")
     ledger = Ledger(folder, None, lambda _: None, lambda episode: episode, on_disk=True)
     redact = lru_cache(_TEXTS_REMEMBERED)(lambda text: (env.redact or str)(without_keys(text)))
-    replaced = StoredImports(ledger.episodes.values(), redact).claim(conversations)
+    stored = StoredImports(ledger.episodes.values(), redact)
+    replaced = stored.claim(conversations)
+    for old in chain.from_iterable(stored.claim(logs.of_other_agents).values()):
+        folder.append(folder.superseded / "imported.jsonl", ledger.episodes.pop(old.key))
     for number, old in ((number, one) for number, own in replaced.items() for one in own):
         # It says something that the log no longer does.
         if old.conversation_id and old.fingerprint not in conversations[number].beginnings():

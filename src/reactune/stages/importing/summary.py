@@ -58,10 +58,10 @@ class Summary:
     def _left_out(self) -> Iterator[str]:
         logs = self._logs
         if logs.of_other_agents:
-            yield f"Left out: {counted(logs.of_other_agents, 'conversation')} of other agents."
+            yield f"Left out: {counted(len(logs.of_other_agents), 'conversation')} of other agents."
         elif len(logs.agents) > 1:
             agents = ", ".join(f"{name} ({count:,})" for name, count in logs.agents.most_common(_AGENTS_SHOWN))
-            yield f"Its agents are {agents}. To learn from one alone, import into a new folder with env.agent set."
+            yield f"Its agents are {agents}. To learn from one alone, import again with env.agent set."
         if logs.stray_outcomes:
             yield f"{counted(logs.stray_outcomes, 'outcome')} matched no conversation."
         if logs.unread:

@@ -44,7 +44,9 @@ class Dispatcher:
     recorder: Recorder | None
     most_at_once: int
     """The student's turns. Past it, the teacher goes on without the student."""
+    warn: Callable[[str], None]
     _at_once: int = 0
+    _is_failing: bool = False
     _background: set[asyncio.Task[None]] = field(default_factory=set)
 
     def policy(self, origin: Origin, student: NewPolicy, teacher: NewPolicy, tools: Sequence[Tool]) -> Policy:
@@ -63,8 +65,12 @@ class Dispatcher:
             return no_proposal("the student is busy")
         self._at_once += 1
         try:
-            return await propose(student, episode)
-        except (OutsideFault, ReactuneError):
+            proposed, self._is_failing = await propose(student, episode), False
+            return proposed
+        except (OutsideFault, ReactuneError) as fault:
+            if not self._is_failing:
+                self.warn(f"The student failed, so the teacher goes on alone until it is back: {fault}")
+            self._is_failing = True
             return no_proposal("the student failed")
         finally:
             self._at_once -= 1

@@ -70,7 +70,7 @@ class Provider:
             )
         except (aiohttp.ClientError, TimeoutError):
             # Without advice against it, so that the app retries as it would have.
-            refusal = Refusal(502, "no_provider", f"{self._base.hostname} cannot be reached.")
+            refusal = Refusal(502, "no_provider", f"The provider at {self._base.netloc} cannot be reached.")
             await JSONResponse(refusal.body, 502)(request.scope, request.receive, send)
             return
         async with upstream:

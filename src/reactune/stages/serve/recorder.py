@@ -14,7 +14,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from starlette.requests import Request
 
 from reactune.core.errors import ReactuneError
-from reactune.core.files import append_record, first_cause, mend
+from reactune.core.files import append_record, mend
 from reactune.core.records import Episode
 from reactune.core.redaction import Redact
 from reactune.core.secrets import SHORTEST_KEY, without_keys
@@ -97,8 +97,9 @@ class Recorder:
         try:
             verdict = _Verdict.model_validate_json(body)
             append_record(self._folder.feedback, Feedback(id=digest(verdict.id), reward=verdict.reward))
-        except ValidationError as error:
-            raise Refusal(400, "invalid_request", first_cause(error)) from None
+        except ValidationError:
+            example = '{"id": "the id of a response", "success": true}'
+            raise Refusal(400, "invalid_request", f"Expected {example}, or a reward from 0 to 1.") from None
         except OSError as error:
             raise Refusal(500, "server_error", f"The feedback was not saved: {error.strerror}") from None
         return {"status": "ok"}

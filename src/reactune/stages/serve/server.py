@@ -79,6 +79,9 @@ async def open_server(run: RunContext, host: str, mode: str, why_dropped: WhyDro
     else:
         _check_effects(run)
 
+    if mode != "alone":
+        config.student_server.retries = 0  # the teacher answers sooner than a retry would
+
     async with AsyncExitStack() as opened:
         recorder = opened.enter_context(Recorder.open(run)) if mode != "alone" else None
         live = await opened.enter_async_context(Live.open(live_arm(config), run))
@@ -96,7 +99,7 @@ async def open_server(run: RunContext, host: str, mode: str, why_dropped: WhyDro
             teacher = Teacher(await opened.enter_async_context(Live.open(TEACHER, run)), few_shot_exemplars(run))
         gate = _gate(live.arm, run) if mode == "cascade" else Threshold(math.inf)
         metrics = Metrics(tool.name for tool in live.arm.agent.prompt.tools)
-        dispatcher = Dispatcher(known_mode, gate, metrics, recorder, config.serve.concurrency)
+        dispatcher = Dispatcher(known_mode, gate, metrics, recorder, config.serve.concurrency, run.observer.note)
         opened.push_async_callback(dispatcher.aclose)
         memory = await opened.enter_async_context(aclosing(Memory(config.serve)))
         page = page_routes(open_side, run.env, run.folder, why_dropped)

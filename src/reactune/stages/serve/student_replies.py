@@ -18,24 +18,26 @@ from reactune.wire.raw_chat import Json
 def student_reply(request: Request, asked: Json, episode: Episode, responder: Responder) -> tuple[Json, Response]:
     """Its whole body, and the response that carries it."""
     route, is_streamed = request.scope["path"].rstrip("/"), bool(asked.get("stream"))
+    completion = responder.completion(episode)
+    trace = {"reactune": completion.reactune.model_dump()}  # in a stream's first event too, where a provider's is
     events: Sequence[Any]
     if route.endswith("/responses"):
         writer = ResponseWriter(responder, asked)
-        events = [writer.first_event(), *writer.last_events(episode)]
+        events = [writer.first_event() | trace, *writer.last_events(episode)]
         whole = events[-1]["response"]
         return whole, _stream(events) if is_streamed else JSONResponse(whole)
-    completion = responder.completion(episode)
     if route.endswith("/chat/completions"):
         options, whole = asked.get("stream_options"), completion.model_dump()
         with_usage = isinstance(options, dict) and bool(options.get("include_usage"))
-        events = [responder.first_chunk(), *responder.last_chunks(episode, with_usage=with_usage)]
+        events = [responder.first_chunk() | trace, *responder.last_chunks(episode, with_usage=with_usage)]
         return whole, _stream(events, "data: [DONE]\n\n") if is_streamed else JSONResponse(whole)
-    said, trace = completion.choices[0].message, {"reactune": completion.reactune.model_dump()}
+    said = completion.choices[0].message
     calls = tuple(ToolCall(id=one.id, **one.function.model_dump()) for one in said.tool_calls or ())
     reply = Reply(said.text, False, episode.usage.prompt_tokens, episode.usage.completion_tokens, calls=calls)
     if route.endswith("/messages"):
         whole = anthropic_messages.write_reply(responder.name, responder.model, reply) | trace
-        return whole, _stream(list(anthropic_messages.as_events(whole))) if is_streamed else JSONResponse(whole)
+        first, *others = anthropic_messages.as_events(whole)
+        return whole, _stream([first | trace, *others]) if is_streamed else JSONResponse(whole)
     whole = gemini.write_reply(responder.name, responder.model, reply) | trace
     if request.query_params.get("alt") == "sse":
         return whole, _stream([whole])
