@@ -15,7 +15,7 @@ Interval = tuple[float, float]
 
 _Z = float(norm.ppf((1 + CONFIDENCE) / 2))
 _EDGE = 1e-12
-_ROUND_NUMBERS = [first * 10**power for power in range(5) for first in (10, 15, 20, 30, 40, 50, 60, 80)]
+_ROUND_NUMBERS: list[int] = [first * 10**power for power in range(5) for first in (10, 15, 20, 30, 40, 50, 60, 80)]
 
 
 def rate_interval(successes: int, n: int) -> Interval:
