@@ -44,12 +44,15 @@ class _Sweep:
         self._waiting: list[Job] = []
         self._level, self._running, self._has_failed = 0, 0, False
         self.curve: list[CurvePoint] = []
-        self.total = len(LEVELS) * len(tasks)
+        self.total = 2 * len(tasks)
         self._begin()
 
     @property
     def done(self) -> int:
-        return min(self.total, (self._level + 1) * len(self._tasks) - len(self._waiting) - self._running)
+        """The teacher's own turn at the tasks is taken for half of the work, and all the thresholds for the rest."""
+        if not self._level:
+            return len(self._tasks) - len(self._waiting) - self._running
+        return len(self._tasks) + len(self._tasks) * self._level // len(LEVELS)
 
     @property
     def has_jobs(self) -> bool:
