@@ -236,7 +236,7 @@ def test_a_shadow_holds_up_nothing_and_runs_no_tool_and_a_person_judges_on_the_p
     assert [(one.answer, one.success) for one in imported] == [("18", True), ("30", True)]
 
 
-def test_the_next_student_learns_the_teachers_steps_alone_and_must_be_no_worse(run, monkeypatch, tmp_path):
+def test_the_next_student_learns_its_own_steps_only_from_a_success_and_must_be_no_worse(run, monkeypatch, tmp_path):
     def student():
         return json.loads((run / "adapter" / "reactune.json").read_text())
 
@@ -244,7 +244,8 @@ def test_the_next_student_learns_the_teachers_steps_alone_and_must_be_no_worse(r
     (tmp_path / "redact.py").write_text("def redact(text): return text.replace('999', '[n]')")
     first = student()
     with serving(run, {"env.redact": tmp_path / "redact.py"}, mode="cascade") as url:
-        ids = [say(url, asked(tins)).json()["id"] for tins in (31, 35, 40, 45)]
+        ids = [say(url, asked(tins)).json()["id"] for tins in (32, 31, 35, 40, 45)]
+        httpx2.post(f"{url}/v1/feedback", json={"id": ids[0], "success": True})
         httpx2.post(f"{url}/v1/feedback", json={"id": ids[-1], "success": False})
     assert "quote[999]" not in stored_text(run).replace((run / "report.html").read_text(), "")
 
@@ -254,12 +255,13 @@ def test_the_next_student_learns_the_teachers_steps_alone_and_must_be_no_worse(r
         reactune.train(run, quiet=True)
     learnt = [one for one in read_lines(run / "kept.jsonl") if one["source"] == "import"]
     assert sorted((one["answer"], [step["trained"] for step in one["steps"]]) for one in learnt) == [
+        ("192", [True, True]),
         ("210", [True, False]),
         ("240", [True, False]),
     ]
     assert student() == first and compare(run).cascade.calibration.threshold == 0.95
 
     reactune.train(run, quiet=True)
-    assert student()["training"]["episodes_by_source"] == {"teacher": 8, "import": 2}
+    assert student()["training"]["episodes_by_source"] == {"teacher": 8, "import": 3}
     with serving(run, mode="cascade") as url:
         assert say(url, asked(3)).json()["reactune"]["author"] == "teacher"  # the old threshold is not this student's

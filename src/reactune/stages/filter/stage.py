@@ -43,7 +43,7 @@ def apply_filters(
         return not edit or name == "overlap" or (drop.step is not None and not edit.episode)
 
     # Episodes are stored in the order in which they ended, which differs from run to run.
-    standing = sorted(episodes, key=lambda episode: episode.key)
+    standing = sorted(map(_with_proven_steps, episodes), key=lambda episode: episode.key)
     dropped, steps = [], []
     for name in [_BY_HAND] * bool(by_hand) + list(FILTERS):
         enabled, found = name == _BY_HAND or bool(getattr(context.settings, name)), by_hand
@@ -74,6 +74,14 @@ def apply_filters(
         cut_results=sum(cut_results(one.steps, context.observation_chars) for one in standing),
     )
     return standing, dropped, funnel
+
+
+def _with_proven_steps(episode: Episode) -> Episode:
+    """A cascade's success is learnt whole. From the hand-overs alone, a student grows less sure of what it knew."""
+    if not (episode.is_cascade and episode.success):
+        return episode
+    steps = [one.model_copy(update={"trained": True}) if one.author == "student" else one for one in episode.steps]
+    return episode.model_copy(update={"steps": steps})
 
 
 def _without(

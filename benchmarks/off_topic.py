@@ -1,0 +1,39 @@
+"""How many off-topic messages a calibrated cascade hands over. Usage: python -m benchmarks.off_topic RUN_FOLDER"""
+
+import asyncio
+import sys
+from collections import Counter
+
+from reactune.core.records import Episode, Task
+from reactune.policies.cascade import propose, why_handed_over
+from reactune.rollout.arms import TUNED, Live
+from reactune.rollout.cascade import stored_calibration, threshold_gate
+from reactune.rollout.doubts import Doubting, familiarity_of
+from reactune.run import Run
+
+MESSAGES = 100
+
+
+def messages(benchmark):
+    with Run.open(None, None, {"env.name": benchmark}, quiet=True) as other:
+        return [task.question for task in other.env.tasks.collect[-MESSAGES:]]
+
+
+async def main(run):
+    async with Live.open(TUNED, run) as live:
+        agent, familiarity = live.arm.agent, familiarity_of(live.arm.student, run)
+        gate, turns = threshold_gate(stored_calibration(live.arm, run).threshold, run), asyncio.Semaphore(16)
+
+        async def fate(message):
+            episode = Episode.of(Task(id="", question=message), source="student")
+            async with turns:
+                steps = await propose(Doubting(agent.policy(live.model, rated=True), agent, familiarity), episode)
+            return "the student's" if gate(episode, steps) else why_handed_over(steps)
+
+        for benchmark in "personachat", "wiki":
+            print(benchmark, dict(Counter(await asyncio.gather(*map(fate, messages(benchmark))))))
+
+
+if __name__ == "__main__":
+    with Run.reopen(sys.argv[1], None, quiet=True) as opened:
+        asyncio.run(main(opened))
