@@ -94,6 +94,7 @@ def compared(gains: Sequence[int], margin: float, size: float | None = None) -> 
     n, wins, losses = len(gains), gains.count(1), gains.count(-1)
     share = (size or n) / n
     interval = difference_interval(wins * share, losses * share, n * share)
+    judged = verdict(interval, margin)
     return Comparison(
         n=n,
         wins=wins,
@@ -101,10 +102,8 @@ def compared(gains: Sequence[int], margin: float, size: float | None = None) -> 
         difference=(wins - losses) / n,
         interval=interval,
         margin=margin,
-        verdict=verdict(interval, margin),
-        enough=_enough(wins / n, losses / n, n, share, margin)
-        if verdict(interval, margin) == "too few tasks"
-        else None,
+        verdict=judged,
+        enough=_enough(wins / n, losses / n, n, share, margin) if judged == "too few tasks" else None,
     )
 
 

@@ -85,10 +85,11 @@ def _tasks(
 ) -> list[Task]:
     found: dict[str, tuple[int, Task]] = {}
     present: set[str] = set()
+    fields = {field: name for field, name in names.items() if field != "split"}  # a task's id hashes it as metadata
     for number, row in rows:
         try:
             cells = _cells(row)
-            task = _task(cells, names)
+            task = _task(cells, fields)
         except ValueError as error:
             cause = first_cause(error) if isinstance(error, ValidationError) else error
             raise InputError(f"{source}, {unit} {number}: {cause}") from error
@@ -125,7 +126,6 @@ def _cells(row: Any) -> dict[str, Any]:
 
 
 def _task(cells: dict[str, Any], names: dict[str, str]) -> Task:
-    names = {field: name for field, name in names.items() if field != "split"}  # a task's id hashes it as metadata
     metadata = {key: _value(cell) for key, cell in cells.items() if key not in names.values()}
     given = {field: _as_text(cells.get(name)) for field, name in names.items()}
     given = {field: value for field, value in given.items() if value not in (None, "", [])}
