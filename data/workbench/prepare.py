@@ -4,6 +4,7 @@ import argparse
 import json
 import shutil
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import upstream
 from reactune import InputError, ReactuneError
 from reactune.benchmarks.files import Files, benchmark_files, unpacked
 from reactune.core.files import write_text
+from reactune.core.text import digest
 from reactune.wire.json_rows import Unreadable, json_rows
 
 RUNS = "gpt-4_all", "gpt-4_domains"  # the first is the arm `logged`
@@ -44,11 +46,22 @@ def read_source(files: Files) -> tuple[Rows, Rows, list[Path]]:
     return upstream.read_tasks(data), chats, [*data.glob("processed/*.csv"), data / "raw" / "email_addresses.csv"]
 
 
-def prepare(out: Path, source: Path | None) -> None:
+def with_validation(tasks: Rows) -> Rows:
+    """One training task of each kind that has several is set apart, to choose everything on."""
+    kinds = defaultdict(list)
+    for task in sorted(tasks, key=lambda task: digest(task["id"])):
+        if task.get("split") == "train":
+            kinds[task.get("kind")].append(task["id"])
+    apart = {ids[0] for ids in kinds.values() if len(ids) > 1}
+    return [task | {"split": "validation"} if task["id"] in apart else task for task in tasks]
+
+
+def prepare(out: Path, source: Path | None, no_test: bool) -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is not empty. Name a new folder.")
     files = benchmark_files("workbench", source and unpacked(source), {"workbench.tar.gz": upstream.ARCHIVE})
     tasks, chats, databases = read_source(files)
+    tasks = [task for task in with_validation(tasks) if not (no_test and task.get("split") == "test")]
     # The log of a task that is not listed has no side, and might be trained on.
     listed = {task["id"] for task in tasks}
     chats = [chat for chat in chats if chat["task_id"] in listed]
@@ -67,6 +80,9 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path, metavar="OUT", help="a new folder")
     parser.add_argument(
         "--source", type=Path, help="a folder or archive; by default REACTUNE_DATA/workbench, or a download"
+    )
+    parser.add_argument(
+        "--no-test", action="store_true", help="leave out the test tasks, and score the validation tasks"
     )
     try:
         prepare(**vars(parser.parse_args()))

@@ -30,6 +30,7 @@ from reactune.stages.collect.stage import Collection
 from reactune.stages.compare.stage import check_comparable, run_arms, write_report
 from reactune.stages.export.stage import export
 from reactune.stages.filter.stage import check_some_kept, filter_folder, named_episodes, why_dropped
+from reactune.stages.grow.stage import grow
 from reactune.stages.importing.reading import Logs
 from reactune.stages.importing.stage import import_logs, import_named_logs
 from reactune.stages.serve.terminal_chat import converse
@@ -307,6 +308,7 @@ class Run(RunContext):
 
     def _refilter(self) -> None:
         check_some_kept(filter_folder(self), self.folder)
+        grow(self)
 
     def _outdated(self) -> list[str]:
         if self.folder.kept.exists():

@@ -12,11 +12,17 @@ agent:
   strategy: act  # the logs hold no thoughts
   max_steps: 20  # GPT-4's limit
   max_reply_tokens: 256
+  max_observation_chars: 800
+filter:
+  cut: false  # a turn is still left out if it uses an id that was cut
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
+  format: compact
 train:
+  prompt: bare
+  swaps: 3
+  epochs: 1
   learning_rate: 1e-3
-  epochs: 3
   reply_weight: 0.1  # only the calls are scored
 compare:
   arms: [student-tuned, student-few-shot]

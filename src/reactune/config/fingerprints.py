@@ -19,8 +19,8 @@ FIRST = {
     "grpo": "steps tasks_per_step group learning_rate",
 }
 LATER: dict[str, dict[str, Any]] = {
-    "filter": {"invented": True, "cut": True},
-    "train": {"reasoning": False, "reply_weight": 1},
+    "filter": {"invented": True, "cut": True, "lucky": False},
+    "train": {"reasoning": False, "reply_weight": 1, "swaps": 0},
 }
 
 

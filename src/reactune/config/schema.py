@@ -200,7 +200,7 @@ class AgentConfig(Section):
     strategy: str = "react"
     """One of the ReAct paper's [methods](stages.md#strategies)."""
     format: str = "react"
-    """How [calls are written](stages.md#formats): `react`, `json`, `pause` or `native`."""
+    """How [calls are written](stages.md#formats): `react`, `compact`, `json`, `pause` or `native`."""
     max_steps: PositiveInt = 7
     """The most steps after each message of the user's, `finish` included."""
     max_reply_tokens: PositiveInt = 512
@@ -367,6 +367,8 @@ class FilterConfig(Section):
     """Do not train on a logged turn that follows a result which the student sees only in part."""
     unsupported: bool = True
     """Drop lucky guesses."""
+    lucky: bool = True
+    """Drop successes that did nothing, and not for a sound reason."""
     overlap: bool = True
     """Drop episodes of evaluation and validation tasks."""
     duplicates: bool = True
@@ -387,8 +389,11 @@ class FilterConfig(Section):
 class TrainConfig(Section):
     method: Literal["lora", "qlora", "full"] = "lora"
     """Which weights are trained."""
-    prompt: Literal["short", "full"] = "short"
-    """`full` adds the tools' descriptions and the format's rules to the student's prompt."""
+    prompt: Literal["bare", "short", "full"] = "short"
+    """The student's [system prompt](stages.md#train): `short` lists the tools, `bare` does not, and `full` describes
+    them and the format."""
+    swaps: int = Field(0, ge=0, le=100)
+    """How many [copies with other values](practice.md#growing-a-small-log) to learn from, for each kept episode."""
     reasoning: bool = False
     """Where a step has no thought, learn [the teacher's reasoning](teachers.md#reasoning) as one."""
     mix: list[str] = []

@@ -11,7 +11,7 @@ _TOKEN = re.compile(r"[a-z0-9]++(?:[_.+@-][a-z0-9]++)*+")
 _EMAIL = re.compile(r".+@.+\.[a-z]{2,}")
 # What a model may rightly spell anew: "24-hour", "100kg", "30am", and the parts of a timestamp.
 _QUANTITY = re.compile(r"\d[\d.]*+(?:[a-z]{1,3}|(?:-[a-z]++)++)|[\d-]++t[\d.+-]*+z?|[a-z-]+-\d{1,2}")
-_ID_NAME = re.compile(r"(?:^|[_-])(?i:ids?|ref|reference|sku|code)$|[a-z]I[Dd]s?$")
+ID_NAME = re.compile(r"(?:^|[_-])(?i:ids?|ref|reference|sku|code)$|[a-z]I[Dd]s?$")
 _SHORTEST_CODE = 5
 
 
@@ -19,7 +19,7 @@ def identifiers(step: Step) -> Iterator[str]:
     """Those in a call or a reply, in lower case."""
     for name, value in leaves(step.input):
         text = folded(str(value))
-        if _ID_NAME.search(name) and any(map(str.isdigit, text)) and len(text.split()) == 1:
+        if ID_NAME.search(name) and any(map(str.isdigit, text)) and len(text.split()) == 1:
             yield text
         else:
             yield from filter(_is_identifier, _TOKEN.findall(text))

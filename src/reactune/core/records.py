@@ -189,6 +189,10 @@ class Step(CompactModel):
         return self.tool, " ".join(text.casefold().split())
 
     @property
+    def is_call(self) -> bool:
+        return self.tool is not None and self.tool.lower() != FINISH
+
+    @property
     def invalid(self) -> bool:
         return self.fault in INVALID
 
@@ -400,6 +404,8 @@ class Episode(CompactModel):
     """The most episodes that ran at once while its seconds were taken."""
     corrects: Key | None = Field(None, exclude_if=not_)
     """The episode that a person made this one from, and whose place it takes."""
+    swap: int = Field(0, exclude_if=not_)
+    """Above 0, it is a copy of the episode with its key, with other values."""
 
     @classmethod
     def of(cls, task: Task, **fields: Any) -> "Episode":
@@ -424,7 +430,7 @@ class Episode(CompactModel):
 
     @property
     def calls(self) -> list[Step]:
-        return [step for step in self.steps if step.tool not in (None, FINISH)]
+        return [step for step in self.steps if step.is_call]
 
     @property
     def is_cascade(self) -> bool:
@@ -434,6 +440,11 @@ class Episode(CompactModel):
     @property
     def is_correction(self) -> bool:
         return self.round > 0 and self.source != "student"
+
+    @property
+    def lot(self) -> tuple[int, bool]:
+        """What is collected first, each round, and each round's corrections are learnt apart."""
+        return self.round, self.is_correction
 
     @property
     def key(self) -> Key:

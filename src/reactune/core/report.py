@@ -102,6 +102,8 @@ class TrainingResult(BaseModel):
     turns: int = 0
     turns_left_out: int = 0
     """The turns of those episodes that lie past the limit."""
+    copies: int = 0
+    """Of those episodes, with other values."""
     small_talk: int = 0
     """How many of the imported episodes are Persona-Chat's."""
     losses: list[tuple[int, float]] = []

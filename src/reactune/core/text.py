@@ -83,7 +83,7 @@ def detokenised(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     """Such as "1 episode" or "1,200 successes"."""
-    plural = f"{noun}es" if noun.endswith("s") else f"{noun[:-1]}ies" if noun.endswith("ly") else f"{noun}s"
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun[:-1]}ies" if noun.endswith(("ly", "py")) else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"
 
 
@@ -115,13 +115,30 @@ def from_json(text: str) -> Any:
         return text
 
 
+class _Missing(ast.NodeTransformer):
+    """pandas prints an empty cell as `nan`."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(None) if node.id == "nan" else node
+
+
 def from_python(text: str) -> Any:
     """The JSON value that `text` spells as a Python literal, or else the text."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of unknown escapes
-            return json.loads(json.dumps(ast.literal_eval(text.strip()))) if len(text) <= _LONGEST_LITERAL else text
+            return (
+                json.loads(json.dumps(ast.literal_eval(_Missing().visit(ast.parse(text.strip(), mode="eval")))))
+                if len(text) <= _LONGEST_LITERAL
+                else text
+            )
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text
+
+
+def from_literal(text: str) -> Any:
+    """JSON, or a dict or list as Python writes it, or else the text."""
+    value = from_json(text)
+    return from_python(text) if value == text and text.lstrip().startswith(("{", "[")) else value
 
 
 def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,7 +9,6 @@ from itertools import count
 
 from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode, Example, Step, final_answer, turns
-from reactune.core.text import cut
 from reactune.prompts.formats.base import Format
 from reactune.prompts.methods import REACT, Method
 from reactune.tools.arguments import BadArguments
@@ -116,7 +115,11 @@ class Prompt:
             given = (
                 named_input(step, self.tools) if self.form.names_arguments else text_input(step, self.tools, self.form)
             )
-        seen = step.observation if step.tool == FINISH or not step.observation else cut(step.observation, limit)
+        seen = (
+            step.observation
+            if step.tool == FINISH or not step.observation
+            else self.form.result(step.observation, limit)
+        )
         together = step.parallel and self.form.has_parallel_calls
         return step.model_copy(update={"input": given, "observation": seen, "parallel": together})
 

@@ -25,7 +25,7 @@ from reactune.rollout.replay import replay
 from reactune.rollout.tool_failures import FaultInjector
 from reactune.tools.tool import Tool
 
-Style = Literal["few-shot", "full", "short"]
+Style = Literal["few-shot", "full", "short", "bare"]
 Entry = TypeVar("Entry")
 
 
@@ -75,7 +75,9 @@ class Agent:
                 ):
                     return learnt
                 told = "\n".join(filter(None, [told, method.note]))
-                return form.system_prompt(told, shown, short=style == "short", thinks=method.thinks)
+                if style == "bare" and list(shown) == list(offered):
+                    return told
+                return form.system_prompt(told, shown, short=style in ("short", "bare"), thinks=method.thinks)
 
             examples = _exemplars(method, env, exemplars) if style == "few-shot" else []
             return Prompt(
@@ -131,6 +133,7 @@ class Agent:
         arm: str | None = None,
         seed: int = 0,
         on_step: OnStep | None = None,
+        rated: bool = False,
     ) -> Episode:
         """One episode of a bulk stage."""
         if job.logged:
@@ -138,7 +141,7 @@ class Agent:
             bare = replace(self, prompts={name: replace(one, exemplars=()) for name, one in self.prompts.items()})
             policies = [agent.policy(model, seed=seed) for agent in (self, bare)]
             return await replay(job, policies, self.prompt.for_episode(job.logged).tools, self.config, source)
-        policy = self.policy(model, job.temperature, seed, voted=job.voted)
+        policy = self.policy(model, job.temperature, seed, voted=job.voted, rated=rated)
         return await self.play(policy, job, source=source, arm=arm, on_step=on_step)
 
     async def play(

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from reactune.config.schema import Config, ModelConfig
@@ -61,8 +62,9 @@ class Arm:
     @asynccontextmanager
     async def playing(self, run: RunContext, *, evaluated: bool = False) -> AsyncIterator[Play]:
         arm, seed = self.name if evaluated else None, run.config.seed
+        play = partial(self.agent.run, source=self.source, arm=arm, seed=seed, rated=evaluated and bool(self.student))
         async with aclosing(await self.open(run)) as model:
-            yield lambda job, shown: self.agent.run(model, job, source=self.source, arm=arm, seed=seed, on_step=shown)
+            yield lambda job, shown: play(model, job, on_step=shown)
 
 
 @asynccontextmanager

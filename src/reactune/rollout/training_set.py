@@ -27,15 +27,28 @@ def training_episodes(config: Config, folder: RunFolder, variant: str | None) ->
     """What it imitates first: the kept episodes of its source, and then small talk up to its share of the whole."""
     own, count = config.all_variants.get(variant or "", VariantConfig()), 0
     kept = (one for one in _kept(config, folder) if not one.round and own.source in (None, one.source))
-    for episode in some_of(kept, own.episodes, config.seed) if own.episodes else kept:
+    for episode in _with_copies(some_of(kept, own.episodes, config.seed) if own.episodes else kept, config, folder):
         count += 1
         yield episode
     if share := config.chat.share if own.chat_share is None else own.chat_share:
         yield from _small_talk(config, round(count * share / (1 - share)))
 
 
+def _with_copies(episodes: Iterable[Episode], config: Config, folder: RunFolder) -> Iterator[Episode]:
+    keys = set()
+    for episode in episodes:
+        keys.add(episode.key)
+        yield episode
+    if config.train.swaps:
+        yield from (one for one in _as_learnt(folder.read(folder.grown), config) if one.key in keys)
+
+
 def _kept(config: Config, folder: RunFolder) -> Iterator[Episode]:
-    for episode in folder.read(folder.kept):
+    return _as_learnt(folder.read(folder.kept), config)
+
+
+def _as_learnt(episodes: Iterable[Episode], config: Config) -> Iterator[Episode]:
+    for episode in episodes:
         for step in episode.steps if config.train.reasoning else ():
             # On one line, where nothing in it can be read as an action.
             step.thought = step.thought or " ".join(step.reasoning.split())
@@ -56,6 +69,7 @@ def practice_episodes(config: Config, folder: RunFolder, number: int, *, own: bo
     """What a round kept and, so that it is not forgotten, some of what came before. Empty if the round kept nothing."""
     kept = _kept(config, folder)
     practised = [one for one in kept if 0 < one.round <= number and (corrected if one.is_correction else own)]
+    practised = list(_with_copies(practised, config, folder))
     new = [one for one in practised if one.round == number]
     earlier = [*training_episodes(config, folder, None), *(one for one in practised if one.round < number)]
     return new + some_of(earlier, round(config.practice.replay * len(new)), (config.seed, number))
@@ -63,7 +77,7 @@ def practice_episodes(config: Config, folder: RunFolder, number: int, *, own: bo
 
 def some_of(episodes: Iterable[Episode], count: int, seed: object) -> list[Episode]:
     """A seeded sample, which holds every smaller one."""
-    return sorted(episodes, key=lambda one: digest(seed, one.key))[:count]
+    return sorted(episodes, key=lambda one: digest(seed, one.key, *[one.swap] * bool(one.swap)))[:count]
 
 
 def student_instructions(config: Config, env: Env) -> str:

@@ -80,7 +80,7 @@ def redact_stored(run: RunContext) -> None:
         hidden = redact_task(task, redact)
         new_ids[task.id], new_scorers[env.scoring_identity(task)] = hidden.id, env.scoring_identity(hidden)
     aside = [*folder.superseded.glob("*.jsonl"), *folder.superseded.glob("eval/*.jsonl")]
-    for path in *folder.episode_files, folder.kept, *aside:
+    for path in *folder.episode_files, folder.kept, folder.grown, *aside:
         rewrite(path, Episode, hide_episode)
     rewrite(folder.edits, Edit, hide_field("episode", hide_episode))
     rewrite(folder.recorded, Recorded, lambda one: one.hidden(redact))

@@ -73,6 +73,7 @@ class RunFolder:
         self.probes = self.path / "probes.json"
         self.exports = self.path / "export"
         self.kept = self.path / "kept.jsonl"
+        self.grown = self.path / "grown.jsonl"
         self.kept_as_written = self.path / ".kept.json"
         self.edits = self.path / "edits.jsonl"
         self.dropped = self.path / "dropped.jsonl"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from reactune.core.text import from_json, from_python
+from reactune.core.text import from_json, from_literal
 
 _KEYWORD = re.compile(r"\s*(\w+)\s*=(?!=)\s*(.*)", re.DOTALL)
 _LABELLED = re.compile(r"""\s*+["']?(\w++)["']?\s*+(?:=(?!=)|:(?!//))\s*(.*)""", re.DOTALL)
@@ -30,7 +30,7 @@ def readings(given: str | dict[str, Any], names: Sequence[str]) -> Iterator[dict
     if isinstance(given, dict):
         yield given
         return
-    named = _literal(inner if isinstance(inner := from_json(given), str) else given)
+    named = from_literal(inner if isinstance(inner := from_json(given), str) else given)
     if isinstance(named, dict) and (len(names) != 1 or set(named) == set(names)):
         yield named
     elif not given.strip():
@@ -49,17 +49,11 @@ def readings(given: str | dict[str, Any], names: Sequence[str]) -> Iterator[dict
         yield from _listed(given, names)
 
 
-def _literal(text: str) -> Any:
-    """JSON, or a dict or list as Python writes it."""
-    value = from_json(text)
-    return from_python(text) if value == text and text.lstrip().startswith(("{", "[")) else value
-
-
 def _is_meant_as_named(given: str, names: Sequence[str]) -> bool:
     """An object may also be the first parameter's value."""
     if not (opened := _OBJECT.match(given)):
         return False
-    return opened[1] in names or (len(names) > 1 and not isinstance(_literal(_split(given, 2)[0]), dict))
+    return opened[1] in names or (len(names) > 1 and not isinstance(from_literal(_split(given, 2)[0]), dict))
 
 
 def _listed(given: str, names: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -86,7 +80,7 @@ def other_spellings(value: Any) -> Iterator[Any]:
     if isinstance(value, int | float):
         yield str(value)
     elif isinstance(value, str):
-        yield _literal(value)
+        yield from_literal(value)
         if not value.lstrip().startswith(("[", "{")):
             yield [_unquote(item.strip()) for item in _split(value, len(value) + 1)]
 

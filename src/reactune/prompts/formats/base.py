@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from reactune.core.messages import Message, Reply
 from reactune.core.records import Step
+from reactune.core.text import cut
 from reactune.tools.tool import Tool
 
 
 class Format(ABC):
     stop: tuple[str, ...] = ()
     names_arguments = False
-    """Whether an input is written as a JSON object."""
+    """Whether an input is written with its parameters' names."""
     has_parallel_calls = False
 
     @abstractmethod
@@ -39,6 +40,10 @@ class Format(ABC):
     def call_opening(self, thought: str, tool: str) -> str:
         """The start of a reply that calls this tool, up to its input."""
         return f"{thought}\n" * bool(thought) + f'{{"name": "{tool}", "arguments":'
+
+    def result(self, text: str, limit: int | None) -> str:
+        """A tool's result as a model is shown it."""
+        return cut(text, limit)
 
     def carries(self, step: Step) -> bool:
         """Whether a model that writes this step is read as meaning it."""

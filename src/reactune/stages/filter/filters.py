@@ -1,5 +1,6 @@
 """The filters. Each takes the episodes still standing, and yields those to drop, or turns to keep out of the loss."""
 
+import json
 import math
 import re
 import sys
@@ -15,6 +16,8 @@ from reactune.core.identifiers import Seen
 from reactune.core.records import FINISH, Episode, Step, Task, first_cut, repeats, turns
 from reactune.core.tasks import Tasks
 from reactune.core.text import digest
+from reactune.prompts.formats import FORMATS
+from reactune.prompts.formats.base import Format
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Context:
     told: str = ""
     """The instructions and the tools' descriptions, which every turn has seen."""
     observation_chars: int = sys.maxsize
+    form: Format = FORMATS["react"]
+
+    def as_shown(self, step: Step) -> Step:
+        return step.model_copy(update={"observation": self.form.result(step.observation or "", self.observation_chars)})
 
     def task(self, episode: Episode) -> Task:
         known = self.tasks.by_id.get(episode.task_id)
@@ -42,10 +49,13 @@ class Drop(NamedTuple):
 
 Drops = Iterator[Drop]
 
+REFUSED, _UNSEEN = "refused by the tool", "uses an identifier that it had not seen"
 UNSCORED = "no expected answer to score by"
 _COMPLAINT = re.compile(
     r"(?=\w)[^.\n]{0,60}?\b(?:invalid|not valid|missing|not provided|must be|is required)\b.{0,200}", re.IGNORECASE
 )
+_CALL_AS_TEXT = re.compile(r'\{\s*+"(?:action|name|tool)"\s*+:\s*+"([\w.-]++)"')
+_NOTHING = "", "[]", "{}", "null"
 _ENDINGS = {
     "max_steps": "ran out of steps",
     "context_full": "context full",
@@ -80,9 +90,7 @@ def invalid(episodes: Sequence[Episode], context: Context) -> Drops:
         corrected = set(_corrected_calls(episode.steps))
         for number, step in enumerate(episode.steps):
             if step.invalid or step.refused or number in corrected:
-                yield Drop(
-                    episode, str(step.fault).replace("_", " ") if step.invalid else "refused by the tool", number
-                )
+                yield Drop(episode, str(step.fault).replace("_", " ") if step.invalid else REFUSED, number)
 
 
 def _corrected_calls(steps: Sequence[Step]) -> Iterator[int]:
@@ -110,8 +118,12 @@ def invented(episodes: Sequence[Episode], context: Context) -> Drops:
             if not (episode.steps[turn.start].edited or episode.steps[turn.start].unaided) and seen.lacks(
                 episode.steps[turn]
             ):
-                yield Drop(episode, "uses an identifier that it had not seen", turn.start)
-            seen.add_results(episode.steps[turn])
+                yield Drop(episode, _UNSEEN, turn.start)
+            # Where `cut` is off, what the student is not shown is as good as invented.
+            steps = episode.steps[turn]
+            seen.add_results(
+                steps if context.settings.cut else [context.as_shown(one) if one.is_call else one for one in steps]
+            )
 
 
 def cut(episodes: Sequence[Episode], context: Context) -> Drops:
@@ -138,6 +150,19 @@ def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode, supported in judged:
         if not supported and (context.task(episode).extractive or episode.kind in extractive):
             yield Drop(episode, "answer not in any observation")
+
+
+def lucky(episodes: Sequence[Episode], context: Context) -> Drops:
+    """Where nothing had to be done, a scorer of the end state also passes an agent that failed to do anything."""
+    acting = {one.kind for one in context.collected if one.success and one.changed} - {"all"}
+    for episode in (one for one in episodes if one.success and one.steps and not (one.changed or one.is_conversation)):
+        last, blob = episode.calls[-1:], _CALL_AS_TEXT.search(episode.steps[-1].input_text)
+        if episode.steps[-1].tool == FINISH and blob and f'"{blob[1]}"' in f"{context.told}{json.dumps(episode.tools)}":
+            yield Drop(episode, "ended with a call written as a reply")
+        elif last and last[0].masked == _UNSEEN and last[0].observation in _NOTHING:
+            yield Drop(episode, "gave up after looking for an invented identifier")
+        elif not last and episode.changed is False and episode.kind in acting:
+            yield Drop(episode, "did nothing, without looking")
 
 
 def duplicates(episodes: Sequence[Episode], context: Context) -> Drops:
@@ -190,7 +215,7 @@ def balance(episodes: Sequence[Episode], context: Context) -> Drops:
 
 FILTERS: dict[str, Callable[[Sequence[Episode], Context], Drops]] = {
     one.__name__: one
-    for one in (success, overlap, invalid, repeated, invented, cut, unsupported, duplicates, per_task, balance)
+    for one in (success, overlap, invalid, repeated, invented, cut, unsupported, lucky, duplicates, per_task, balance)
 }
 
 

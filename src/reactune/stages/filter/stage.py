@@ -11,6 +11,8 @@ from reactune.core.funnel import Dropped, Funnel, FunnelStep
 from reactune.core.records import Episode, Key, Step, cut_results, turns
 from reactune.core.text import digest
 from reactune.policies.strategies import STRATEGIES
+from reactune.prompts.formats import FORMATS
+from reactune.prompts.formats.base import Format
 from reactune.rollout.context import RunContext
 from reactune.stages.filter.filters import FILTERS, UNSCORED, Context, Drop
 from reactune.store.edits import (
@@ -115,7 +117,7 @@ def _lots(episodes: Sequence[Episode]) -> list[list[Episode]]:
     """Each round, and its corrections, are filtered apart, so that none changes what an earlier student learnt."""
     lots: defaultdict[tuple[int, bool], list[Episode]] = defaultdict(list)
     for episode in episodes:
-        lots[episode.round, episode.is_correction].append(episode)
+        lots[episode.lot].append(episode)
     return list(lots.values())
 
 
@@ -126,11 +128,16 @@ def _settings(run: RunContext) -> FilterConfig:
     return run.config.filter
 
 
+def _form(run: RunContext) -> Format:
+    """The main student's. A name that is wrong is reported where its agent is built."""
+    return FORMATS.get(run.config.student.format or run.config.agent.format, FORMATS["react"])
+
+
 def _filtered(run: RunContext) -> tuple[list[Episode], list[Dropped], Funnel]:
     folder, episodes = run.folder, unfiltered(run.folder)
     described = read_text(folder.tool_schemas) if folder.tool_schemas.exists() else ""
     told = f"{run.env.instructions}\n{described}"
-    context = Context(_settings(run), run.split, episodes, told, run.config.agent.max_observation_chars)
+    context = Context(_settings(run), run.split, episodes, told, run.config.agent.max_observation_chars, _form(run))
     return apply_filters(episodes, context, read_edits(folder))
 
 
@@ -151,6 +158,9 @@ def filter_folder(run: RunContext, *, force: bool = False) -> Funnel:
     inputs = {"episodes": unfiltered_digest(folder), "tasks": digest(shape), **shaping("filter", _settings(run))}
     inputs |= (
         {"max_observation_chars": run.config.agent.max_observation_chars} if folder.imported_agent.exists() else {}
+    )
+    inputs |= (
+        {} if run.config.filter.cut else {"shown": [run.config.agent.max_observation_chars, type(_form(run)).__name__]}
     )
     inputs |= {"edits": file_digest(folder.edits)} if folder.edits.exists() else {}
     before = folder.stage("filter").settings if folder.kept.exists() and folder.funnel.exists() and not force else {}

@@ -1,0 +1,1 @@
+"""Growing a small log: copies of the kept episodes, with other values."""
