@@ -12,7 +12,7 @@ agent:
   strategy: act  # the logs hold no thoughts
   max_steps: 20  # GPT-4's limit
   max_reply_tokens: 256
-  max_observation_chars: 800
+  max_observation_chars: 650
 filter:
   cut: false  # a turn is still left out if it uses an id that was cut
 student:

@@ -15,7 +15,7 @@ _NAME = re.compile(r"\s*+([\w.-]++)\s*+=\s*+")
 _COMMA = re.compile(r"\s*+(?:,|\Z)")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _BRACKETS = str.maketrans({"[": r"\u005b", "]": r"\u005d"})
-_CELL_WIDTHS = None, 320, 160, 80, 40
+_CELL_WIDTHS = None, 320, 160, 80, 40, 24
 
 
 class CompactFormat(ReactFormat):
@@ -79,4 +79,4 @@ def _is_flat_like(record: Any, first: Any) -> bool:
 
 def _cell(value: Any, width: int | None) -> str:
     text = "" if value is None else str(value)
-    return text if len(text) <= (width or len(text)) else f"{text[:width]}..."
+    return f"{text[:width]}..." if width and len(text) > width and " " in text else text

@@ -49,7 +49,7 @@ class Drop(NamedTuple):
 
 Drops = Iterator[Drop]
 
-REFUSED, _UNSEEN = "refused by the tool", "uses an identifier that it had not seen"
+REFUSED, REPEATED, _UNSEEN = "refused by the tool", "repeated action", "uses an identifier that it had not seen"
 UNSCORED = "no expected answer to score by"
 _COMPLAINT = re.compile(
     r"(?=\w)[^.\n]{0,60}?\b(?:invalid|not valid|missing|not provided|must be|is required)\b.{0,200}", re.IGNORECASE
@@ -108,7 +108,7 @@ def repeated(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
         # A correction is meant to start with a mistake.
         start = sum(not step.trained and not step.masked for step in episode.steps) if episode.is_correction else 0
-        yield from (Drop(episode, "repeated action", start + number) for number in repeats(episode.steps[start:]))
+        yield from (Drop(episode, REPEATED, start + number) for number in repeats(episode.steps[start:]))
 
 
 def invented(episodes: Sequence[Episode], context: Context) -> Drops:

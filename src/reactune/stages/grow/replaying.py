@@ -10,7 +10,7 @@ from typing import Any
 from reactune.config.schema import AgentConfig
 from reactune.core.identifiers import ID_NAME
 from reactune.core.records import Episode, Step, Task
-from reactune.core.text import from_literal, leaves
+from reactune.core.text import from_literal, leaves, words
 from reactune.envs.base import Env
 from reactune.rollout.actions import act
 from reactune.stages.grow.renaming import DATE, NUMBER, Renaming, as_date, occurrences
@@ -61,6 +61,7 @@ class _World:
     def __init__(self, episode: Episode, changes: Mapping[str, str], told: str) -> None:
         self._asked, self._changes = Renaming(changes), dict(changes)
         self._given = f"{told}\n{said_by_user(episode)}"
+        self._words = set(words(self._asked.text(said_by_user(episode))).split())
         self._fixed = [*_days(episode, told), *NUMBER.findall(said_by_user(episode))]
         self._became: defaultdict[str, set[str]] = defaultdict(set)
         self._has_other_figures = False
@@ -71,7 +72,8 @@ class _World:
         clear = {was: min(now) for was, now in moved.items() if len(now) == 1 and len(was) >= _SHORTEST_RENAMED}
         renaming = Renaming(clear | self._changes)
         rest = renaming.rest(" ".join([old.thought, *(str(value) for _, value in leaves(old.input))]))
-        if any(occurrences(was, rest) for was in moved):
+        is_inflected = any(was.lower() in rest.lower() for was in self._changes if not NUMBER.fullmatch(was))
+        if is_inflected or any(occurrences(was, rest) for was in moved):
             return None
         known = {*_FIGURE.findall(self._given), *self._became}
         return None if self._has_other_figures and set(_FIGURE.findall(rest)) - known else renaming.step(old)
@@ -92,13 +94,17 @@ class _World:
         columns: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
         for name, was, now in pairs:
             if self._asked.text(was).lower() != now.lower():
-                if was and occurrences(was, self._given):
+                if (was and occurrences(was, self._given)) or self._named(self._asked.text(was)) != self._named(now):
                     return False
                 self._has_other_figures |= _is_figure(name, was)
             self._became[was].update([now] if was else [was])
             columns[name] += [(was, now)] * _is_figure(name, was)
         fixed = [(one, self._changes.get(one, one)) for one in self._fixed]
         return all(_in_the_same_order([*fixed, *column]) for column in columns.values() if column)
+
+    def _named(self, cell: str) -> set[str]:
+        """The user's words in an address or a code, by which a row may have been chosen."""
+        return set() if " " in cell else {word for word in words(cell).split() if word.isalpha()} & self._words
 
 
 def _outline(value: Any) -> Any:

@@ -9,11 +9,12 @@ from reactune.core.event_loop import run_to_end
 from reactune.core.records import Episode, Step
 from reactune.core.text import counted, digest
 from reactune.rollout.context import RunContext
-from reactune.stages.filter.filters import REFUSED
+from reactune.stages.filter.filters import REFUSED, REPEATED
 from reactune.stages.grow.renaming import Renaming
 from reactune.stages.grow.replaying import renamed, replayed
 from reactune.stages.grow.values import Pool, other_ids
 from reactune.store.folder import StageRecord
+from reactune.tools.tool import find_tool
 
 _STAGE = "grow"
 # The share of an episode's values that each try swaps. With none, only its detours and ids change.
@@ -95,5 +96,7 @@ def _asking(episode: Episode) -> str:
 
 def _is_detour(step: Step, run: RunContext) -> bool:
     """A masked call that did nothing. Without it, the student sees the right call where it has to make it."""
-    did_nothing = step.masked == REFUSED or step.invalid or step.refused or run.env.found_nothing(step)
-    return bool(step.masked and did_nothing) and not step.user_message
+    tool = find_tool(step.tool, run.env.tools)
+    only_reads = tool and not (tool.keeps_state or tool.has_effects)
+    did_nothing = step.masked == REFUSED or step.invalid or (step.is_call and run.env.found_nothing(step))
+    return bool(step.masked and (did_nothing or (step.masked == REPEATED and only_reads)))

@@ -32,14 +32,16 @@ def asked_values(episode: Episode) -> dict[str, Hashable]:
             if days := DATE.findall(text):
                 named = (day for day in days if as_date(day) and occurrences(day, said) and not names_a_weekday)
                 found |= {day: (step.tool, name, "date") for day in named if day not in found}
-            elif (
-                not isinstance(value, bool) and 0 < len(text) <= _LONGEST and text.lower() not in map(str.lower, found)
-            ):
-                # A phrase or a number that is said twice may mean two things. A name does not.
-                if (times := occurrences(text, said)) == 1 or (times and text.isalpha()):
-                    shape = " " in text, "@" in text, bool(NUMBER.search(text)), bool(NUMBER.fullmatch(text))
-                    found[text] = step.tool, name, shape
+            elif _is_copied(value, said) and text.lower() not in map(str.lower, found):
+                shape = " " in text, "@" in text, bool(NUMBER.search(text)), bool(NUMBER.fullmatch(text))
+                found[text] = step.tool, name, shape
     return {text: like for text, like in found.items() if sum(bool(occurrences(one, text)) for one in found) == 1}
+
+
+def _is_copied(value: object, said: str) -> bool:
+    """A phrase or a number that is said twice may mean two things. A name does not."""
+    times = not isinstance(value, bool) and 0 < len(str(value)) <= _LONGEST and occurrences(str(value), said)
+    return times == 1 or (times > 1 and str(value).isalpha())
 
 
 class Pool:
