@@ -16,13 +16,14 @@ agent:
 filter:
   cut: false  # a turn is still left out if it uses an id that was cut
 student:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
+  model: ibm-granite/granite-4.0-350m
   format: compact
 train:
   prompt: bare
-  swaps: 3
+  swaps: 4
   epochs: 1
-  learning_rate: 1e-3
-  reply_weight: 0.1  # only the calls are scored
+  learning_rate: 6e-4
+  batch_size: 2
+  reply_weight: 0  # only the calls are scored
 compare:
   arms: [student-tuned, student-few-shot]

@@ -400,8 +400,9 @@ class TrainConfig(Section):
     """More strategies for the student to learn."""
     sizes: list[PositiveInt] = []
     """Numbers of episodes to [train more students on](practice.md#how-many-episodes-are-enough)."""
-    reply_weight: float = Field(1, gt=0, le=1)
-    """What [the words of a reply](stages.md#train) count for in the loss, beside a call's. At most 1."""
+    reply_weight: float = Field(1, ge=0, le=1)
+    """What [the words of a reply](stages.md#train) count for in the loss, beside a call's. At most 1. With 0, the
+    student ends without a word."""
     epochs: PositiveFloat = 2
     """Passes over the episodes. It may be a fraction."""
     learning_rate: PositiveFloat | None = None

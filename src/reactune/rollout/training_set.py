@@ -26,7 +26,7 @@ def check_sources(config: Config) -> None:
 def training_episodes(config: Config, folder: RunFolder, variant: str | None) -> Iterator[Episode]:
     """What it imitates first: the kept episodes of its source, and then small talk up to its share of the whole."""
     own, count = config.all_variants.get(variant or "", VariantConfig()), 0
-    kept = (one for one in _kept(config, folder) if not one.round and own.source in (None, one.source))
+    kept = (one for one in kept_episodes(config, folder) if not one.round and own.source in (None, one.source))
     for episode in _with_copies(some_of(kept, own.episodes, config.seed) if own.episodes else kept, config, folder):
         count += 1
         yield episode
@@ -43,7 +43,7 @@ def _with_copies(episodes: Iterable[Episode], config: Config, folder: RunFolder)
         yield from (one for one in _as_learnt(folder.read(folder.grown), config) if one.key in keys)
 
 
-def _kept(config: Config, folder: RunFolder) -> Iterator[Episode]:
+def kept_episodes(config: Config, folder: RunFolder) -> Iterator[Episode]:
     return _as_learnt(folder.read(folder.kept), config)
 
 
@@ -52,6 +52,8 @@ def _as_learnt(episodes: Iterable[Episode], config: Config) -> Iterator[Episode]
         for step in episode.steps if config.train.reasoning else ():
             # On one line, where nothing in it can be read as an action.
             step.thought = step.thought or " ".join(step.reasoning.split())
+        if not config.train.reply_weight and episode.steps and episode.steps[-1].tool == FINISH:
+            episode.steps[-1].input = ""
         yield episode
 
 
@@ -67,7 +69,7 @@ def _small_talk(config: Config, count: int) -> Iterator[Episode]:
 
 def practice_episodes(config: Config, folder: RunFolder, number: int, *, own: bool, corrected: bool) -> list[Episode]:
     """What a round kept and, so that it is not forgotten, some of what came before. Empty if the round kept nothing."""
-    kept = _kept(config, folder)
+    kept = kept_episodes(config, folder)
     practised = [one for one in kept if 0 < one.round <= number and (corrected if one.is_correction else own)]
     practised = list(_with_copies(practised, config, folder))
     new = [one for one in practised if one.round == number]

@@ -14,6 +14,7 @@ from reactune.core.errors import InputError
 from reactune.core.records import Episode, Task
 from reactune.core.report import TrainingResult
 from reactune.core.text import counted
+from reactune.rollout.training_set import kept_episodes
 from reactune.stages.train.stage import fingerprint, imitate
 from reactune.stages.train.training import Training, copy_student
 
@@ -43,7 +44,7 @@ def on_preferences(training: Training, attempts: Sequence[Episode]) -> Path:
     from reactune.stages.train.pairs import pairs
 
     config, own = training.config, training.config.dpo
-    kept = (one for one in training.folder.read(training.folder.kept) if one.round <= 1 and not one.is_correction)
+    kept = (one for one in kept_episodes(config, training.folder) if one.round <= 1 and not one.is_correction)
     if not (found := list(pairs(kept, attempts, own.pairs_per_task, training.env.tools))):
         return _unchanged(training, "No failed attempt parts from a success")
 
