@@ -30,7 +30,13 @@ def sift(episodes, extractive=True, **settings):
     held_out = [Task(id="held", question="Held out?")]
     return apply_filters(
         episodes,
-        Context(FilterConfig(**settings), Tasks(list(tasks.values()), held_out), episodes, "Use form AB123.", 100),
+        Context(
+            FilterConfig(**settings),
+            Tasks(list(tasks.values()), held_out),
+            episodes,
+            'Use form AB123. [{"name": "search"}]',
+            100,
+        ),
     )
 
 
@@ -39,6 +45,7 @@ BAD = {
     "overlap": episode("bad", question="held OUT"),
     "invalid": episode("bad", search(fault="not_recorded"), search()),
     "unsupported": episode("bad", search(observation="Oslo is a city.")),
+    "lucky": episode("bad", search(observation='{"action": "search"}'), answer='{"action": "search"}'),
     "duplicates": episode("good", search(thought="A longer way to say it."), sample=1),
 }
 
@@ -90,6 +97,24 @@ def test_an_error_that_quotes_an_invented_value_does_not_make_it_seen():
 def test_the_turns_of_a_log_that_follow_a_cut_result_are_not_trained_on():
     [kept] = sift([episode("1", search(), search("a", "x" * 101), search("b"), source="import")])[0]
     assert [step.trained for step in kept.steps] == [True, True, False, False]
+
+
+def test_without_the_filter_cut_an_id_that_was_cut_away_counts_as_invented():
+    steps = search("a", "AA111 " + "x " * 50 + "BB222"), search("AA111"), search("BB222")
+    [kept] = sift([episode("1", *steps, source="import")], cut=False)[0]
+    assert [step.trained for step in kept.steps] == [True, True, False, True]
+
+
+def test_doing_nothing_is_a_success_to_learn_from_only_after_a_sound_look():
+    acted, looked = (
+        episode("acted", kind="k", changed=True),
+        episode("looked", search("a", "[]"), kind="k", changed=False),
+    )
+    guessed = episode("guessed", search("ann@example.com", "[]"), kind="k", changed=False)
+    idle = looked.model_copy(update={"task_id": "idle", "question": "Idle?", "steps": looked.steps[1:]})
+    chat = idle.model_copy(update={"task_id": "chat", "question": "Hello", "kind": "greeting"})
+    dropped = sift([acted, looked, guessed, idle, chat], extractive=False)[1]
+    assert {one.task_id: one.filter for one in dropped} == {"guessed": "lucky", "idle": "lucky"}
 
 
 def test_an_episode_with_no_turn_left_is_dropped():

@@ -1,6 +1,9 @@
-"""The json, pause and native formats, and moving an episode between formats."""
+"""The compact, json, pause and native formats, and moving an episode between formats."""
 
 import copy
+import csv
+import io
+import json
 from importlib.resources import files
 
 import pytest
@@ -78,6 +81,29 @@ def test_a_thought_and_its_call_survive_the_round_trip(name, to, message):
     reply = Prompt("", FORMATS[name], [MAIL]).reply(Episode(task_id="", source="guide", question=""), [step])
     [read] = FORMATS[name].read(Reply(reply.content, calls=reply.calls))
     assert (read.thought, read.tool, MAIL.bind(read.input)) == (step.thought, "mail", step.input)
+
+
+JSON = st.recursive(st.none() | st.booleans() | st.integers() | VALUE, lambda inner: st.lists(inner, max_size=3))
+
+
+@given(st.dictionaries(st.sampled_from(["a", "b_1", "c-d"]), JSON))
+def test_compact_has_one_syntax_for_any_arguments(arguments):
+    written = FORMATS["compact"].render_call(Step(tool="do", input=arguments))
+    assert (FORMATS["compact"].parse(written).input, "{" in written[:12]) == (arguments, False)
+
+
+@given(st.lists(st.tuples(VALUE, VALUE), min_size=1), st.sampled_from([json.dumps, repr]))
+def test_compact_shows_records_as_a_table_that_loses_nothing(cells, spell):
+    records = [{"a": a, "b": b} for a, b in cells]
+    assert list(csv.DictReader(io.StringIO(FORMATS["compact"].result(spell(records), None)))) == records
+
+
+def test_compact_shortens_long_cells_before_it_cuts_rows_and_leaves_other_results_alone():
+    show, row = FORMATS["compact"].result, "{'id': 'a-very-long-code-with-no-space', 'body': '%s', 'phone': nan}"
+    table = show(f"[{', '.join([row % ('word ' * 50)] * 2)}]", 140)
+    assert table.splitlines() == ["id,body,phone", *["a-very-long-code-with-no-space,word word word word word...,"] * 2]
+    for other in "[]", '[{"a": 1}, {"b": 2}]', '[{"a": [1]}]', "[1, 2]", "[Done":
+        assert show(other, 100) == other
 
 
 PIECES = [

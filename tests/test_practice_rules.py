@@ -16,7 +16,7 @@ from reactune.core.tasks import Tasks
 from reactune.envs.loading import open_env
 from reactune.policies.guide import GuidePolicy
 from reactune.rollout.agent import run_guide
-from reactune.rollout.plans import EffortPlan, Job
+from reactune.rollout.plans import EffortPlan, Job, SearchPlan
 from reactune.rollout.tool_failures import FaultInjector
 from reactune.stages.filter.filters import Context
 from reactune.stages.filter.stage import apply_filters
@@ -36,12 +36,18 @@ def episode(calls, success=False, **fields):
     )
 
 
-def spend(tasks, total, succeeds, played=()):
-    plan, made = EffortPlan(tasks, 6, total, played), []
+def spend(tasks, total, succeeds, played=(), kind=EffortPlan):
+    plan, made = kind(tasks, 6, total, played), []
     while job := plan.take():
         made.append(Episode.of(job.task, source="student", round=1, sample=job.sample, success=succeeds(job)))
         plan.report(job, made[-1])
     return made
+
+
+def test_a_search_leaves_a_task_at_its_first_success():
+    tasks = [Task(id=name, question="q") for name in ("0", "2", "never")]
+    made = spend(tasks, 100, lambda job: job.task.id == str(job.sample), kind=SearchPlan)
+    assert Counter(one.task_id for one in made) == {"0": 1, "2": 3, "never": 6}
 
 
 def test_effort_goes_to_the_tasks_that_are_sometimes_solved():

@@ -90,7 +90,7 @@ def test_one_command_scores_every_test_task_and_trains_on_none(real_data, tiny_m
     tasks = [one for one in read_lines(shared / "tasks.jsonl") if one["kind"] == "t12"]
     unlogged = {"id": "new", "question": "Do nothing.", "answer": [], "kind": "t12", "split": "test"}
     write_lines(source / "tasks.jsonl", [*tasks, unlogged])
-    settings = {"student.model": str(tiny_model), "train.epochs": 1, "agent.max_reply_tokens": 2, "agent.max_steps": 3}
+    settings = {"student.model": str(tiny_model), "train.swaps": 1, "agent.max_reply_tokens": 2, "agent.max_steps": 3}
     config = prepare(tmp_path / "agent", "--source", source) / "agent.yaml"
     report = reactune.run(config, out=tmp_path / "run", settings=settings, quiet=True)
     assert {name: arm.n for name, arm in report.arms.items()} == {

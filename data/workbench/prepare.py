@@ -56,12 +56,20 @@ def with_validation(tasks: Rows) -> Rows:
     return [task | {"split": "validation"} if task["id"] in apart else task for task in tasks]
 
 
-def prepare(out: Path, source: Path | None, no_test: bool) -> None:
+def with_unseen_kinds(tasks: Rows, count: int) -> Rows:
+    """All tasks of these kinds are the test tasks, and no others."""
+    unseen = sorted({task.get("kind") for task in tasks}, key=digest)[:count]
+    others = [task for task in tasks if task.get("kind") not in unseen and task.get("split") != "test"]
+    return others + [task | {"split": "test"} for task in tasks if task.get("kind") in unseen]
+
+
+def prepare(out: Path, source: Path | None, no_test: bool, unseen_kinds: int) -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is not empty. Name a new folder.")
     files = benchmark_files("workbench", source and unpacked(source), {"workbench.tar.gz": upstream.ARCHIVE})
     tasks, chats, databases = read_source(files)
     tasks = [task for task in with_validation(tasks) if not (no_test and task.get("split") == "test")]
+    tasks = with_unseen_kinds(tasks, unseen_kinds) if unseen_kinds else tasks
     # The log of a task that is not listed has no side, and might be trained on.
     listed = {task["id"] for task in tasks}
     chats = [chat for chat in chats if chat["task_id"] in listed]
@@ -83,6 +91,9 @@ if __name__ == "__main__":
     )
     parser.add_argument(
         "--no-test", action="store_true", help="leave out the test tasks, and score the validation tasks"
+    )
+    parser.add_argument(
+        "--unseen-kinds", type=int, default=0, metavar="N", help="train without N kinds, and score those"
     )
     try:
         prepare(**vars(parser.parse_args()))

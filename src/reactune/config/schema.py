@@ -452,6 +452,8 @@ class PracticeConfig(Section):
     """The [methods](practice.md#methods) to try."""
     validation_tasks: PositiveInt = 100
     """Training tasks set apart to choose the student on: half of them at most."""
+    tasks: Literal["all", "unsolved"] = "all"
+    """`unsolved` spends the [attempts](practice.md#attempts) on the tasks that have no kept success yet."""
     attempts: PositiveInt = 400
     """The student's episodes in a round."""
     samples: int = Field(6, ge=2)

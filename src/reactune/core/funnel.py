@@ -4,6 +4,9 @@ from pydantic import BaseModel
 
 from reactune.core.records import FORMAT_VERSION, Key, Source
 
+REFUSED, REPEATED = "refused by the tool", "repeated action"
+"""Two of the reasons for which a turn is masked."""
+
 
 class FunnelStep(BaseModel):
     filter: str

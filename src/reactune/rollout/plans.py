@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Protocol
 
-from reactune.core.records import Episode, Step, Task
+from reactune.core.records import Episode, Step, Task, solved
 from reactune.rollout.users import User
 
 # A running episode counts as part of a success. So does a failure, by a little, so that a kind which the
@@ -91,6 +91,7 @@ class _AdaptivePlan(ABC):
         self._of_kind: defaultdict[str, Outcomes] = defaultdict(Counter)
         self._of_all: Outcomes = Counter()
         self._running: Counter[str] = Counter()
+        self._solved: Counter[str] = Counter()
         self._taken: defaultdict[str, set[int]] = defaultdict(set)
         self._queues: defaultdict[str, list[tuple[float, int, int]]] = defaultdict(list)
         for episode in known:
@@ -133,8 +134,9 @@ class _AdaptivePlan(ABC):
 
     def _count(self, task: Task, episode: Episode) -> None:
         self._taken[task.id].add(episode.sample)
+        self._solved[task.id] += solved(episode)
         for outcomes in self._of_task[task.id], self._of_kind[task.kind], self._of_all:
-            outcomes[bool(episode.success) and episode.stop_reason != "error"] += 1
+            outcomes[solved(episode)] += 1
 
     def _queue(self, task: Task) -> None:
         if sum(sample < self._samples for sample in self._taken[task.id]) < self._samples:
@@ -164,11 +166,22 @@ class EffortPlan(_AdaptivePlan):
 
     def _rank_kind(self, outcomes: Outcomes, running: int) -> float:
         # By variance alone, a kind that is seldom solved would get as little as one that is seldom failed.
-        solved = (outcomes[True] + 1) / (outcomes.total() + 2)
-        return (outcomes.total() + running + 1) / (math.sqrt(solved) * (1 - solved))
+        rate = (outcomes[True] + 1) / (outcomes.total() + 2)
+        return (outcomes.total() + running + 1) / (math.sqrt(rate) * (1 - rate))
 
     def _rank_task(self, outcomes: Outcomes) -> tuple[float, int]:
         return -_doubt(outcomes), -outcomes.total()
+
+
+class SearchPlan(EffortPlan):
+    """Looks for one success on each task: the least tried goes next, and a solved one never."""
+
+    def _rank_task(self, outcomes: Outcomes) -> tuple[float, int]:
+        return outcomes.total(), 0
+
+    def _queue(self, task: Task) -> None:
+        if not self._solved[task.id]:
+            super()._queue(task)
 
 
 def _doubt(outcomes: Outcomes) -> float:

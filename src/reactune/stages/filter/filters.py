@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from reactune.config.schema import FilterConfig
 from reactune.core.evidence import can_be_copied, is_supported
+from reactune.core.funnel import REFUSED, REPEATED
 from reactune.core.identifiers import Seen
 from reactune.core.records import FINISH, Episode, Step, Task, first_cut, repeats, turns
 from reactune.core.tasks import Tasks
@@ -49,7 +50,7 @@ class Drop(NamedTuple):
 
 Drops = Iterator[Drop]
 
-REFUSED, REPEATED, _UNSEEN = "refused by the tool", "repeated action", "uses an identifier that it had not seen"
+_UNSEEN = "uses an identifier that it had not seen"
 UNSCORED = "no expected answer to score by"
 _COMPLAINT = re.compile(
     r"(?=\w)[^.\n]{0,60}?\b(?:invalid|not valid|missing|not provided|must be|is required)\b.{0,200}", re.IGNORECASE

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from random import Random
 
 from reactune.core.event_loop import run_to_end
-from reactune.core.records import Episode, Step
+from reactune.core.funnel import REFUSED, REPEATED
+from reactune.core.records import Episode, Step, question_key
 from reactune.core.text import counted, digest
 from reactune.rollout.context import RunContext
-from reactune.stages.filter.filters import REFUSED, REPEATED
 from reactune.stages.grow.renaming import Renaming
 from reactune.stages.grow.replaying import renamed, replayed
 from reactune.stages.grow.values import Pool, other_ids
@@ -23,80 +23,83 @@ _TRIES = 1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0
 
 def grow(run: RunContext) -> None:
     """Each round, and its corrections, are grown apart, so that none changes what an earlier student learnt."""
-    folder, swaps = run.folder, run.config.train.swaps
-    if not swaps:
+    if not run.config.train.swaps:
         return
+    folder, grown, made_from = run.folder, list[Episode](), {}
     kept, done = list(folder.read(folder.kept)), folder.stage(_STAGE).settings if folder.grown.exists() else {}
-    held_out = sorted(task.question_key for task in (*run.split.held_out, *run.split.validation))
-    grown, made_from = list[Episode](), {}
     for lot in sorted({one.lot for one in kept}):
-        own, known = [one for one in kept if one.lot == lot], [one for one in kept if not one.round or one.lot == lot]
-        inputs = [one.model_dump(include={"question", "history", "steps", "kind"}) for one in known]
-        made_from[str(lot)] = digest(inputs, held_out, swaps, run.config.seed, run.env.identity, run.env.instructions)
+        copier = _Copier(run, [one for one in kept if not one.round or one.lot == lot])
+        made_from[str(lot)] = copier.identity
         if done.get(str(lot)) == made_from[str(lot)]:
             grown += (one for one in folder.read(folder.grown) if one.lot == lot)
         else:
-            grown += run_to_end(_copies(own, known, run))
+            grown += run_to_end(copier.copies([one for one in kept if one.lot == lot]))
     if made_from != done:
         folder.record_stage(_STAGE, StageRecord())
         folder.write(folder.grown, grown)
         folder.record_stage(_STAGE, StageRecord(settings=made_from))
 
 
-async def _copies(episodes: Sequence[Episode], known: Sequence[Episode], run: RunContext) -> list[Episode]:
-    pool, copies, asks_anew = Pool(known), [], 0
-    counts = list(_shares(episodes, known, run.config.train.swaps * len(episodes)))
-    with run.observer.progress("copies", 0, sum(counts)):
-        for episode, count in zip(episodes, counts, strict=True):
-            for number in range(1, count + 1):
-                copy = await _copy(episode, pool, Random(digest(run.config.seed, episode.key, number)), run)
-                copies.append(copy.model_copy(update={"swap": number}))
-                asks_anew += copy.question != episode.question
-                run.observer.advance(len(copies), "")
-    run.observer.note(
-        f"{counted(len(copies), 'copy')} of {counted(len(episodes), 'episode')}, {asks_anew:,} with a new request."
-    )
-    return copies
+class _Copier:
+    def __init__(self, run: RunContext, known: Sequence[Episode]) -> None:
+        """The new values come from the `known` episodes."""
+        self._run, self._known, self._env, split = run, known, run.env, run.split
+        self._held_out = {question_key(task.question, task.history) for task in (*split.held_out, *split.validation)}
+        self._is_live = getattr(run.config.env, "results", "live") == "live"
 
+    @property
+    def identity(self) -> str:
+        config, env = self._run.config, self._env
+        episodes = [one.model_dump(include={"question", "history", "steps", "kind"}) for one in self._known]
+        world = env.identity, env.instructions, self._is_live
+        return digest(episodes, sorted(self._held_out), world, config.train.swaps, config.seed)
 
-def _shares(episodes: Sequence[Episode], known: Sequence[Episode], total: int) -> Iterator[int]:
-    """More for a kind that has little text, as it is both short of examples and cheap to train on."""
-    size: Counter[str] = Counter()
-    for one in known:
-        size[one.kind] += len(one.question) + sum(len(step.input_text + (step.observation or "")) for step in one.steps)
-    weights, due = [1 / math.sqrt(size[one.kind] + 1) for one in episodes], 0.0
-    scale = total / sum(weights)
-    for weight in weights:
-        before, due = due, due + weight * scale
-        yield round(due) - round(before)
+    async def copies(self, episodes: Sequence[Episode]) -> list[Episode]:
+        config, observer, pool = self._run.config, self._run.observer, Pool(self._known)
+        total, copies, asks_anew = config.train.swaps * len(episodes), [], 0
+        with observer.progress("copies", 0, total):
+            for episode, count in zip(episodes, self._shares(episodes, total), strict=True):
+                for number in range(1, count + 1):
+                    copy = await self._copy(episode, pool, Random(digest(config.seed, episode.key, number)))
+                    copies.append(copy.model_copy(update={"swap": number}))
+                    asks_anew += copy.question != episode.question
+                    observer.advance(len(copies), "")
+        made = f"{counted(len(copies), 'copy')} of {counted(len(episodes), 'episode')}"
+        observer.note(f"{made}, {asks_anew:,} with a new request.")
+        return copies
 
+    def _shares(self, episodes: Sequence[Episode], total: int) -> Iterator[int]:
+        """More for a kind that has little text, as it is both short of examples and cheap to train on."""
+        size: Counter[str] = Counter()
+        for one in self._known:
+            texts = one.question, *(step.input_text + (step.observation or "") for step in one.steps)
+            size[one.kind] += sum(map(len, texts))
+        weights, due = [1 / math.sqrt(size[one.kind] + 1) for one in episodes], 0.0
+        scale = total / sum(weights)
+        for weight in weights:
+            before, due = due, due + weight * scale
+            yield round(due) - round(before)
 
-async def _copy(episode: Episode, pool: Pool, chance: Random, run: RunContext) -> Episode:
-    env, task = run.env, run.env.tasks.by_id.get(episode.task_id)
-    told, copy = episode.system or env.instructions, None
-    is_live = getattr(run.config.env, "results", "live") == "live"
-    direct = episode.model_copy(update={"steps": [step for step in episode.steps if not _is_detour(step, run)]})
-    for share in _TRIES:
-        changes = pool.draw(episode, share, chance)
-        if changes and run.split.overlaps(_asking(Renaming(changes).episode(episode))):
-            continue
-        if task and is_live and env.can_run(task):
-            copy = await replayed(direct, changes, told, env, task, run.config.agent)
-        else:
-            copy = renamed(episode, changes, told)
-        if copy:
-            break
-    copy = copy or episode
-    return Renaming(other_ids(copy, told, chance)).episode(copy)
+    async def _copy(self, episode: Episode, pool: Pool, chance: Random) -> Episode:
+        env, task = self._env, self._env.tasks.by_id.get(episode.task_id)
+        told, copy = episode.system or env.instructions, None
+        direct = episode.model_copy(update={"steps": [step for step in episode.steps if not self._is_detour(step)]})
+        for share in _TRIES:
+            asking = Renaming(changes := pool.draw(episode, share, chance)).episode(episode)
+            if asking.question != episode.question and question_key(asking.question, asking.history) in self._held_out:
+                continue
+            if task and self._is_live and env.can_run(task):
+                copy = await replayed(direct, changes, told, env, task, self._run.config.agent)
+            else:
+                copy = renamed(episode, changes, told)
+            if copy:
+                break
+        copy = copy or episode
+        return Renaming(other_ids(copy, told, chance)).episode(copy)
 
-
-def _asking(episode: Episode) -> str:
-    return episode.model_copy(update={"redacted_from": None}).question_key
-
-
-def _is_detour(step: Step, run: RunContext) -> bool:
-    """A masked call that did nothing. Without it, the student sees the right call where it has to make it."""
-    tool = find_tool(step.tool, run.env.tools)
-    only_reads = tool and not (tool.keeps_state or tool.has_effects)
-    did_nothing = step.masked == REFUSED or step.invalid or (step.is_call and run.env.found_nothing(step))
-    return bool(step.masked and (did_nothing or (step.masked == REPEATED and only_reads)))
+    def _is_detour(self, step: Step) -> bool:
+        """A masked call that did nothing. Without it, the student sees the right call where it has to make it."""
+        tool = find_tool(step.tool, self._env.tools)
+        only_reads = tool and not (tool.keeps_state or tool.has_effects)
+        did_nothing = step.masked == REFUSED or step.invalid or (step.is_call and self._env.found_nothing(step))
+        return bool(step.masked and (did_nothing or (step.masked == REPEATED and only_reads)))

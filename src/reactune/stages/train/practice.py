@@ -101,7 +101,9 @@ class Practice:
 
     def _round(self, number: int, player: str) -> Round:
         self._observer.heading(f"Round {number}")
-        return Round(number, self._arm(player), self._tasks, self._run)
+        kept = self._folder.read(self._folder.kept) if self._config.practice.tasks == "unsolved" else ()
+        done = {one.task_id for one in kept if one.success and one.round < number}
+        return Round(number, self._arm(player), [task for task in self._tasks if task.id not in done], self._run)
 
     def _attempt(self, this: Round) -> tuple[list[Episode], Cost]:
         attempts = this.attempt()

@@ -14,7 +14,7 @@ from reactune.rollout.arms import TEACHER, Arm, build_arm, guide_playing
 from reactune.rollout.context import RunContext
 from reactune.rollout.driver import Driver
 from reactune.rollout.grading import renamer
-from reactune.rollout.plans import EffortPlan, FixedPlan, Job, Plan
+from reactune.rollout.plans import EffortPlan, FixedPlan, Job, Plan, SearchPlan
 from reactune.stages.train import mistakes
 from reactune.store.ledger import Ledger
 
@@ -52,7 +52,8 @@ class Round:
             before = [one for one in played if 0 < one.round < self.number]
             total = min(settings.attempts, settings.samples * len(self._tasks))
             job = partial(Job, round=self.number, temperature=settings.temperature)
-            return EffortPlan(list(self._tasks.values()), settings.samples, total, now, before, job)
+            kind = SearchPlan if settings.tasks == "unsolved" else EffortPlan
+            return kind(list(self._tasks.values()), settings.samples, total, now, before, job)
 
         return self._play("attempts", self._player, fingerprint, plan)
 

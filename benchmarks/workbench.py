@@ -1,0 +1,92 @@
+"""A run of WorkBench against both of GPT-4's: python -m benchmarks.workbench AGENT_FOLDER RUN_FOLDER"""
+
+import argparse
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reactune.core.records import Episode
+from reactune.core.statistics import clustered_comparison, clustered_rate
+from reactune.store.folder import RunFolder
+
+Row = dict[str, Any]
+GPT_4 = "gpt-4_all", "gpt-4_domains"
+_WRITES = "create_", "add_", "update_", "delete_", "send_", "forward_", "reply_"
+
+
+class Outcome(NamedTuple):
+    right: bool
+    harmful: bool
+
+
+Arm = Mapping[str, Outcome]
+
+
+def rows(path: Path) -> list[Row]:
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+
+
+def by_kind(tasks: Iterable[Row], value: Callable[[str], int]) -> list[list[int]]:
+    kinds = defaultdict(list)
+    for task in tasks:
+        kinds[task["kind"]].append(value(task["id"]))
+    return list(kinds.values())
+
+
+def cell(tasks: list[Row], what: str, arm: Arm, other: Arm | None = None) -> str:
+    """A count, or a paired difference in points. Each interval allows for the kinds."""
+    if other is None:
+        rate = clustered_rate(by_kind(tasks, lambda name: getattr(arm[name], what)))
+        return f"{rate.successes} ({rate.interval[0]:.0%} to {rate.interval[1]:.0%})" if rate else ""
+    gain = clustered_comparison(by_kind(tasks, lambda name: getattr(arm[name], what) - getattr(other[name], what)), 0)
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x for x in (gain.difference, *gain.interval))) if gain else ""
+
+
+def sureness(episode: Episode) -> float:
+    """Of its calls up to the first that writes, while a task can still be handed over whole."""
+    writes = (place for place, step in enumerate(episode.steps) if str(step.tool).split(".")[-1].startswith(_WRITES))
+    return min((step.confidence or 0 for step in episode.steps[: next(writes, len(episode.steps)) + 1]), default=0)
+
+
+def main(agent: Path, run: Path, arm: str) -> None:
+    folder, everything = RunFolder(run), rows(agent / "tasks.jsonl")
+    episodes = {one.task_id: one for one in folder.read(folder.evaluation(arm))}
+    tasks = [task for task in everything if task["id"] in episodes]
+    student = {
+        name: Outcome(bool(one.success), bool(one.changed and not one.success)) for name, one in episodes.items()
+    }
+    logged: dict[str, dict[str, Outcome]] = {name: {} for name in GPT_4}
+    for chat in rows(agent / "gpt-4.jsonl"):
+        logged[chat["run"]][chat["task_id"]] = Outcome(bool(chat["reward"]), bool(chat["side_effects"]))
+
+    trained_on = [task["answer"] for task in everything if task["id"] not in episodes and task["split"] != "test"]
+    columns = {
+        "right": (tasks, "right"),
+        "right, needing an action": ([task for task in tasks if task["answer"]], "right"),
+        "right, with a new answer": (
+            [task for task in tasks if not task["answer"] or task["answer"] not in trained_on],
+            "right",
+        ),
+        "harmful": (tasks, "harmful"),
+    }
+    print(f"| | {' | '.join(f'{name}, of {len(some)}' for name, (some, _) in columns.items())} |\n|{'---|' * 5}")
+    lines: dict[str, tuple[Arm, Arm | None]] = {name: (one, None) for name, one in {arm: student, **logged}.items()}
+    for name, pair in (lines | {f"points over {name}": (student, one) for name, one in logged.items()}).items():
+        print(f"| {name} | {' | '.join(cell(some, what, *pair) for some, what in columns.values())} |")
+
+    print(f"\n| handed over | {' | '.join(f'right, harmful: to {name}' for name in GPT_4)} |\n|{'---|' * 3}")
+    least_sure_first = sorted(episodes, key=lambda name: sureness(episodes[name]))
+    for share in 0, 0.1, 0.2, 0.3, 0.5, 0.75, 1:
+        handed = least_sure_first[: round(share * len(tasks))]
+        mixes = [(student | {name: one[name] for name in handed}).values() for one in logged.values()]
+        print(f"| {share:.0%} | {' | '.join(', '.join(map(str, map(sum, zip(*mix, strict=True)))) for mix in mixes)} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("agent", type=Path)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--arm", default="student-tuned")
+    main(**vars(parser.parse_args()))

@@ -1,0 +1,178 @@
+"""Copies of kept episodes with other values, made with a user's real tools or without any."""
+
+import json
+from datetime import date
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import read_lines, tool_call, write_lines
+
+import reactune
+from reactune.core.records import Episode, Step
+from reactune.rollout.student import Student
+from reactune.run import Run
+from reactune.stages.grow.renaming import Renaming, occurrences, spellings
+from reactune.stages.grow.replaying import renamed
+from reactune.stages.grow.stage import grow
+from reactune.stages.grow.values import asked_values, other_ids
+
+ORDERS = {
+    "ann": [("10001", "2024-01-05"), ("10002", "2024-02-05")],
+    "bob": [("20001", "2024-01-09"), ("20002", "2024-03-01")],
+    "cyd": [("30001", "2024-03-09"), ("30002", "2024-01-02")],
+    "dee": [("40001", "2024-01-01")],
+    "eve": [("50001", "2024-01-03"), ("50002", "2024-01-04")],
+}
+TOOLS = f"""
+from pathlib import Path
+ORDERS = {ORDERS}
+def orders(name: str): return [{{"order_id": one, "placed": day}} for one, day in ORDERS[name]]
+def cancel(order_id: str): Path(__file__).with_name("really cancelled").touch()
+def pretend(order_id: str): return "Cancelled."
+READ_ONLY, EFFECTS = [orders], {{cancel: pretend}}
+TOOLS = [orders, cancel]
+"""
+
+
+def chat(name, split="train", detour=False):
+    rows = [{"order_id": one, "placed": day} for one, day in ORDERS[name]]
+    latest = max(rows, key=lambda row: row["placed"])["order_id"]
+    calls = [("cancel", {"order_id": "latest"}, "Error: no such order")] * detour
+    calls += [("orders", {"name": name}, json.dumps(rows)), ("cancel", {"order_id": latest}, "Cancelled.")]
+    messages = [{"role": "user", "content": f"Cancel {name}'s latest order."}]
+    for tool, arguments, result in calls:
+        messages.append({"role": "assistant", "content": None, "tool_calls": [tool_call(tool, **arguments)]})
+        messages.append({"role": "tool", "tool_call_id": "1", "content": result})
+    reply = {"role": "assistant", "content": f"{name.title()}'s order {latest} is cancelled."}
+    return {"messages": [*messages, reply], "reward": 1, "split": split, "task_id": name}
+
+
+@pytest.fixture
+def grown(tmp_path):
+    def make(chats, *, tools=True, **settings):
+        (tmp_path / "tools.py").write_text(TOOLS)
+        settings = {"train.swaps": 8, "env.effects": "real", **settings}
+        settings |= {"env.tools": tmp_path / "tools.py"} if tools else {}
+        log, folder = write_lines(tmp_path / "log.jsonl", chats), tmp_path / "run"
+        reactune.import_log(log, out=folder, settings=settings, quiet=True)
+        reactune.filter(folder, quiet=True)
+        with Run.reopen(folder, None, True) as run:
+            grow(run)
+            return list(run.folder.read(run.folder.grown))
+
+    return make
+
+
+def asked_for(copy):
+    return copy.question.split()[1].removesuffix("'s")
+
+
+def test_every_copy_is_right_by_the_tools_and_has_no_effect(grown, tmp_path):
+    copies = grown([*map(chat, ["ann", "bob", "cyd", "dee"]), chat("eve", "test")])
+    assert len(copies) == 32
+    for copy in copies:
+        search, cancel, reply = copy.steps
+        rows = json.loads(search.observation)
+        assert search.input == {"name": asked_for(copy)}
+        assert [row["placed"] for row in rows] == [day for _, day in ORDERS[asked_for(copy)]]
+        assert cancel.input == {"order_id": max(rows, key=lambda row: row["placed"])["order_id"]}
+        assert reply.input == f"{asked_for(copy).title()}'s order {cancel.input['order_id']} is cancelled."
+    # The orders of the others are fewer, or in another sequence.
+    assert {(one.task_id, asked_for(one)) for one in copies if asked_for(one) != one.task_id} == {
+        ("ann", "bob"),
+        ("bob", "ann"),
+    }
+    assert len({copy.steps[1].input_text for copy in copies}) == 32
+    assert not (tmp_path / "really cancelled").exists()
+
+
+def test_no_copy_asks_what_a_held_out_task_does(grown):
+    other = chat("eve") | {"task_id": "other"}
+    other["messages"][0]["content"] = "Please drop the newest order of eve."
+    copies = grown([chat("ann"), chat("bob"), other, chat("eve", "test")])
+    questions = {copy.question for copy in copies}
+    assert "Please drop the newest order of ann." in questions
+    assert "Cancel eve's latest order." not in questions
+
+
+def test_a_copy_goes_without_the_detours_only_where_the_tools_confirm_it(grown, tmp_path):
+    chats = [chat("ann", detour=True), chat("eve", "test")]
+    assert {len(copy.steps) for copy in grown(chats)} == {3}
+    assert {len(copy.steps) for copy in grown(chats, **{"env.results": "record"})} == {4}
+
+
+def test_without_tools_values_are_renamed_throughout(grown):
+    copies = grown([chat("ann"), chat("dee"), chat("eve", "test")], tools=False)
+    assert {(copy.task_id, asked_for(copy)) for copy in copies} >= {("ann", "dee"), ("dee", "ann")}
+    for copy in copies:
+        assert copy.steps[0].input == {"name": asked_for(copy)}
+        assert json.loads(copy.steps[0].observation)[-1]["order_id"] == copy.steps[1].input["order_id"]
+
+
+def test_a_student_learns_from_the_copies_and_they_are_made_once(grown, tiny_model, tmp_path):
+    student = {"student.model": str(tiny_model), "student.format": "compact", "train.prompt": "bare"}
+    grown([chat("ann"), chat("bob"), chat("eve", "test")], **student, **{"train.swaps": 2, "train.reply_weight": 0})
+    folder = tmp_path / "run"
+    before = (folder / "grown.jsonl").stat().st_mtime_ns
+    learnt = Student.load(reactune.train(folder, settings={"train.epochs": 0.3}, quiet=True))
+    assert (learnt.training.sources_in_words, learnt.training.rows) == (
+        "2 import episodes, and 4 copies with other values",
+        6,
+    )
+    assert ("orders" in learnt.system_prompt, (folder / "grown.jsonl").stat().st_mtime_ns) == (False, before)
+    assert {one["swap"] for one in read_lines(folder / "grown.jsonl")} == {1, 2}
+
+
+def episode(question, *calls):
+    steps = [Step(tool="do", input=arguments, observation=result) for arguments, result in calls]
+    return Episode(task_id="1", source="import", question=question, steps=steps)
+
+
+@pytest.mark.parametrize(
+    ("question", "arguments", "values"),
+    [
+        ("Book Ann in on Dec 3rd for 30 minutes", {"who": "ann", "at": "2024-12-03 09:00", "n": 30}, 3),
+        ("Book her in on Friday, Dec 3rd", {"at": "2024-12-03"}, 0),
+        ("Any late tasks? Send 'Late tasks'", {"subject": "Late tasks"}, 0),
+        ("Meet at 10:30", {"minutes": 30, "who": "Mee"}, 0),
+    ],
+)
+def test_only_what_a_call_plainly_copied_is_swapped(question, arguments, values):
+    assert len(asked_values(episode(question, (arguments, "Done.")))) == values
+
+
+@pytest.mark.parametrize(
+    ("changes", "result", "holds"),
+    [
+        ({"40": "45"}, "Done.", True),
+        ({"40": "80"}, "Done.", False),
+        ({"40": "45"}, "Your balance is 60.", False),
+        ({"2024-05-03": "2024-05-09"}, "Done on 2024-05-03.", True),
+        ({"2024-05-03": "2024-04-09"}, "Done.", False),
+    ],
+)
+def test_a_figure_stays_on_its_side_of_the_instructions_limits(changes, result, holds):
+    old = episode("Pay 40 on May 3", ({"amount": 40, "day": "2024-05-03"}, result))
+    assert bool(renamed(old, changes, "Today is 2024-05-01. Pay 50 at most.")) == holds
+
+
+def test_an_id_that_the_user_gave_or_nothing_used_is_left_alone():
+    old = episode("Move AB1234", ({"of": "AB1234"}, "AB1234 is in CD5678, by 99887766"), ({"box": "CD5678"}, "Done."))
+    assert set(other_ids(old, "", Random(0))) == {"CD5678"}
+
+
+DAYS = st.dates(date(2024, 1, 1), date(2024, 12, 31)).map(str)
+
+
+@given(DAYS, DAYS, st.integers(0, 8))
+def test_a_date_is_replaced_in_every_spelling(old, new, spelling):
+    text = Renaming({old: new}).text(f"on {spellings(old)[spelling]}, at 10:30")
+    assert (occurrences(new, text), text.endswith(", at 10:30")) == (1, True)
+
+
+@given(st.text(min_size=1, max_size=6), st.text(max_size=20))
+def test_renaming_takes_any_text_and_leaves_the_rest(value, text):
+    renaming = Renaming({value: "x"})
+    assert renaming.text(text) == text or renaming.rest(text) != text or value.isspace()
