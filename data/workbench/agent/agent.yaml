@@ -10,6 +10,7 @@ score:
   function: score.py
 agent:
   strategy: act  # the logs hold no thoughts
+  format: compact  # so the few-shot arm, too, sees results as tables
   max_steps: 20  # GPT-4's limit
   max_reply_tokens: 256
   max_observation_chars: 650
@@ -17,7 +18,6 @@ filter:
   cut: false  # a turn is still left out if it uses an id that was cut
 student:
   model: ibm-granite/granite-4.0-350m
-  format: compact
 train:
   prompt: bare
   swaps: 4

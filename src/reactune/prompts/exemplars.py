@@ -1,25 +1,22 @@
 """Exemplars for a user who wrote none, drawn from the episodes that the student learns from."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import zip_longest
 
 from reactune.core.records import Episode, Example, Step
-from reactune.core.text import cut
 
 # Whole conversations are long. This is about 3,000 tokens, which leaves a small model room for the task.
 _MOST_CONVERSATION_CHARS = 10_000
 
 
-def draw(episodes: Sequence[Episode], count: int, observation_chars: int | None = None) -> list[Example]:
-    """Clean episodes that show many ways of solving a task, in few tokens."""
+def draw(episodes: Sequence[Episode], count: int, shown: Callable[[str], str] = str) -> list[Example]:
+    """Clean episodes that show many ways of solving a task, in few tokens. `shown` shortens a result."""
     clean = [one for one in episodes if _is_clean(one)]
     drawn = _conversations([one for one in clean if one.is_conversation], count)
     drawn = _questions([one for one in clean if not one.is_conversation])[: count - len(drawn)] + drawn
     return [
-        Example(
-            question=one.question, opening=one.opening, steps=[_seen(step, observation_chars) for step in one.steps]
-        )
+        Example(question=one.question, opening=one.opening, steps=[_seen(step, shown) for step in one.steps])
         for one in drawn
     ]
 
@@ -32,8 +29,8 @@ def _is_clean(episode: Episode) -> bool:
     return bool(has_an_end) and is_whole and episode.success is not False and not (has_fault or follows_on)
 
 
-def _seen(step: Step, limit: int | None) -> Step:
-    return step.model_copy(update={"observation": step.observation and cut(step.observation, limit)})
+def _seen(step: Step, shown: Callable[[str], str]) -> Step:
+    return step.model_copy(update={"observation": step.observation and shown(step.observation)})
 
 
 def _questions(episodes: Sequence[Episode]) -> list[Episode]:

@@ -17,6 +17,7 @@ from reactune.policies.prompted import ModelPolicy
 from reactune.policies.strategies import STRATEGIES, Strategy
 from reactune.policies.voting import Vote
 from reactune.prompts.formats import FORMATS
+from reactune.prompts.formats.base import Format
 from reactune.prompts.methods import COT, REACT, Method
 from reactune.prompts.prompt import Prompt
 from reactune.rollout.loop import OnStep, run_episode
@@ -33,6 +34,10 @@ def _look_up(table: dict[str, Entry], name: str, what: str) -> Entry:
     if name not in table:
         raise InputError(f"There is no {what} {name!r}. {did_you_mean(name, table)}")
     return table[name]
+
+
+def format_named(name: str) -> Format:
+    return _look_up(FORMATS, name, "format")
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Agent:
         mix: Sequence[str] = (),
     ) -> "Agent":
         """`systems` replaces whole system prompts, by method, and each other option the environment's own."""
-        agent_form = _look_up(FORMATS, config.format, "format")
+        agent_form = format_named(config.format)
         strategy, *others = (_look_up(STRATEGIES, name, "strategy") for name in (config.strategy, *mix))
 
         def prompt(method: Method) -> Prompt:

@@ -13,7 +13,7 @@ from reactune.models import open_model
 from reactune.models.base import Model
 from reactune.policies.strategies import STRATEGIES
 from reactune.prompts.exemplars import draw
-from reactune.rollout.agent import Agent, run_guide
+from reactune.rollout.agent import Agent, format_named, run_guide
 from reactune.rollout.context import RunContext
 from reactune.rollout.driver import Play
 from reactune.rollout.student import Student
@@ -133,9 +133,9 @@ def what_it_lacks(name: str, config: Config, folder: RunFolder) -> str | None:
 
 def few_shot_exemplars(run: RunContext, is_held_out: Callable[[Episode], bool] = lambda _: False) -> Sequence[Example]:
     kept = (one for one in run.folder.read(run.folder.kept) if not (one.round or is_held_out(one)))
-    return run.env.exemplars or draw(
-        list(kept), run.config.compare.drawn_exemplars, run.config.agent.max_observation_chars
-    )
+    agent = run.config.agent
+    shown = partial(format_named(agent.format).result, limit=agent.max_observation_chars)
+    return run.env.exemplars or draw(list(kept), run.config.compare.drawn_exemplars, shown)
 
 
 def build_arm(name: str, run: RunContext, exemplars: Sequence[Example] | None = None) -> Arm:

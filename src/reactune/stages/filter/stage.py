@@ -11,8 +11,8 @@ from reactune.core.funnel import Dropped, Funnel, FunnelStep
 from reactune.core.records import Episode, Key, Step, cut_results, turns
 from reactune.core.text import digest
 from reactune.policies.strategies import STRATEGIES
-from reactune.prompts.formats import FORMATS
 from reactune.prompts.formats.base import Format
+from reactune.rollout.agent import format_named
 from reactune.rollout.context import RunContext
 from reactune.stages.filter.filters import FILTERS, UNSCORED, Context, Drop
 from reactune.store.edits import (
@@ -129,8 +129,7 @@ def _settings(run: RunContext) -> FilterConfig:
 
 
 def _form(run: RunContext) -> Format:
-    """The main student's. A name that is wrong is reported where its agent is built."""
-    return FORMATS.get(run.config.student.format or run.config.agent.format, FORMATS["react"])
+    return format_named(run.config.student.format or run.config.agent.format)
 
 
 def _filtered(run: RunContext) -> tuple[list[Episode], list[Dropped], Funnel]:
