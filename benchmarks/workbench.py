@@ -52,14 +52,15 @@ def sureness(episode: Episode) -> float:
 
 def main(agent: Path, run: Path, arm: str) -> None:
     folder, everything = RunFolder(run), rows(agent / "tasks.jsonl")
-    episodes = {one.task_id: one for one in folder.read(folder.evaluation(arm))}
+    logged: dict[str, dict[str, Outcome]] = {name: {} for name in GPT_4}
+    for chat in rows(agent / "gpt-4.jsonl"):
+        logged[chat["run"]][chat["task_id"]] = Outcome(bool(chat["reward"]), bool(chat["side_effects"]))
+    played = folder.read(folder.evaluation(arm))
+    episodes = {one.task_id: one for one in played if all(one.task_id in log for log in logged.values())}
     tasks = [task for task in everything if task["id"] in episodes]
     student = {
         name: Outcome(bool(one.success), bool(one.changed and not one.success)) for name, one in episodes.items()
     }
-    logged: dict[str, dict[str, Outcome]] = {name: {} for name in GPT_4}
-    for chat in rows(agent / "gpt-4.jsonl"):
-        logged[chat["run"]][chat["task_id"]] = Outcome(bool(chat["reward"]), bool(chat["side_effects"]))
 
     trained_on = [task["answer"] for task in everything if task["id"] not in episodes and task["split"] != "test"]
     columns = {

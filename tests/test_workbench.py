@@ -100,3 +100,37 @@ def test_one_command_scores_every_test_task_and_trains_on_none(real_data, tiny_m
     }
     sides = {one["id"]: one["split"] for one in tasks}
     assert {sides[one["task_id"]] for one in read_lines(tmp_path / "run" / "kept.jsonl")} == {"train"}
+
+
+def test_the_benchmark_gives_the_published_figures_for_gpt_4_itself(agent, env, tmp_path):
+    first = {chat["task_id"]: chat for chat in read_lines(agent / "gpt-4.jsonl") if chat["run"] == "gpt-4_all"}
+    outcomes = ((task, first[task.id]) for task in env.tasks.held_out)
+    episodes = (
+        Episode.of(task, source="student", success=chat["reward"], changed=chat["side_effects"])
+        for task, chat in outcomes
+    )
+    (tmp_path / "eval").mkdir()
+    write_lines(tmp_path / "eval" / "student-tuned.jsonl", (one.model_dump() for one in episodes))
+    script = [sys.executable, "-m", "benchmarks.workbench", agent, tmp_path]
+    lines = subprocess.run(
+        script, cwd=PREPARE.parents[2], capture_output=True, text=True, check=True
+    ).stdout.splitlines()
+    assert [[cell.split()[0] for cell in line.split("|")[2:-1]] for line in lines[2:6]] == [
+        ["89", "61", "77", "51"],
+        ["89", "61", "77", "51"],
+        ["108", "78", "96", "36"],
+        ["+0.0"] * 4,
+    ]
+    assert lines[-1] == "| 100% | 89, 51 | 108, 36 |"
+
+
+def test_the_validation_tasks_and_the_unseen_kinds_leave_the_other_test_tasks_out(real_data, tmp_path):
+    def sides(name, *options):
+        tasks = read_lines(prepare(tmp_path / name, *options) / "tasks.jsonl")
+        return {
+            side: [one["kind"] for one in tasks if one["split"] == side] for side in ("train", "validation", "test")
+        }
+
+    chosen_on, unseen = sides("a", "--no-test"), sides("b", "--unseen-kinds", "10")
+    assert (len(chosen_on["train"]), len(set(chosen_on["validation"])), chosen_on["test"]) == (414, 69, [])
+    assert (len(unseen["test"]), set(unseen["test"]) & {*unseen["train"], *unseen["validation"]}) == (100, set())
