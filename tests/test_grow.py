@@ -103,6 +103,13 @@ def test_a_copy_goes_without_the_detours_only_where_the_tools_confirm_it(grown, 
     assert {len(copy.steps) for copy in grown(chats, **{"env.results": "record"})} == {4}
 
 
+def test_a_call_is_not_left_out_for_the_refused_one_beside_it(grown):
+    logged = chat("ann")
+    logged["messages"][3]["tool_calls"].append(tool_call("cancel", "2", order_id="the other"))
+    logged["messages"].insert(5, {"role": "tool", "tool_call_id": "2", "content": "Error: no such order"})
+    assert {len(copy.steps) for copy in grown([logged, chat("eve", "test")])} == {4}
+
+
 def test_without_tools_values_are_renamed_throughout(grown):
     copies = grown([chat("ann"), chat("dee"), chat("eve", "test")], tools=False)
     assert {(copy.task_id, asked_for(copy)) for copy in copies} >= {("ann", "dee"), ("dee", "ann")}

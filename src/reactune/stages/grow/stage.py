@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from random import Random
 
 from reactune.core.event_loop import run_to_end
 from reactune.core.funnel import REFUSED, REPEATED
-from reactune.core.records import Episode, Step, question_key
+from reactune.core.records import Episode, Step, question_key, turns
 from reactune.core.text import counted, digest
 from reactune.rollout.context import RunContext
 from reactune.stages.grow.renaming import Renaming
@@ -83,7 +84,9 @@ class _Copier:
     async def _copy(self, episode: Episode, pool: Pool, chance: Random) -> Episode:
         env, task = self._env, self._env.tasks.by_id.get(episode.task_id)
         told, copy = episode.system or env.instructions, None
-        direct = episode.model_copy(update={"steps": [step for step in episode.steps if not self._is_detour(step)]})
+        # A whole turn is masked for one of its calls, and the others may have been needed.
+        needed = (turn for turn in map(episode.steps.__getitem__, turns(episode.steps)) if not self._is_detour(*turn))
+        direct = episode.model_copy(update={"steps": list(chain(*needed))})
         for share in _TRIES:
             asking = Renaming(changes := pool.draw(episode, share, chance)).episode(episode)
             if asking.question != episode.question and question_key(asking.question, asking.history) in self._held_out:
@@ -97,9 +100,9 @@ class _Copier:
         copy = copy or episode
         return Renaming(other_ids(copy, told, chance)).episode(copy)
 
-    def _is_detour(self, step: Step) -> bool:
+    def _is_detour(self, step: Step, *beside: Step) -> bool:
         """A masked call that did nothing. Without it, the student sees the right call where it has to make it."""
         tool = find_tool(step.tool, self._env.tools)
         only_reads = tool and not (tool.keeps_state or tool.has_effects)
         did_nothing = step.masked == REFUSED or step.invalid or (step.is_call and self._env.found_nothing(step))
-        return bool(step.masked and (did_nothing or (step.masked == REPEATED and only_reads)))
+        return not beside and bool(step.masked and (did_nothing or (step.masked == REPEATED and only_reads)))

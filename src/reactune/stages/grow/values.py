@@ -77,7 +77,7 @@ def other_ids(episode: Episode, told: str, chance: Random) -> dict[str, str]:
     used = {_shape(one) for step in episode.calls for one in identifiers(step) if sum(map(str.isdigit, one)) > 2}
     codes = dict.fromkeys(code for step in episode.calls for code in _CODE.findall(step.observation or ""))
     # A bare number of few digits may be an amount somewhere else.
-    ids = [one for one in codes if _shape(one) in used and len(one) > 4 and not occurrences(one, given)]
+    ids = [one for one in codes if _shape(one) in used and 4 < len(one) <= _LONGEST and not occurrences(one, given)]
     changes, taken = {}, set(codes)
     for old in ids:
         new = _DIGITS.sub(lambda run: str(chance.randrange(10 ** (len(run[0]) - 1), 10 ** len(run[0]))), old)
