@@ -13,6 +13,7 @@ import reactune
 from reactune.core.records import Episode, Step
 from reactune.rollout.student import Student
 from reactune.run import Run
+from reactune.stages.grow.prose import stays_true
 from reactune.stages.grow.renaming import Renaming, occurrences, spellings
 from reactune.stages.grow.replaying import renamed
 from reactune.stages.grow.stage import grow
@@ -168,6 +169,45 @@ def test_a_figure_stays_on_its_side_of_the_instructions_limits(changes, result, 
 def test_an_id_that_the_user_gave_or_nothing_used_is_left_alone():
     old = episode("Move AB1234", ({"of": "AB1234"}, "AB1234 is in CD5678, by 99887766"), ({"box": "CD5678"}, "Done."))
     assert set(other_ids(old, "", Random(0))) == {"CD5678"}
+
+
+def test_an_amount_is_not_taken_for_an_id_of_its_length():
+    result = '[{"order_id": "12345", "total": 25000}, {"order_id": 54321, "zip": "90210"}]'
+    old = episode("Refund it", ({}, result), ({"order_id": "12345"}, "Done."))
+    assert set(other_ids(old, "", Random(0))) == {"12345", "54321"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "result"),
+    [
+        ("economy", "business", "economy 105, business 496"),
+        ("economy", "first", '{"economy": 105}'),
+        ("José", "Ann", json.dumps({"name": "José"})),
+        ("amelia_sanchez_1", "ivan_muller_2", '{"first_name": "Amelia"}'),
+    ],
+)
+def test_without_tools_a_value_stays_if_its_result_would_not_follow(old, new, result):
+    assert renamed(episode(f"Take {old}", ({"what": old}, result)), {old: new}, "") is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reply", "is_true"),
+    [
+        ("12", "99", "Paid 12.", True),
+        ("12", "99", "Paid $12.00, or 24 points.", False),
+        ("2", "5", "2 boxes. Steps: 1. wait 2. sign", False),
+        ("José Núñez", "Ann Lee", "José, it is done.", False),
+        ("2024-06-20", "2024-07-07", "Booked for June 20th.", True),
+        ("2024-06-20", "2024-07-07", "Booked for 06/20/2024.", False),
+        ("2024-06-20", "2024-07-07", "Booked for Thursday, June 20.", False),
+        ("東京", "Oslo", "東京に送りました。", False),
+        ("Will", "Ana", "Will, I will see you.", False),
+        ("May", "Bo", "May I help?", False),
+    ],
+)
+def test_a_reply_must_stay_true(old, new, reply, is_true):
+    copy = episode(f"Take {new}", ({"what": new}, "Done."))
+    assert stays_true([Step(tool="finish", input=reply)], copy, {old: new}) == is_true
 
 
 DAYS = st.dates(date(2024, 1, 1), date(2024, 12, 31)).map(str)

@@ -70,6 +70,10 @@ def prepare(out: Path, source: Path | None, no_test: bool, unseen_kinds: int) ->
     tasks, chats, databases = read_source(files)
     tasks = [task for task in with_validation(tasks) if not (no_test and task.get("split") == "test")]
     tasks = with_unseen_kinds(tasks, unseen_kinds) if unseen_kinds else tasks
+    if unseen_kinds < 0 or (unseen_kinds and (no_test or all(task.get("split") != "train" for task in tasks))):
+        raise InputError("--unseen-kinds must be above 0, leave a kind to train on, and go without --no-test.")
+    if not (tasks and databases):
+        raise InputError("The source holds no tasks, or no databases.")
     # The log of a task that is not listed has no side, and might be trained on.
     listed = {task["id"] for task in tasks}
     chats = [chat for chat in chats if chat["task_id"] in listed]

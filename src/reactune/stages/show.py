@@ -7,7 +7,7 @@ from reactune.core.errors import InputError
 from reactune.core.records import Episode
 from reactune.rollout.context import RunContext
 from reactune.rollout.rows import IGNORED, episode_rows
-from reactune.rollout.training_set import training_agent
+from reactune.rollout.training_set import kept_episodes, training_agent
 
 Piece = tuple[str, bool]
 """Some text of a row, and whether it is in the loss."""
@@ -20,7 +20,7 @@ def marked_rows(run: RunContext, task_id: str) -> Iterator[tuple[Episode, list[l
     no_row = f"The task {task_id} has no training row."
     if not run.folder.kept.exists():
         raise InputError(f"{no_row} Run `reactune filter` first.")
-    if not (kept := [one for one in run.folder.read(run.folder.kept) if one.task_id == task_id]):
+    if not (kept := [one for one in kept_episodes(run.config, run.folder) if one.task_id == task_id]):
         other = next((f" The task {one.task_id} has one." for one in run.folder.read(run.folder.kept)), "")
         raise InputError(f"{no_row} It is held out, or none of its episodes was kept.{other}")
     agent, model = training_agent(run, None)

@@ -1,5 +1,6 @@
 """Whether an episode holds with other values. No scorer knows the new task, so it must be the old one, renamed."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from reactune.core.records import Episode, Step, Task
 from reactune.core.text import from_literal, leaves, words
 from reactune.envs.base import Env
 from reactune.rollout.actions import act
+from reactune.stages.grow.prose import has_a_trace
 from reactune.stages.grow.renaming import DATE, NUMBER, Renaming, as_date, occurrences
 from reactune.stages.grow.values import said_by_user
 
@@ -23,11 +25,16 @@ Pairs = Iterable[tuple[str, str]]
 
 
 def renamed(episode: Episode, changes: Mapping[str, str], told: str) -> Episode | None:
-    """Without tools, nothing can say what another date or amount would have led to, if the results hold any."""
-    results = Renaming(changes).rest("\n".join(step.observation or "" for step in episode.calls))
-    for old in changes:
-        if (as_date(old) and DATE.search(results)) or (NUMBER.fullmatch(old) and NUMBER.search(results)):
+    """Without tools, nothing can say what another choice would have led to, or a figure among others."""
+    results = "\n".join(step.observation or "" for step in episode.calls)
+    rest, fixed = Renaming(changes).rest(results), f"{told}\n{json.dumps(episode.tools)}"
+    for old, new in changes.items():
+        is_beside_others = (as_date(old) and DATE.search(rest)) or (NUMBER.fullmatch(old) and NUMBER.search(rest))
+        is_a_choice = occurrences(new, results) or occurrences(old, fixed) or f'"{old}":'.lower() in results.lower()
+        if is_beside_others or is_a_choice or (not old.isascii() and "\\u" in results):
             return None
+    if has_a_trace(results, changes):
+        return None
     return Renaming(changes).episode(episode) if _keeps_its_order(episode, changes, told) else None
 
 

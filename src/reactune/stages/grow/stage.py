@@ -11,9 +11,10 @@ from reactune.core.funnel import REFUSED, REPEATED
 from reactune.core.records import Episode, Step, question_key, turns
 from reactune.core.text import counted, digest
 from reactune.rollout.context import RunContext
+from reactune.stages.grow.prose import stays_true
 from reactune.stages.grow.renaming import Renaming
 from reactune.stages.grow.replaying import renamed, replayed
-from reactune.stages.grow.values import Pool, other_ids
+from reactune.stages.grow.values import Pool, other_ids, said_by_user
 from reactune.store.folder import StageRecord
 from reactune.tools.tool import find_tool
 
@@ -53,7 +54,9 @@ class _Copier:
         config, env = self._run.config, self._env
         episodes = [one.model_dump(include={"question", "history", "steps", "kind"}) for one in self._known]
         world = env.identity, env.instructions, self._is_live
-        return digest(episodes, sorted(self._held_out), world, config.train.swaps, config.seed)
+        return digest(
+            episodes, sorted(self._held_out), world, config.train.swaps, not config.train.reply_weight, config.seed
+        )
 
     async def copies(self, episodes: Sequence[Episode]) -> list[Episode]:
         config, observer, pool = self._run.config, self._run.observer, Pool(self._known)
@@ -63,7 +66,7 @@ class _Copier:
                 for number in range(1, count + 1):
                     copy = await self._copy(episode, pool, Random(digest(config.seed, episode.key, number)))
                     copies.append(copy.model_copy(update={"swap": number}))
-                    asks_anew += copy.question != episode.question
+                    asks_anew += said_by_user(copy) != said_by_user(episode)
                     observer.advance(len(copies), "")
         made = f"{counted(len(copies), 'copy')} of {counted(len(episodes), 'episode')}"
         observer.note(f"{made}, {asks_anew:,} with a new request.")
@@ -83,7 +86,8 @@ class _Copier:
 
     async def _copy(self, episode: Episode, pool: Pool, chance: Random) -> Episode:
         env, task = self._env, self._env.tasks.by_id.get(episode.task_id)
-        told, copy = episode.system or env.instructions, None
+        told = episode.system or env.instructions
+        learnt = episode.steps if self._run.config.train.reply_weight else episode.steps[:-1]
         # A whole turn is masked for one of its calls, and the others may have been needed.
         needed = (turn for turn in map(episode.steps.__getitem__, turns(episode.steps)) if not self._is_detour(*turn))
         direct = episode.model_copy(update={"steps": list(chain(*needed))})
@@ -95,9 +99,10 @@ class _Copier:
                 copy = await replayed(direct, changes, told, env, task, self._run.config.agent)
             else:
                 copy = renamed(episode, changes, told)
-            if copy:
+            if copy and stays_true(learnt, copy, changes):
                 break
-        copy = copy or episode
+        else:
+            copy = episode
         return Renaming(other_ids(copy, told, chance)).episode(copy)
 
     def _is_detour(self, step: Step, *beside: Step) -> bool:

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable
 from datetime import date
 from random import Random
 
-from reactune.core.identifiers import identifiers
+from reactune.core.identifiers import ID_NAME, identifiers
 from reactune.core.records import Episode
-from reactune.core.text import leaves, mentions
+from reactune.core.text import from_literal, leaves, mentions
 from reactune.stages.grow.renaming import DATE, NUMBER, as_date, occurrences
 
 _BREAKS_A_LITERAL = re.compile(r"""['"\\\n]""")
@@ -33,7 +33,13 @@ def asked_values(episode: Episode) -> dict[str, Hashable]:
                 named = (day for day in days if as_date(day) and occurrences(day, said) and not names_a_weekday)
                 found |= {day: (step.tool, name, "date") for day in named if day not in found}
             elif _is_copied(value, said) and text.lower() not in map(str.lower, found):
-                shape = " " in text, "@" in text, bool(NUMBER.search(text)), bool(NUMBER.fullmatch(text))
+                shape = (
+                    " " in text,
+                    "@" in text,
+                    bool(NUMBER.search(text)),
+                    bool(NUMBER.fullmatch(text)),
+                    text[0] == "0",
+                )
                 found[text] = step.tool, name, shape
     return {text: like for text, like in found.items() if sum(bool(occurrences(one, text)) for one in found) == 1}
 
@@ -76,8 +82,10 @@ def other_ids(episode: Episode, told: str, chance: Random) -> dict[str, str]:
     given = f"{told}\n{said_by_user(episode)}"
     used = {_shape(one) for step in episode.calls for one in identifiers(step) if sum(map(str.isdigit, one)) > 2}
     codes = dict.fromkeys(code for step in episode.calls for code in _CODE.findall(step.observation or ""))
-    # A bare number of few digits may be an amount somewhere else.
-    ids = [one for one in codes if _shape(one) in used and 4 < len(one) <= _LONGEST and not occurrences(one, given)]
+    cells = (cell for step in episode.calls for cell in leaves(from_literal(step.observation or "")))
+    named = {str(value) for name, value in cells if ID_NAME.search(name)}
+    alike = (one for one in codes if _shape(one) in used and 4 < len(one) <= _LONGEST and not occurrences(one, given))
+    ids = [one for one in alike if one in named or not _DIGITS.fullmatch(one)]  # a plain number may be an amount
     changes, taken = {}, set(codes)
     for old in ids:
         new = _DIGITS.sub(lambda run: str(chance.randrange(10 ** (len(run[0]) - 1), 10 ** len(run[0]))), old)
