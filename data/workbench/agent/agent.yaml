@@ -9,7 +9,7 @@ score:
   method: function
   function: score.py
 agent:
-  strategy: act  # the logs hold no thoughts
+  strategy: act  # few logged steps have a thought
   format: compact  # so the few-shot arm, too, sees results as tables
   max_steps: 20  # GPT-4's limit
   max_reply_tokens: 256

@@ -10,6 +10,7 @@ from reactune.core.event_loop import run_to_end
 from reactune.core.funnel import REFUSED, REPEATED
 from reactune.core.records import Episode, Step, question_key, turns
 from reactune.core.text import counted, digest
+from reactune.prompts.methods import ACT
 from reactune.rollout.context import RunContext
 from reactune.stages.grow.prose import stays_true
 from reactune.stages.grow.renaming import Renaming
@@ -48,12 +49,13 @@ class _Copier:
         self._run, self._known, self._env, split = run, known, run.env, run.split
         self._held_out = {question_key(task.question, task.history) for task in (*split.held_out, *split.validation)}
         self._is_live = getattr(run.config.env, "results", "live") == "live"
+        self._thinks = bool(run.config.agent.strategy != ACT.name or run.config.train.mix or run.config.variants)
 
     @property
     def identity(self) -> str:
         config, env = self._run.config, self._env
         episodes = [one.model_dump(include={"question", "history", "steps", "kind"}) for one in self._known]
-        world = env.identity, env.instructions, self._is_live
+        world = env.identity, env.instructions, self._is_live, self._thinks
         return digest(
             episodes, sorted(self._held_out), world, config.train.swaps, not config.train.reply_weight, config.seed
         )
@@ -87,7 +89,8 @@ class _Copier:
     async def _copy(self, episode: Episode, pool: Pool, chance: Random) -> Episode:
         env, task = self._env, self._env.tasks.by_id.get(episode.task_id)
         told = episode.system or env.instructions
-        learnt = episode.steps if self._run.config.train.reply_weight else episode.steps[:-1]
+        said = episode.steps if self._run.config.train.reply_weight else episode.steps[:-1]
+        learnt = said if self._thinks else ACT.rewrite(episode.question, said)
         # A whole turn is masked for one of its calls, and the others may have been needed.
         needed = (turn for turn in map(episode.steps.__getitem__, turns(episode.steps)) if not self._is_detour(*turn))
         direct = episode.model_copy(update={"steps": list(chain(*needed))})
