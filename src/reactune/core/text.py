@@ -124,13 +124,12 @@ class _Missing(ast.NodeTransformer):
 
 def from_python(text: str) -> Any:
     """The JSON value that `text` spells as a Python literal, or else the text."""
+    if len(text) > _LONGEST_LITERAL:
+        return text
     try:
         with warnings.catch_warnings(action="ignore"):  # of unknown escapes
-            return (
-                json.loads(json.dumps(ast.literal_eval(_Missing().visit(ast.parse(text.strip(), mode="eval")))))
-                if len(text) <= _LONGEST_LITERAL
-                else text
-            )
+            tree = _Missing().visit(ast.parse(text.strip(), mode="eval"))
+            return json.loads(json.dumps(ast.literal_eval(tree)))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text
 

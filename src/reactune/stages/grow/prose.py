@@ -24,13 +24,14 @@ def stays_true(learnt: Sequence[Step], copy: Episode, changes: Mapping[str, str]
     """Of the old steps' thoughts and replies. A value that one of them says twice may be a common word too."""
     texts = [text for step in learnt for text in (step.thought, "" if step.is_call else step.input_text) if text]
     facts = "\n".join([said_by_user(copy), *(step.observation or "" for step in copy.calls)])
+    known, renaming = set(_FIGURE.findall(facts)), Renaming(changes)
     has_new_figures = any(as_date(old) or NUMBER.fullmatch(old) for old in changes)
     for text in texts:
         is_ambiguous = any(
             occurrences(new, text) or occurrences(old, text) > (not re.fullmatch(_CALENDAR, old))
             for old, new in changes.items()
         )
-        figures = set(_FIGURE.findall(Renaming(changes).rest(text)) if has_new_figures else ())
-        if is_ambiguous or has_a_trace(text, changes) or figures - set(_FIGURE.findall(facts)):
+        figures = set(_FIGURE.findall(renaming.rest(text)) if has_new_figures else ())
+        if is_ambiguous or has_a_trace(text, changes) or figures - known:
             return False
     return True

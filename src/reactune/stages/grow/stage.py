@@ -28,19 +28,22 @@ def grow(run: RunContext) -> None:
     """Each round, and its corrections, are grown apart, so that none changes what an earlier student learnt."""
     if not run.config.train.swaps:
         return
-    folder, grown, made_from = run.folder, list[Episode](), {}
-    kept, done = list(folder.read(folder.kept)), folder.stage(_STAGE).settings if folder.grown.exists() else {}
-    for lot in sorted({one.lot for one in kept}):
-        copier = _Copier(run, [one for one in kept if not one.round or one.lot == lot])
-        made_from[str(lot)] = copier.identity
+    folder, kept = run.folder, list(run.folder.read(run.folder.kept))
+    lots = sorted({one.lot for one in kept})
+    copiers = {lot: _Copier(run, [one for one in kept if not one.round or one.lot == lot]) for lot in lots}
+    made_from = {str(lot): copier.identity for lot, copier in copiers.items()}
+    done = folder.stage(_STAGE).settings if folder.grown.exists() else {}
+    if made_from == done:
+        return
+    grown: list[Episode] = []
+    for lot, copier in copiers.items():
         if done.get(str(lot)) == made_from[str(lot)]:
             grown += (one for one in folder.read(folder.grown) if one.lot == lot)
         else:
             grown += run_to_end(copier.copies([one for one in kept if one.lot == lot]))
-    if made_from != done:
-        folder.record_stage(_STAGE, StageRecord())
-        folder.write(folder.grown, grown)
-        folder.record_stage(_STAGE, StageRecord(settings=made_from))
+    folder.record_stage(_STAGE, StageRecord())
+    folder.write(folder.grown, grown)
+    folder.record_stage(_STAGE, StageRecord(settings=made_from))
 
 
 class _Copier:
@@ -94,8 +97,10 @@ class _Copier:
         # A whole turn is masked for one of its calls, and the others may have been needed.
         needed = (turn for turn in map(episode.steps.__getitem__, turns(episode.steps)) if not self._is_detour(*turn))
         direct = episode.model_copy(update={"steps": list(chain(*needed))})
+        request = episode.model_copy(update={"steps": []})
         for share in _TRIES:
-            asking = Renaming(changes := pool.draw(episode, share, chance)).episode(episode)
+            changes = pool.draw(episode, share, chance)
+            asking = Renaming(changes).episode(request)
             if asking.question != episode.question and question_key(asking.question, asking.history) in self._held_out:
                 continue
             if task and self._is_live and env.can_run(task):
