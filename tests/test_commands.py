@@ -12,6 +12,7 @@ import reactune
 from reactune.config.loading import load_config
 from reactune.envs.loading import open_env
 from reactune.store.folder import RunFolder
+from reactune.terminal.observer import time_left
 from reactune.tools.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
@@ -131,3 +132,17 @@ def test_the_wheel_holds_every_file_and_works_in_any_folder(tmp_path):
     guided = ["--set", "collect={teacher_tasks: 0, guide: true}", "--set", "env.train_tasks=6"]
     installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     assert "6 episodes" in command("collect", "quickstart", "--out", "run", *guided, cwd=tmp_path, env=installed).stdout
+
+
+@pytest.mark.parametrize(
+    ("seconds", "done", "to_do", "said"),
+    [
+        (30, 2, 238, ""),
+        (60, 60, 180, "about 3 min left"),
+        (200, 100, 9900, "about 330 min left"),
+        (100, 95, 5, "under a minute left"),
+        (100, 100, 0, ""),
+    ],
+)
+def test_the_time_left_is_told_once_it_can_be_known(seconds, done, to_do, said):
+    assert time_left(seconds, done, to_do) == said

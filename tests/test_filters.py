@@ -113,8 +113,11 @@ def test_doing_nothing_is_a_success_to_learn_from_only_after_a_sound_look():
     guessed = episode("guessed", search("ann@example.com", "[]"), kind="k", changed=False)
     idle = looked.model_copy(update={"task_id": "idle", "question": "Idle?", "steps": looked.steps[1:]})
     chat = idle.model_copy(update={"task_id": "chat", "question": "Hello", "kind": "greeting"})
-    dropped = sift([acted, looked, guessed, idle, chat], extractive=False)[1]
-    assert {one.task_id: one.filter for one in dropped} == {"guessed": "lucky", "idle": "lucky"}
+    guess = guessed.steps[0]
+    twice = episode("twice", guess, guess, search("bob@example.com", "Error: no such user"), kind="k", changed=False)
+    recovered = episode("recovered", guess, search("ann", "[]"), kind="k", changed=False)
+    dropped = sift([acted, looked, guessed, twice, recovered, idle, chat], extractive=False)[1]
+    assert {one.task_id: one.filter for one in dropped} == dict.fromkeys(["guessed", "twice", "idle"], "lucky")
 
 
 def test_an_episode_with_no_turn_left_is_dropped():

@@ -27,6 +27,7 @@ from reactune.core.text import digest, from_json, letters_digest, question_diges
 
 FORMAT_VERSION = 2
 FINISH = "finish"
+EMPTY_RESULTS = "[]", "{}", "null"
 
 Source = Literal["teacher", "guide", "import", "student"]
 StopReason = Literal["finished", "max_steps", "context_full", "max_tokens", "refused", "error"]
@@ -202,6 +203,9 @@ class Step(CompactModel):
         is_error = self.tool != FINISH and _ERROR.match(self.observation or "")
         return self.fault in ("tool_error", "not_run") or bool(is_error and not self.fault)
 
+    def found_nothing(self, empty_results: tuple[str, ...]) -> bool:
+        return not self.fault and (not self.observation or self.observation.startswith(empty_results))
+
     @property
     def in_loss(self) -> bool:
         return self.trained and not self.invalid
@@ -289,6 +293,12 @@ def final_answer(step: Step) -> str:
     named = from_json(step.input_text)
     is_named = isinstance(named, dict) and list(named) == ["answer"]
     return well_formed(str(named["answer"])) if is_named else step.input_text
+
+
+class Rewording(BaseModel):
+    name: str
+    """A digest of what the teacher was asked."""
+    text: str
 
 
 class Example(BaseModel):

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from reactune.config.schema import EnvSettings
 from reactune.core.errors import ReactuneError
 from reactune.core.evidence import can_be_copied, is_supported, observed, shows
-from reactune.core.records import Episode, Example, Fault, Step, Task
+from reactune.core.records import EMPTY_RESULTS, Episode, Example, Fault, Step, Task
 from reactune.core.redaction import Redact
 from reactune.core.tasks import Tasks
 from reactune.core.text import digest
@@ -124,7 +124,7 @@ class Env(ABC):
     """Whether a task could be solved by its answer alone."""
     scores_the_state = True
     """Whether an episode's calls must be made again to score it."""
-    empty_results: tuple[str, ...] = ("[]", "{}", "null")
+    empty_results: tuple[str, ...] = EMPTY_RESULTS
     """How an observation starts when a call found nothing."""
 
     def __init__(self, settings: Any, seed: int) -> None:
@@ -156,9 +156,6 @@ class Env(ABC):
     def exemplars_by_method(self) -> Mapping[str, Sequence[Example]]:
         """Written for one method. The other methods cut theirs from `exemplars`."""
         return {}
-
-    def found_nothing(self, step: Step) -> bool:
-        return not step.fault and (not step.observation or step.observation.startswith(self.empty_results))
 
     def saw_evidence(self, task: Task, episode: Episode) -> bool:
         """Whether the episode observed what it needed for the right answer."""

@@ -1,6 +1,5 @@
 """Progress as it happens: a bar in a terminal, and a line now and then in a job's log."""
 
-import math
 import shlex
 import shutil
 import signal
@@ -11,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.rule import Rule
 from rich.text import Text
 
@@ -25,13 +24,14 @@ from reactune.terminal.tables import decision_table, funnel_table, report_tables
 from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
 
 _SECONDS_BETWEEN_LOG_LINES = 30
+_SECONDS_TO_WARM_UP = 180
 
 
 class Terminal(Observer):
     def __init__(self) -> None:
         self._console = open_console()
         self._bar = Progress()
-        self._logged_at = 0.0
+        self._logged_at, self._done_before = 0.0, 0
 
     def heading(self, text: str) -> None:
         self._console.print(Rule(plain(text, "bold"), align="left", style="dim"))
@@ -84,31 +84,38 @@ class Terminal(Observer):
             BarColumn(bar_width=16),
             MofNCompleteColumn(),
             TextColumn("{task.fields[status]}", markup=False),
-            TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+            TimeElapsedColumn(),
             console=self._console,
-            speed_estimate_period=600,
             refresh_per_second=2,
         )
         self._bar.add_task(label, total=total, completed=done, status="")
-        self._logged_at = time.monotonic()
+        self._logged_at, self._done_before = time.monotonic(), done
         with self._bar:
             yield
 
     def advance(self, done: int, status: str) -> None:
         task = self._bar.tasks[0]
+        left = time_left(task.elapsed or 0, done - self._done_before, int(task.total or 0) - done)
+        status = ", ".join(filter(None, (status, left)))
         self._bar.update(task.id, completed=done, status=status)
         is_log = not (self._console.is_terminal or self._console.is_jupyter)
         if is_log and time.monotonic() - self._logged_at >= _SECONDS_BETWEEN_LOG_LINES:
             self._logged_at = time.monotonic()
-            left = f"about {math.ceil(task.time_remaining / 60)} min left" if task.time_remaining else ""
-            details = ", ".join(filter(None, (status, left)))
-            self.note(f"{task.description} {done}/{task.total:.0f}: {details}".removesuffix(": "))
+            self.note(f"{task.description} {done}/{task.total:.0f}: {status}".removesuffix(": "))
 
     def ask(self, prompt: str) -> str | None:
         with suppress(EOFError), _interruptible():
             return well_formed(self._console.input(plain(prompt, "bold")))
         self._console.print()
         return None
+
+
+def time_left(seconds: float, done: int, to_do: int) -> str:
+    """None at first: episodes start many at once, after a long prompt is read, so the first to end tell little."""
+    if min(done, to_do) <= 0 or (3 * done < to_do and seconds < _SECONDS_TO_WARM_UP):
+        return ""
+    minutes = round(seconds * to_do / done / 60)
+    return f"about {minutes} min left" if minutes else "under a minute left"
 
 
 @contextmanager

@@ -28,6 +28,6 @@ def cause_of_failure(episode: Episode, task: Task, env: Env) -> str:
         return "loop"
     if not answered and any(step.invalid and not step.unaided for step in episode.steps):
         return "invalid action"
-    if not saw_evidence and any(map(env.found_nothing, episode.calls)):
+    if not saw_evidence and any(step.found_nothing(env.empty_results) for step in episode.calls):
         return "empty search"
     return "other wrong answer" if answered else "no answer"

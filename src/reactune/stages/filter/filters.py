@@ -7,6 +7,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from statistics import median_low
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from reactune.config.schema import FilterConfig
 from reactune.core.evidence import can_be_copied, is_supported
 from reactune.core.funnel import REFUSED, REPEATED
 from reactune.core.identifiers import Seen
-from reactune.core.records import FINISH, Episode, Step, Task, first_cut, repeats, turns
+from reactune.core.records import EMPTY_RESULTS, FINISH, Episode, Step, Task, first_cut, repeats, turns
 from reactune.core.tasks import Tasks
 from reactune.core.text import digest
 from reactune.prompts.formats import FORMATS
@@ -30,6 +31,7 @@ class Context:
     """The instructions and the tools' descriptions, which every turn has seen."""
     observation_chars: int = sys.maxsize
     form: Format = FORMATS["react"]
+    empty_results: tuple[str, ...] = EMPTY_RESULTS
 
     def as_shown(self, step: Step) -> Step:
         return step.model_copy(update={"observation": self.form.result(step.observation or "", self.observation_chars)})
@@ -56,7 +58,6 @@ _COMPLAINT = re.compile(
     r"(?=\w)[^.\n]{0,60}?\b(?:invalid|not valid|missing|not provided|must be|is required)\b.{0,200}", re.IGNORECASE
 )
 _CALL_AS_TEXT = re.compile(r'\{\s*+"(?:action|name|tool)"\s*+:\s*+"([\w.-]++)"')
-_NOTHING = "", "[]", "{}", "null"
 _ENDINGS = {
     "max_steps": "ran out of steps",
     "context_full": "context full",
@@ -157,12 +158,13 @@ def lucky(episodes: Sequence[Episode], context: Context) -> Drops:
     """Where nothing had to be done, a scorer of the end state also passes an agent that failed to do anything."""
     acting = {one.kind for one in context.collected if one.success and one.changed} - {"all"}
     for episode in (one for one in episodes if one.success and one.steps and not (one.changed or one.is_conversation)):
-        last, blob = episode.calls[-1:], _CALL_AS_TEXT.search(episode.steps[-1].input_text)
+        blob = _CALL_AS_TEXT.search(episode.steps[-1].input_text)
+        since_a_sound_call = takewhile(lambda step: step.masked, reversed(episode.calls))
         if episode.steps[-1].tool == FINISH and blob and f'"{blob[1]}"' in f"{context.told}{json.dumps(episode.tools)}":
             yield Drop(episode, "ended with a call written as a reply")
-        elif last and last[0].masked == _UNSEEN and last[0].observation in _NOTHING:
+        elif any(step.masked == _UNSEEN and step.found_nothing(context.empty_results) for step in since_a_sound_call):
             yield Drop(episode, "gave up after looking for an invented identifier")
-        elif not last and episode.changed is False and episode.kind in acting:
+        elif not episode.calls and episode.changed is False and episode.kind in acting:
             yield Drop(episode, "did nothing, without looking")
 
 

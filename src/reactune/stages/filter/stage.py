@@ -136,7 +136,8 @@ def _filtered(run: RunContext) -> tuple[list[Episode], list[Dropped], Funnel]:
     folder, episodes = run.folder, unfiltered(run.folder)
     described = read_text(folder.tool_schemas) if folder.tool_schemas.exists() else ""
     told = f"{run.env.instructions}\n{described}"
-    context = Context(_settings(run), run.split, episodes, told, run.config.agent.max_observation_chars, _form(run))
+    limit = run.config.agent.max_observation_chars
+    context = Context(_settings(run), run.split, episodes, told, limit, _form(run), run.env.empty_results)
     return apply_filters(episodes, context, read_edits(folder))
 
 

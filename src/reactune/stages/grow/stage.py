@@ -12,6 +12,7 @@ from reactune.core.records import Episode, Step, question_key, turns
 from reactune.core.text import counted, digest
 from reactune.prompts.methods import ACT
 from reactune.rollout.context import RunContext
+from reactune.stages.grow import rewording
 from reactune.stages.grow.prose import stays_true
 from reactune.stages.grow.renaming import Renaming
 from reactune.stages.grow.replaying import renamed, replayed
@@ -58,21 +59,24 @@ class _Copier:
     def identity(self) -> str:
         config, env = self._run.config, self._env
         episodes = [one.model_dump(include={"question", "history", "steps", "kind"}) for one in self._known]
-        world = env.identity, env.instructions, self._is_live, self._thinks
+        world = env.identity, env.instructions, self._is_live, self._thinks, rewording.identity(self._run)
         return digest(
             episodes, sorted(self._held_out), world, config.train.swaps, not config.train.reply_weight, config.seed
         )
 
     async def copies(self, episodes: Sequence[Episode]) -> list[Episode]:
         config, observer, pool = self._run.config, self._run.observer, Pool(self._known)
-        total, copies, asks_anew = config.train.swaps * len(episodes), [], 0
+        total, copies = config.train.swaps * len(episodes), []
         with observer.progress("copies", 0, total):
             for episode, count in zip(episodes, self._shares(episodes, total), strict=True):
                 for number in range(1, count + 1):
                     copy = await self._copy(episode, pool, Random(digest(config.seed, episode.key, number)))
                     copies.append(copy.model_copy(update={"swap": number}))
-                    asks_anew += said_by_user(copy) != said_by_user(episode)
                     observer.advance(len(copies), "")
+        if config.train.reworded:
+            await rewording.reword(copies, self._held_out, self._run)
+        asked = {one.key: said_by_user(one) for one in episodes}
+        asks_anew = sum(said_by_user(copy) != asked[copy.key] for copy in copies)
         made = f"{counted(len(copies), 'copy')} of {counted(len(episodes), 'episode')}"
         observer.note(f"{made}, {asks_anew:,} with a new request.")
         return copies
@@ -94,9 +98,7 @@ class _Copier:
         told = episode.system or env.instructions
         said = episode.steps if self._run.config.train.reply_weight else episode.steps[:-1]
         learnt = said if self._thinks else ACT.rewrite(episode.question, said)
-        # A whole turn is masked for one of its calls, and the others may have been needed.
-        needed = (turn for turn in map(episode.steps.__getitem__, turns(episode.steps)) if not self._is_detour(*turn))
-        direct = episode.model_copy(update={"steps": list(chain(*needed))})
+        direct = self._without_detours(episode)
         request = episode.model_copy(update={"steps": []})
         for share in _TRIES:
             changes = pool.draw(episode, share, chance)
@@ -113,9 +115,20 @@ class _Copier:
             copy = episode
         return Renaming(other_ids(copy, told, chance)).episode(copy)
 
-    def _is_detour(self, step: Step, *beside: Step) -> bool:
-        """A masked call that did nothing. Without it, the student sees the right call where it has to make it."""
+    def _without_detours(self, episode: Episode) -> Episode:
+        """So that the student sees the right call where it has to make it."""
+        needed: list[list[Step]] = []
+        for turn in reversed(list(turns(episode.steps))):
+            first, *beside = episode.steps[turn]
+            # A whole turn is masked for one of its calls, and the others may have been needed.
+            if beside or not self._is_detour(first, calls_again=bool(needed) and needed[-1][0].is_call):
+                needed.append(episode.steps[turn])
+        return episode.model_copy(update={"steps": list(chain(*reversed(needed)))})
+
+    def _is_detour(self, step: Step, *, calls_again: bool) -> bool:
+        """A masked call that did nothing. Unless another follows, its failure is the reason for the reply."""
         tool = find_tool(step.tool, self._env.tools)
         only_reads = tool and not (tool.keeps_state or tool.has_effects)
-        did_nothing = step.masked == REFUSED or step.invalid or (step.is_call and self._env.found_nothing(step))
-        return not beside and bool(step.masked and (did_nothing or (step.masked == REPEATED and only_reads)))
+        failed = step.masked == REFUSED or (step.is_call and step.found_nothing(self._env.empty_results))
+        is_needless = step.invalid or (failed and calls_again) or (step.masked == REPEATED and only_reads)
+        return bool(step.masked and is_needless)

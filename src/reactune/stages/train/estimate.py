@@ -51,7 +51,7 @@ def estimate(trial: Trial, typical: Row, shared: int, model: ModelConfig, run: R
         memory = f"about {usual / 1e9:.1f} GB ({most / 1e9:.1f} if an episode fills train.max_tokens)"
     tokens = length - (shared * (1 - 1 / settings.batch_size) if packs else 0)
     episodes = _episodes_to_expect(run)
-    minutes = math.ceil(episodes * settings.epochs * tokens * trial.seconds_per_token / 60)
+    minutes = math.ceil(episodes * (1 + settings.swaps) * settings.epochs * tokens * trial.seconds_per_token / 60)
     return (
         f"Training will take {memory}, of {trial.total_bytes / 1e9:.0f} GB here. "
         f"If {counted(episodes, 'episode')} of {length:,} tokens are kept, it takes about {counted(minutes, 'minute')}."
