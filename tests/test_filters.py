@@ -118,6 +118,7 @@ def test_doing_nothing_is_a_success_to_learn_from_only_after_a_sound_look():
     recovered = episode("recovered", guess, search("ann", "[]"), kind="k", changed=False)
     dropped = sift([acted, looked, guessed, twice, recovered, idle, chat], extractive=False)[1]
     assert {one.task_id: one.filter for one in dropped} == dict.fromkeys(["guessed", "twice", "idle"], "lucky")
+    assert not sift([acted.model_copy(update={"round": 1}), idle], extractive=False)[1]
 
 
 def test_an_episode_with_no_turn_left_is_dropped():

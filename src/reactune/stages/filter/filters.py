@@ -156,7 +156,8 @@ def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
 
 def lucky(episodes: Sequence[Episode], context: Context) -> Drops:
     """Where nothing had to be done, a scorer of the end state also passes an agent that failed to do anything."""
-    acting = {one.kind for one in context.collected if one.success and one.changed} - {"all"}
+    latest = max((one.round for one in episodes), default=0)  # a later round must not change what was learnt
+    acting = {one.kind for one in context.collected if one.success and one.changed and one.round <= latest} - {"all"}
     for episode in (one for one in episodes if one.success and one.steps and not (one.changed or one.is_conversation)):
         blob = _CALL_AS_TEXT.search(episode.steps[-1].input_text)
         since_a_sound_call = takewhile(lambda step: step.masked, reversed(episode.calls))
