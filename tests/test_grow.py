@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import completion, read_lines, refusal, tool_call, write_lines
+from support import read_lines, tool_call, write_lines
 
 import reactune
 from reactune.core.records import Episode, Step
@@ -116,51 +116,6 @@ def test_a_refusal_that_explains_the_reply_stays_in_a_copy(grown):
     logged["messages"][4]["content"] = "Error: it has been shipped"
     logged["messages"][5]["content"] = "It is too late."
     assert {len(copy.steps) for copy in grown([logged, chat("eve", "test")])} == {3}
-
-
-@pytest.fixture
-def reworded(grown, server):
-    def make(say, **settings):
-        server.respond = lambda request: say(request["messages"][-1]["content"].split()[2].removesuffix("'s"))
-        teacher = {"teacher": {"model": "big", "base_url": server.url, "retries": 0}, "train.reworded": 1}
-        held_out = chat("eve", "test")
-        held_out["messages"][0]["content"] = "Is ann's newest order cancelled? Do it."
-        return grown([chat("ann"), chat("bob"), held_out], **teacher | settings)
-
-    return make
-
-
-def test_a_reworded_request_keeps_its_values_and_is_paid_for_once(reworded, server):
-    copies = reworded(lambda name: completion(f"Drop {name}'s newest order."))
-    assert {copy.question for copy in copies} == {"Drop ann's newest order.", "Drop bob's newest order."}
-    assert all(copy.steps[0].input == {"name": asked_for(copy)} for copy in copies)
-    server.requests.clear()
-    fewer = reworded(lambda name: completion("Something else"), **{"train.reworded": 0.5})
-    assert ({copy.question.split()[0] for copy in fewer}, server.requests) == ({"Drop", "Cancel"}, [])
-
-
-@pytest.mark.parametrize(
-    "say",
-    [
-        lambda name: completion("Drop the newest order."),
-        lambda name: completion(f"Drop {name}'s 2 newest orders."),
-        lambda name: completion(f"Drop {name}'s newest", "length"),
-        lambda name: completion("Is ann's newest order cancelled? Do it."),
-        lambda name: completion(None, refusal="No."),
-    ],
-    ids=["a value lost", "a figure added", "cut off", "held out", "refused"],
-)
-def test_a_rewording_that_does_not_hold_is_not_used(reworded, say):
-    assert {copy.question.split()[0] for copy in reworded(say)} == {"Cancel"}
-
-
-def test_rewording_says_what_it_lacks(reworded):
-    with pytest.raises(reactune.ReactuneError, match="failed to reword"):
-        reworded(lambda name: refusal(500, "down"))
-    with pytest.raises(reactune.InputError, match="needs swaps"):
-        reworded(completion, **{"train.swaps": 0})
-    with pytest.raises(reactune.InputError, match=r"needs teacher\.model"):
-        reworded(completion, **{"teacher.model": None})
 
 
 def test_without_tools_values_are_renamed_throughout(grown):

@@ -394,8 +394,6 @@ class TrainConfig(Section):
     them and the format."""
     swaps: int = Field(0, ge=0, le=100)
     """How many [copies with other values](practice.md#growing-a-small-log) to learn from, for each kept episode."""
-    reworded: Share = 0
-    """The share of those copies whose request the teacher says in other words."""
     reasoning: bool = False
     """Where a step has no thought, learn [the teacher's reasoning](teachers.md#reasoning) as one."""
     mix: list[str] = []
@@ -426,12 +424,6 @@ class TrainConfig(Section):
     """Updates between checkpoints."""
     report_to: list[Literal["tensorboard", "wandb", "mlflow"]] = []
     """Where to log the loss."""
-
-    @model_validator(mode="after")
-    def _only_copies_are_reworded(self) -> Self:
-        if self.reworded and not self.swaps:
-            raise ValueError("reworded is a share of the copies, so it needs swaps")
-        return self
 
     @property
     def rate(self) -> float:

@@ -295,12 +295,6 @@ def final_answer(step: Step) -> str:
     return well_formed(str(named["answer"])) if is_named else step.input_text
 
 
-class Rewording(BaseModel):
-    name: str
-    """A digest of what the teacher was asked."""
-    text: str
-
-
 class Example(BaseModel):
     """A worked task for the few-shot prompt. An episode's line reads as one."""
 

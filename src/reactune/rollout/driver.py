@@ -1,13 +1,16 @@
 """The one driver of many episodes: it plays what a plan asks for, and scores and stores each as it ends."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+import asyncio
+import gc
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, starmap
+from typing import Any
 
 from reactune.core.errors import ReactuneError
-from reactune.core.event_loop import run_jobs, run_to_end
+from reactune.core.event_loop import run_to_end
 from reactune.core.records import Episode, Key, Task
 from reactune.core.redaction import redact_episode
 from reactune.core.text import counted
@@ -70,7 +73,7 @@ class Driver:
 
         async def score_all() -> None:
             async with aclosing(self.grader):
-                await run_jobs(partial(next, starmap(score, stale), None), self._run.config.collect.concurrency)
+                await _run_jobs(partial(next, starmap(score, stale), None), self._run.config.collect.concurrency)
 
         try:
             with observer.progress("scoring", 0, len(stale)):
@@ -111,7 +114,7 @@ class Driver:
         async def play_all() -> None:
             async with aclosing(self.grader), aclosing(users), player() as play:
                 with observer.progress(label, plan.done, plan.total):
-                    await run_jobs(lambda: work(play, job) if (job := plan.take()) else None, concurrency)
+                    await _run_jobs(lambda: work(play, job) if (job := plan.take()) else None, concurrency)
 
         if plan.has_jobs:
             self._run.env.check_effects()
@@ -139,3 +142,25 @@ class Driver:
             ended = f"{counted(len(failed), 'episode')} ended in an error ({failed[-1].error})"
             return f"{ended}. See {self._run.folder.errors}. {again}"
         return None
+
+
+async def _run_jobs(take: Callable[[], Coroutine[Any, Any, None] | None], concurrency: int) -> None:
+    running: set[asyncio.Task[None]] = set()
+    ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
+    gc.freeze()  # a collection would walk all the tasks and libraries, while every episode waits
+    try:
+        while True:
+            while len(running) < concurrency and (job := take()):
+                running.add(task := asyncio.create_task(job))
+                task.add_done_callback(ended.put_nowait)
+                # Episodes that start together stay in step, and each then waits for the work of all.
+                await asyncio.sleep(0)
+            if not running:
+                return
+            running.remove(task := await ended.get())
+            task.result()
+    finally:
+        gc.unfreeze()
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)

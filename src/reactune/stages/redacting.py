@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reactune.core.files import Record, numbered_lines, read_records, read_text, write_record, write_text
-from reactune.core.records import Episode, Rewording, Task
+from reactune.core.records import Episode, Task
 from reactune.core.redaction import Redact, redact_data, redact_episode, redact_schemas, redact_task, redact_value
 from reactune.core.text import counted, digest, from_json
 from reactune.core.user_code import code_digest
@@ -85,7 +85,6 @@ def redact_stored(run: RunContext) -> None:
     rewrite(folder.edits, Edit, hide_field("episode", hide_episode))
     rewrite(folder.recorded, Recorded, lambda one: one.hidden(redact))
     rewrite(folder.proposals, Proposal, hide_field("proposed"))
-    rewrite(folder.rewordings, Rewording, hide_field("text"))
     rewrite(folder.unread, Unread, hide_field("cause"))
     rewrite(folder.imported_tasks, Task, lambda task: redact_task(task, redact))
     for path in folder.tool_results, folder.effects:

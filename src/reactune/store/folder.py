@@ -74,7 +74,6 @@ class RunFolder:
         self.exports = self.path / "export"
         self.kept = self.path / "kept.jsonl"
         self.grown = self.path / "grown.jsonl"
-        self.rewordings = self.path / "rewordings.jsonl"
         self.kept_as_written = self.path / ".kept.json"
         self.edits = self.path / "edits.jsonl"
         self.dropped = self.path / "dropped.jsonl"

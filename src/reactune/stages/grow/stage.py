@@ -12,7 +12,6 @@ from reactune.core.records import Episode, Step, question_key, turns
 from reactune.core.text import counted, digest
 from reactune.prompts.methods import ACT
 from reactune.rollout.context import RunContext
-from reactune.stages.grow import rewording
 from reactune.stages.grow.prose import stays_true
 from reactune.stages.grow.renaming import Renaming
 from reactune.stages.grow.replaying import renamed, replayed
@@ -59,7 +58,7 @@ class _Copier:
     def identity(self) -> str:
         config, env = self._run.config, self._env
         episodes = [one.model_dump(include={"question", "history", "steps", "kind"}) for one in self._known]
-        world = env.identity, env.instructions, self._is_live, self._thinks, rewording.identity(self._run)
+        world = env.identity, env.instructions, self._is_live, self._thinks
         return digest(
             episodes, sorted(self._held_out), world, config.train.swaps, not config.train.reply_weight, config.seed
         )
@@ -73,8 +72,6 @@ class _Copier:
                     copy = await self._copy(episode, pool, Random(digest(config.seed, episode.key, number)))
                     copies.append(copy.model_copy(update={"swap": number}))
                     observer.advance(len(copies), "")
-        if config.train.reworded:
-            await rewording.reword(copies, self._held_out, self._run)
         asked = {one.key: said_by_user(one) for one in episodes}
         asks_anew = sum(said_by_user(copy) != asked[copy.key] for copy in copies)
         made = f"{counted(len(copies), 'copy')} of {counted(len(episodes), 'episode')}"
