@@ -19,7 +19,7 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
 from benchmarks import rollouts, speed
-from benchmarks.workloads import Conversations, Questions
+from benchmarks.workloads import DESK, Conversations, Questions
 from reactune.core.events import Observer
 from reactune.models import hardware, open_model
 from reactune.models.weights import load_template
@@ -132,7 +132,7 @@ def main(tiny):
             "train": {"epochs": 1, "learning_rate": 1e-2 if tiny else 2e-4},
         }
         count = 4 if tiny else 48
-        work, long = (kind("quickstart", count, count, settings) for kind in (Questions, Conversations))
+        work, long = (kind(DESK, count, count, settings) for kind in (Questions, Conversations))
         checks = {
             "model": partial(build_model, work, TINY if tiny else FULL),
             "greedy parity": partial(greedy_parity, work),

@@ -3,12 +3,14 @@
 import asyncio
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from reactune.config.loading import find_config, load_config
 from reactune.config.plugins import env_class
 from reactune.rollout.agent import Agent, run_guide
 from reactune.rollout.plans import Job
 
+DESK = str(Path(__file__).parents[1] / "configs" / "desk-simple.yaml")
 _HANDBOOK_CASES = 16
 _EXEMPLARS_BESIDE_IT = 6
 
@@ -91,4 +93,4 @@ class Conversations(Questions):
 
 HOTPOTQA = Questions("hotpotqa-cpu", played=48, trained=32)
 GRANITE = replace(HOTPOTQA, played=18).but(model="ibm-granite/granite-4.0-350m")
-LONG = Conversations("quickstart", played=6, trained=8)
+LONG = Conversations(DESK, played=6, trained=8)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from servers import program
-from support import SMALL_MODEL, TINY_RUN, ChatServer, command, tiny_network, tool_call, write_lines, write_tools
+from support import DESK, SMALL_MODEL, TINY_RUN, ChatServer, command, tiny_network, tool_call, write_lines, write_tools
 
 import reactune
 
@@ -74,7 +74,7 @@ def guided_run(tmp_path, tiny_model):
         "collect": {"teacher_tasks": 0, "guide": True},
         "train": {"epochs": 1, "batch_size": 2},
     }
-    reactune.collect("quickstart", out=tmp_path / "run", settings=settings, quiet=True)
+    reactune.collect(DESK, out=tmp_path / "run", settings=settings, quiet=True)
     return tmp_path / "run"
 
 
@@ -84,7 +84,7 @@ def finished(tmp_path_factory):
     home = tmp_path_factory.mktemp("anywhere")
     result = command(*TINY_RUN, cwd=home)
     assert result.returncode == 0, result.stderr
-    return home, home / "runs" / "quickstart", result
+    return home, home / "runs" / "desk-simple", result
 
 
 @pytest.fixture

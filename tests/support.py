@@ -9,12 +9,14 @@ import time
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import cycle
+from pathlib import Path
 
 from reactune.config.schema import ToolsConfig
 from reactune.core.errors import InputError
 from reactune.tools.toolbox import load_toolbox
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DESK = str(Path(__file__).parents[1] / "configs" / "desk-simple.yaml")
 COMMAND = [sys.executable, "-m", "reactune"]
 MARKUP = "</p></textarea><img src=x><script>document.title = 'ran'</script>{{ 6 * 7 }}"
 _TINY = [
@@ -23,7 +25,7 @@ _TINY = [
     *("collect.teacher_tasks=4", "collect.samples=1", "collect.guide=true"),
     *("train.epochs=1", "train.batch_size=1"),
 ]
-TINY_RUN = ["run", "quickstart", *(word for setting in _TINY for word in ("--set", setting))]
+TINY_RUN = ["run", DESK, *(word for setting in _TINY for word in ("--set", setting))]
 
 
 def command(*arguments, **options):

@@ -13,7 +13,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from servers import free_port
-from support import SMALL_MODEL, command, tiny_network, wait_until
+from support import DESK, SMALL_MODEL, command, tiny_network, wait_until
 
 import reactune
 from reactune.stages.train import sft, trainer
@@ -105,7 +105,7 @@ def test_memory_and_time_are_told_before_the_teacher_is_paid(server, tiny_model,
     server.respond = lambda _: (401, {})
     settings = {"teacher": {"model": "big", "base_url": server.url}, "student.model": str(tiny_model)}
     with pytest.raises(reactune.InputError, match="401"):
-        reactune.run("quickstart", out=tmp_path / "run", settings=settings)
+        reactune.run(DESK, out=tmp_path / "run", settings=settings)
     told = " ".join("".join(capsys.readouterr()).split())
     usual, most, tokens = re.search(
         r"take about (\S+) GB \((\S+) if.* If 240 episodes of (\d+) tokens.*Collect", told
@@ -158,7 +158,7 @@ def test_a_student_that_cannot_train_is_found_before_the_teacher_is_paid(
     message = {"weights": "Cannot load", "template": "no chat template", "memory": r"Lower train\.micro_batch_size"}
     settings = {"teacher": {"model": "big", "base_url": server.url}, "student.model": str(student)}
     with pytest.raises(reactune.ReactuneError, match=message[fault]):
-        reactune.run("quickstart", out=tmp_path / "run", settings=settings, quiet=True)
+        reactune.run(DESK, out=tmp_path / "run", settings=settings, quiet=True)
     assert not server.requests
 
 
@@ -168,7 +168,7 @@ def test_a_student_with_no_gguf_is_named_before_the_teacher_is_paid(server, toke
     student = {"model": str(tmp_path / "student"), "engine": "llama.cpp"}
     settings = {"teacher": {"model": "big", "base_url": server.url}, "student": student}
     with pytest.raises(reactune.InputError, match="no GGUF here, for the architecture gemma"):
-        reactune.run("quickstart", out=tmp_path / "run", settings=settings, quiet=True)
+        reactune.run(DESK, out=tmp_path / "run", settings=settings, quiet=True)
     assert not server.requests
 
 

@@ -57,6 +57,14 @@ def test_the_right_answer_fails_if_an_effect_is_missing_or_doubled(kind):
     assert not solves(task, [*before, effect, effect, finish])
 
 
+def test_a_hint_for_the_teacher_leaves_the_few_shot_students_exemplars_as_they_were():
+    plain, hinted = (
+        DeskEnv(DeskConfig(kinds=["fact", "seat"], exemplars_by_kind=how), 0) for how in (False, "teacher")
+    )
+    assert hinted.student_exemplars == plain.exemplars
+    assert {one.only_for for one in hinted.exemplars} == {"fact", "seat"}
+
+
 def test_exemplars_by_kind_show_each_task_four_of_its_own():
     def tools_shown(by_kind, kind):
         agent = Agent.build(DeskEnv(DeskConfig(exemplars_by_kind=by_kind), seed=0), AgentConfig(), "few-shot")

@@ -1,7 +1,7 @@
 """A person's work on a run is never lost: edits of kept episodes, and files in the way of an export."""
 
 import pytest
-from support import command, completion, read_lines, write_lines
+from support import DESK, command, completion, read_lines, write_lines
 
 import reactune
 
@@ -78,5 +78,5 @@ def test_an_export_replaces_only_what_an_export_left(run, tmp_path):
 def test_a_run_does_not_start_among_a_users_files_of_the_same_names(tmp_path, name):
     (tmp_path / name).write_text("seed: 1")
     with pytest.raises(reactune.InputError, match=f"{name} was not written by a run"):
-        reactune.collect("quickstart", out=tmp_path, quiet=True)
+        reactune.collect(DESK, out=tmp_path, quiet=True)
     assert (tmp_path / name).read_text() == "seed: 1"

@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import pytest
-from support import COMMAND, command, completion, read_lines, refusal, write_lines
+from support import COMMAND, DESK, command, completion, read_lines, refusal, write_lines
 
 import reactune
 
@@ -126,7 +126,7 @@ def test_a_run_without_a_success_stops_before_training_and_says_why(collect, tmp
 def test_a_mistake_in_a_late_stage_is_found_before_the_teacher_is_paid(server, tmp_path):
     settings = {"teacher.base_url": server.url, "compare.arms": ["student-tunde"]}
     with pytest.raises(reactune.InputError, match="Did you mean 'student-tuned'"):
-        reactune.run("quickstart", out=tmp_path, settings=settings, quiet=True)
+        reactune.run(DESK, out=tmp_path, settings=settings, quiet=True)
     assert server.requests == []
 
 

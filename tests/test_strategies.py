@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import completion, read_lines, refusal, write_lines
+from support import DESK, completion, read_lines, refusal, write_lines
 
 import reactune
 from reactune.core.records import Step
@@ -153,7 +153,7 @@ def test_episodes_without_tools_stay_current_and_teach_no_acting(collect, tmp_pa
 
 def test_a_variant_whose_source_is_never_collected_is_refused_at_once(tmp_path):
     with pytest.raises(reactune.InputError, match="collects no such episode"):
-        reactune.run("quickstart", out=tmp_path, settings={"variants.cloning.source": "guide"}, quiet=True)
+        reactune.run(DESK, out=tmp_path, settings={"variants.cloning.source": "guide"}, quiet=True)
 
 
 def test_a_mistyped_strategy_is_suggested(compare):

@@ -2,17 +2,18 @@
 env:
   name: desk
   kinds: [fact, arithmetic, timetable, seat, email, no_tool]
+  exemplars_by_kind: teacher  # so small a teacher needs the hint
   train_tasks: 900
   eval_tasks: 72
 agent:
   max_steps: 4
   max_reply_tokens: 80
 teacher:
-  model: ibm-granite/granite-4.0-350m
+  model: HuggingFaceTB/SmolLM2-360M-Instruct
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
-  target_successes: 128
+  target_successes: 132
   samples: 2
   concurrency: 32
 train:

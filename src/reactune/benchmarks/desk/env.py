@@ -5,7 +5,7 @@ from functools import cached_property
 from importlib.resources import files
 from itertools import cycle, islice
 from random import Random
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from pydantic import Field, PositiveInt
@@ -29,8 +29,9 @@ _MOST_EXEMPLARS_IN_A_PROMPT = 26
 class DeskConfig(EnvSettings):
     kinds: list[str] | None = Field(None, min_length=1)
     """A list of [kinds](benchmarks.md#desk). By default, all."""
-    exemplars_by_kind: bool = False
-    """Show a prompted model only the exemplars of its task's kind."""
+    exemplars_by_kind: bool | Literal["teacher"] = False
+    """Show a prompted model only the exemplars of its task's kind. With `teacher`, the few-shot student still sees all,
+    so it knows no more than the tuned one."""
     train_tasks: PositiveInt = 600
     """How many training tasks to make."""
     eval_tasks: PositiveInt = 120
@@ -54,10 +55,16 @@ class DeskEnv(Env):
 
     @cached_property
     def exemplars(self) -> list[Example]:
+        return self._exemplars(by_kind=bool(self._config.exemplars_by_kind))
+
+    @cached_property
+    def student_exemplars(self) -> list[Example]:
+        return self._exemplars(by_kind=False) if self._config.exemplars_by_kind == "teacher" else []
+
+    def _exemplars(self, *, by_kind: bool) -> list[Example]:
         count = _EXEMPLARS_PER_KIND * len(self._kinds)
-        if not self._config.exemplars_by_kind:
-            count = min(count, _MOST_EXEMPLARS_IN_A_PROMPT)
-        return [self._work_through(task) for task in reversed(self._draw("exemplar", count))]
+        count = count if by_kind else min(count, _MOST_EXEMPLARS_IN_A_PROMPT)
+        return [self._work_through(task, by_kind) for task in reversed(self._draw("exemplar", count))]
 
     @cached_property
     def tasks(self) -> Tasks:
@@ -108,7 +115,7 @@ class DeskEnv(Env):
             },
         )
 
-    def _work_through(self, task: Task) -> Example:
+    def _work_through(self, task: Task, by_kind: bool) -> Example:
         desk = self._desk(task)
         tools = {tool.name: tool for tool in desk.tools}
 
@@ -116,7 +123,7 @@ class DeskEnv(Env):
             return str(getattr(desk, name)(**tools[name].bind(text)))
 
         example = demonstrate(task, _follow_solution, call, lambda: False)
-        example.only_for = task.kind if self._config.exemplars_by_kind else None
+        example.only_for = task.kind if by_kind else None
         return example
 
 
