@@ -65,11 +65,9 @@ def main(out: Path, variants: list[str]) -> None:
         }
         cells = cell(tasks, "right", arm), cell(tasks, "right", arm, arms["recipe"]), cell(tasks, "harmful", arm)
         inventing = sum(invents(one, told) for one in played)
-        lines.append(
-            f"| {name} | {' | '.join(cells)} | {inventing} | {training.tokens:,} | {training.seconds / 60:.0f} |"
-        )
-    print(f"| | right, of {len(tasks)} | points over the recipe | harmful | invents an id | tokens | minutes |")
-    print(f"|{'---|' * 7}", *lines, sep="\n")
+        lines.append(f"| {name} | {' | '.join(cells)} | {inventing} | {training.tokens:,} |")
+    print(f"| | right, of {len(tasks)} | points over the recipe | harmful | invents an id | tokens |")
+    print(f"|{'---|' * 6}", *lines, sep="\n")
 
 
 if __name__ == "__main__":

@@ -148,6 +148,11 @@ class Env(ABC):
         return {**self.settings.model_dump(mode="json", exclude={"name"}), "code": code}
 
     @property
+    def written_exemplars(self) -> Sequence[Example]:
+        """Before any redaction, so reading them runs none of the user's code."""
+        return self.exemplars
+
+    @property
     def student_exemplars(self) -> Sequence[Example]:
         """For the few-shot student, where it does better with others than the teacher's."""
         return []

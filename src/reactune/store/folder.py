@@ -163,8 +163,8 @@ class RunFolder:
         return f"Another reactune process is working in {self.path}. Wait for it, or use another folder."
 
     def check_own(self) -> None:
-        # These come before a first stage is recorded, so a crash may have left them.
-        first = self.path, self.shared_values, self.imported_agent, self.imported_tasks
+        # These come before a first stage is recorded, so a crash, or `ask`, may have left them.
+        first = self.path, self.shared_values, self.imported_agent, self.imported_tasks, self.spending
         ours = [one for one in vars(self).values() if isinstance(one, Path) and one not in first]
         taken = [path for path in (*ours, self.student(None), self.path / "variants") if path.exists()]
         if taken and not self.is_run():
