@@ -19,7 +19,7 @@ def episode(*steps):
     [
         ([FIND, REPLY], "a reply in place of cancel", "a reply in place of cancel"),
         ([Step(fault="no_action")], "an invalid action in place of find", "an invalid action in place of find"),
-        ([Step(tool="find", input={"name": "ANN", "day": 2}), CANCEL, REPLY], "find with another day", None),
+        ([Step(tool="find", input={"name": "ANN", "day": 2}), CANCEL, REPLY], "a call of find with another day", None),
         ([FIND, CANCEL, Step(tool="finish", input="No.")], "a wrong reply, after the right calls", None),
     ],
 )

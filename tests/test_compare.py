@@ -120,3 +120,13 @@ def test_answers_that_differ_by_a_sign_are_different_outcomes(collect, tmp_path)
     tasks = [task | {"answer": group} for task, group in zip(TASKS, ["B+", "B-", "O+", "O-"], strict=True)]
     collect(tasks=tasks, settings={"env.eval_share": 1})
     assert reactune.compare(tmp_path / "run", arms=[TEACHER], quiet=True).constant_guess == 0.25
+
+
+def test_the_suggested_question_is_one_that_the_student_solved(guided_run, capsys):
+    reactune.train(guided_run, quiet=True)
+    reactune.compare(guided_run, settings={"compare.arms": ["student-tuned"]}, quiet=True)
+    path = guided_run / "eval" / "student-tuned.jsonl"
+    episodes = [one | {"success": one["kind"] == "arithmetic"} for one in read_lines(path)]
+    write_lines(path, episodes)
+    reactune.compare(guided_run)
+    assert next(one["question"] for one in episodes if one["success"]) in capsys.readouterr().out.splitlines()[-1]

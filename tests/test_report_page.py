@@ -73,7 +73,7 @@ def test_the_page_stands_alone_and_shows_text_as_text(page, report):
     page.set_viewport_size({"width": 390, "height": 800})
     tasks.first.locator(".about").evaluate("kind => kind.append('a_long_name_with_no_gap_in_it'.repeat(3))")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    for part in "#arms .bar", "#comparisons .bar", ".verdict", "#kinds .strong", "#advice table":
+    for part in "#arms .bar", "#comparisons small", ".verdict", "#kinds .bar", "#advice table":
         assert right_edge(page.locator(part).first) <= 390, part
     assert tasks.first.locator(".question").bounding_box()["width"] > 130
     assert set(fetched) == {report}

@@ -22,7 +22,7 @@ from reactune.envs.loading import open_small_talk
 from reactune.models.downloads import download, local_models
 from reactune.models.meter import share_limits
 from reactune.models.provenance import provenance
-from reactune.rollout.arms import TEACHER, live_arm, what_it_lacks
+from reactune.rollout.arms import TEACHER, TUNED, live_arm, what_it_lacks
 from reactune.rollout.context import RunContext
 from reactune.stages import redacting
 from reactune.stages.collect.estimate import dry_run
@@ -320,7 +320,8 @@ class Run(RunContext):
         done = run_arms(self, arms, self._outdated(), self._save)
         self._save_config()
         report = write_report(self, done, collected_otherwise=bool(Collection(self).what_changed()))
-        task = self.env.tasks.held_out[0]
+        solved = {one.task_id for one in self.folder.read(self.folder.evaluation(TUNED)) if one.success}
+        task = max(self.env.tasks.held_out, key=lambda one: one.id in solved)
         self.observer.report(
             report, self.folder.path, None if task.world or not self.env.can_run(task) else task.question
         )

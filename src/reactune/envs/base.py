@@ -148,7 +148,7 @@ class Env(ABC):
         return {**self.settings.model_dump(mode="json", exclude={"name"}), "code": code}
 
     @property
-    def written_exemplars(self) -> Sequence[Example]:
+    def unredacted_exemplars(self) -> Sequence[Example]:
         """Before any redaction, so reading them runs none of the user's code."""
         return self.exemplars
 

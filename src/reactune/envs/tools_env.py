@@ -54,10 +54,10 @@ class ToolsEnv(Env):
 
     @cached_property
     def exemplars(self) -> Sequence[Example]:
-        return [redact_example(one, self.redact or str) for one in self.written_exemplars]
+        return [redact_example(one, self.redact or str) for one in self.unredacted_exemplars]
 
     @cached_property
-    def written_exemplars(self) -> list[Example]:
+    def unredacted_exemplars(self) -> list[Example]:
         return list(read_records(self.settings.exemplars, Example)) if self.settings.exemplars else []
 
     @cached_property
@@ -96,7 +96,7 @@ class ToolsEnv(Env):
         if not apart:
             held_out += hold_out(sides[None], settings.eval_share, self._config.seed)
         tasks = Tasks(given, held_out, imported, validation)
-        for example in self.written_exemplars:
+        for example in self.unredacted_exemplars:
             if tasks.overlaps(Task(id="", question=example.question).question_key):
                 raise InputError(
                     f"{settings.exemplars}: {example.question!r} is also an evaluation task. Remove one of the two."
@@ -140,7 +140,7 @@ class ToolsEnv(Env):
         return {"tools": settings.tools and code_digest(settings.tools)} | {k: v for k, v in optional.items() if v}
 
     def task_identity(self, task: Task) -> list[Any]:
-        picks_exemplars = any(one.only_for for one in self.written_exemplars)
+        picks_exemplars = any(one.only_for for one in self.unredacted_exemplars)
         return [*task.shown, task.kind] if picks_exemplars else task.shown
 
     def scoring_identity(self, task: Task) -> str:

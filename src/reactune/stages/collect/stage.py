@@ -28,7 +28,7 @@ class Collection:
         config, env, folder = run.config, run.env, run.folder
         self._run, self._config, self._env, self._folder = run, config, env, folder
         self._tasks = {task.id: task for task in env.tasks.collect}
-        self._told = digest(env.instructions, env.written_exemplars)
+        self._told = digest(env.instructions, env.unredacted_exemplars)
         is_same = folder.stage(_TOLD).settings.get("digest", self._told) == self._told
         as_it_was = {"the prompt": is_same and folder.stage("collect").settings.get("the prompt")}
         identity = self.agent.identity if run_code else settings_identity(env, config.agent) | as_it_was

@@ -80,7 +80,7 @@ def _difference(own: Step, right: Step) -> str:
         return "a wrong reply, after the right calls"
     ours, theirs = (step.input if isinstance(step.input, dict) else {"input": step.input} for step in (own, right))
     differing = (name for name in theirs | ours if str(ours.get(name)).casefold() != str(theirs.get(name)).casefold())
-    return f"{own.tool} with another {next(differing, 'input')}"
+    return f"a call of {own.tool} with another {next(differing, 'input')}"
 
 
 def _in_place_of(tool: str | None, right: str | None) -> str:
@@ -99,7 +99,7 @@ def _remedy(teacher_solved: Sequence[bool], episodes: int) -> str:
 def _more_episodes(report: Report, is_rising: Callable[[int], bool]) -> str:
     if len(report.by_size) < 2:
         half = report.funnel.kept // 2 if report.funnel else 0
-        return f"To measure what more episodes would add, run again with --set 'train.sizes=[{half}]'." * bool(half)
+        return f"To see if more episodes would help, train on half too: --set 'train.sizes=[{half}]'." * bool(half)
     (fewer, before), (more, after) = list(report.by_size.items())[-2:]
     change = f"From {fewer:,} to {counted(more, 'episode')}, success went from {before.rate:.1%} to {after.rate:.1%}"
     if is_rising(fewer):

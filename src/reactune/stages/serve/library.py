@@ -49,7 +49,7 @@ class Library:
                 return "kept", "passed every filter"
             if drop := dropped.get(episode.key):
                 return "dropped", drop.reason
-            return "waiting", "the filters have not seen it yet"
+            return "waiting", "the next filter or train keeps or drops it"
 
         fates = ((path, episode, *fate(episode)) for path in paths for episode in self._folder.read(path))
         return [
