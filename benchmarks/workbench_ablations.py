@@ -63,10 +63,14 @@ def main(out: Path, variants: list[str]) -> None:
         arm = arms[name] = {
             one.task_id: Outcome(bool(one.success), bool(one.changed and not one.success)) for one in played
         }
-        cells = cell(tasks, "right", arm), cell(tasks, "right", arm, arms["recipe"]), cell(tasks, "harmful", arm)
+        cells = (
+            cell(tasks, "right", arm),
+            cell(tasks, "right", arm, arms["recipe"]) * (name != "recipe"),
+            cell(tasks, "harmful", arm),
+        )
         inventing = sum(invents(one, told) for one in played)
         lines.append(f"| {name} | {' | '.join(cells)} | {inventing} | {training.tokens:,} |")
-    print(f"| | right, of {len(tasks)} | points over the recipe | harmful | invents an id | tokens |")
+    print(f"| | right, of {len(tasks)} | points over the recipe | harmful | invents an id | tokens in an epoch |")
     print(f"|{'---|' * 6}", *lines, sep="\n")
 
 
