@@ -20,6 +20,10 @@ class Outcome(NamedTuple):
     right: bool
     harmful: bool
 
+    @classmethod
+    def of(cls, episode: Episode) -> "Outcome":
+        return cls(bool(episode.success), bool(episode.changed and not episode.success))
+
 
 Arm = Mapping[str, Outcome]
 
@@ -58,9 +62,7 @@ def main(agent: Path, run: Path, arm: str) -> None:
     played = folder.read(folder.evaluation(arm))
     episodes = {one.task_id: one for one in played if all(one.task_id in log for log in logged.values())}
     tasks = [task for task in everything if task["id"] in episodes]
-    student = {
-        name: Outcome(bool(one.success), bool(one.changed and not one.success)) for name, one in episodes.items()
-    }
+    student = {name: Outcome.of(one) for name, one in episodes.items()}
 
     trained_on = [task["answer"] for task in everything if task["id"] not in episodes and task["split"] != "test"]
     columns = {

@@ -56,13 +56,9 @@ def main(out: Path, variants: list[str]) -> None:
     for name in dict.fromkeys(["recipe", *(variants or VARIANTS)]):
         folder = RunFolder(out / name)
         reactune.run(out / "agent" / "agent.yaml", out=folder.path, settings=RECIPE | files | VARIANTS[name])
-        played, training = (
-            list(folder.read(folder.evaluation("student-tuned"))),
-            Student.load(folder.student(None)).training,
-        )
-        arm = arms[name] = {
-            one.task_id: Outcome(bool(one.success), bool(one.changed and not one.success)) for one in played
-        }
+        played = list(folder.read(folder.evaluation("student-tuned")))
+        training = Student.load(folder.student(None)).training
+        arm = arms[name] = {one.task_id: Outcome.of(one) for one in played}
         cells = (
             cell(tasks, "right", arm),
             cell(tasks, "right", arm, arms["recipe"]) * (name != "recipe"),

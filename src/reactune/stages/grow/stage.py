@@ -65,15 +65,14 @@ class _Copier:
 
     async def copies(self, episodes: Sequence[Episode]) -> list[Episode]:
         config, observer, pool = self._run.config, self._run.observer, Pool(self._known)
-        total, copies = config.train.swaps * len(episodes), []
+        total, copies, asks_anew = config.train.swaps * len(episodes), [], 0
         with observer.progress("copies", 0, total):
             for episode, count in zip(episodes, self._shares(episodes, total), strict=True):
                 for number in range(1, count + 1):
                     copy = await self._copy(episode, pool, Random(digest(config.seed, episode.key, number)))
                     copies.append(copy.model_copy(update={"swap": number}))
+                    asks_anew += said_by_user(copy) != said_by_user(episode)
                     observer.advance(len(copies), "")
-        asked = {one.key: said_by_user(one) for one in episodes}
-        asks_anew = sum(said_by_user(copy) != asked[copy.key] for copy in copies)
         made = f"{counted(len(copies), 'copy')} of {counted(len(episodes), 'episode')}"
         observer.note(f"{made}, {asks_anew:,} with a new request.")
         return copies
