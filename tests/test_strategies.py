@@ -136,6 +136,16 @@ def test_the_report_sorts_failures_and_counts_grounded_answers(compare, server, 
     assert [len(line.get_attribute("points").split()) for line in page.locator("#votes polyline").all()] == [5] * 3
 
 
+def test_an_invalid_action_explains_a_wrong_answer_unless_it_was_mended(compare, server):
+    acting = {
+        "answered at once": ["Action: fly[x]", "Action: finish[Chile]"],
+        "mended": ["Action: fly[x]", "Action: find[x]", "Action: finish[Chile]"],
+    }
+    server.respond = scripted({}, acting)
+    [arm] = compare(["react"], acting).arms.values()
+    assert arm.failures == {"invalid action": 1, "empty search": 1}
+
+
 def test_a_vote_that_did_not_fit_the_context_is_not_taken_over(compare, server):
     server.script(refusal(400, "context length exceeded"))
     arms = compare(["cot-sc", "cot-sc-then-react", "react-then-cot-sc"]).arms

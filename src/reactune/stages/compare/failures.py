@@ -26,7 +26,8 @@ def cause_of_failure(episode: Episode, task: Task, env: Env) -> str:
         return "wrong despite the evidence"
     if not answered and first_repeat([step for step in episode.calls if not step.invalid]) is not None:
         return "loop"
-    if not answered and any(step.invalid and not step.unaided for step in episode.steps):
+    unmended = episode.steps[-2:-1] if answered else episode.steps
+    if any(step.invalid and not step.unaided for step in unmended):
         return "invalid action"
     if not saw_evidence and any(step.found_nothing(env.empty_results) for step in episode.calls):
         return "empty search"
