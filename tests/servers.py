@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import threading
@@ -11,10 +12,27 @@ from contextlib import contextmanager, suppress
 
 import httpx2
 import pytest
-from support import wait_until
+from support import COMMAND, wait_until
 
 from reactune.run import Run
 from reactune.stages.serve.server import open_server
+
+
+@contextmanager
+def listening(*arguments):
+    """A reactune command that serves until Ctrl-C. Gives what it printed on starting."""
+    command, start = [*COMMAND, *map(str, arguments)], ""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            while "Ctrl-C stops it" not in start:
+                line = process.stdout.readline()
+                assert line, start
+                start += line
+            yield start
+        finally:
+            process.send_signal(signal.SIGINT)
+            rest = process.communicate(timeout=90)[0]
+    assert process.returncode == 0 and "Traceback" not in rest, rest
 
 
 @contextmanager

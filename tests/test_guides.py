@@ -9,15 +9,14 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx2
 import pytest
-from servers import free_port
-from support import COMMAND, SMALL_MODEL, chat, completion, read_lines, tool_call, write_lines
+from servers import free_port, listening
+from support import SMALL_MODEL, chat, completion, read_lines, tool_call, write_lines
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -143,26 +142,13 @@ class Reader:
         arguments = words[1:] + [f"--set={key}={json.dumps(value, default=str)}" for key, value in settings]
         arguments += ["--arm=teacher-few-shot"] * (words[1] == "ask")  # the tiny student gives no answer
         if words[1] in ("serve", "record"):
-            output = self.servers.enter_context(listening(arguments))
+            output = self.servers.enter_context(listening(*arguments))
             if words[1] == "record" or "cascade" in words:
                 self.use_the_app()
             return output
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result.output
-
-
-@contextmanager
-def listening(arguments):
-    with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, text=True) as process:
-        try:
-            output = ""
-            while "Ctrl-C stops it" not in output and (line := process.stdout.readline()):
-                output += line
-            yield output
-        finally:
-            process.send_signal(signal.SIGINT)
-            process.communicate(timeout=60)
 
 
 @pytest.mark.slow

@@ -4,14 +4,11 @@ import asyncio
 import json
 import re
 import shutil
-import signal
-import subprocess
-from contextlib import contextmanager
 
 import httpx2
 import pytest
-from servers import free_port, serving
-from support import COMMAND, SMALL_MODEL, ChatServer, command, completion, rated, read_lines, stored_text, tool_call
+from servers import free_port, listening, serving
+from support import SMALL_MODEL, ChatServer, command, completion, rated, read_lines, stored_text, tool_call
 
 import reactune
 from reactune.config.keys import trust_provider
@@ -79,20 +76,6 @@ def provider():
     with ChatServer() as server:
         server.route, server.respond = "", provide
         yield server
-
-
-@contextmanager
-def listening(*arguments):
-    with subprocess.Popen(
-        [*COMMAND, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        try:
-            assert any("Ctrl-C stops it" in line for line in process.stdout)
-            yield
-        finally:
-            process.send_signal(signal.SIGINT)
-            output = process.communicate(timeout=90)[0]
-    assert process.returncode == 0 and "Traceback" not in output, output
 
 
 def asked(*counts):

@@ -320,7 +320,8 @@ class Run(RunContext):
         done = run_arms(self, arms, self._outdated(), self._save)
         self._save_config()
         report = write_report(self, done, collected_otherwise=bool(Collection(self).what_changed()))
-        solved = {one.task_id for one in self.folder.read(self.folder.evaluation(TUNED)) if one.success}
+        played = done.by_arm[TUNED].episodes() if TUNED in done.by_arm else None
+        solved = {one.task_id for one in played or () if one.success}
         task = max(self.env.tasks.held_out, key=lambda one: one.id in solved)
         self.observer.report(
             report, self.folder.path, None if task.world or not self.env.can_run(task) else task.question

@@ -13,10 +13,10 @@ _FIGURE = re.compile(rf"\d+(?:[.,:/-]\d+)*|\b(?:{_CALENDAR})\b")
 _PART = re.compile(r"[^\W\d_]{2,}")
 
 
-def has_a_trace(text: str, changes: Mapping[str, str]) -> bool:
+def has_a_trace(text: str, renaming: Renaming) -> bool:
     """Whether a part of an old value, such as a first name, would be left in the text."""
-    rest, new = Renaming(changes).rest(text), " ".join(changes.values())
-    parts = {part for old in changes for part in _PART.findall(old) if not occurrences(part, new)}
+    rest, new = renaming.rest(text), " ".join(renaming.changes.values())
+    parts = {part for old in renaming.changes for part in _PART.findall(old) if not occurrences(part, new)}
     return any(occurrences(part, rest) if part.isascii() else part in rest for part in parts)
 
 
@@ -32,6 +32,6 @@ def stays_true(learnt: Sequence[Step], copy: Episode, changes: Mapping[str, str]
             for old, new in changes.items()
         )
         figures = set(_FIGURE.findall(renaming.rest(text)) if has_new_figures else ())
-        if is_ambiguous or has_a_trace(text, changes) or figures - known:
+        if is_ambiguous or has_a_trace(text, renaming) or figures - known:
             return False
     return True

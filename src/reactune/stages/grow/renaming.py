@@ -46,6 +46,7 @@ def occurrences(value: str, text: str) -> int:
 
 class Renaming:
     def __init__(self, changes: Mapping[str, str]) -> None:
+        self.changes = changes
         pairs = (zip(spellings(old), spellings(new), strict=False) for old, new in changes.items())
         self._new = {old.lower(): (old, new) for spelt in pairs for old, new in spelt}
         longest_first = sorted(self._new, key=len, reverse=True)

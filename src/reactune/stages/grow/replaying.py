@@ -27,15 +27,16 @@ Pairs = Iterable[tuple[str, str]]
 def renamed(episode: Episode, changes: Mapping[str, str], told: str) -> Episode | None:
     """Without tools, nothing can say what another choice would have led to, or a figure among others."""
     results = "\n".join(step.observation or "" for step in episode.calls)
-    rest, fixed = Renaming(changes).rest(results), f"{told}\n{json.dumps(episode.tools)}"
+    renaming = Renaming(changes)
+    rest, fixed = renaming.rest(results), f"{told}\n{json.dumps(episode.tools)}"
     for old, new in changes.items():
         is_beside_others = (as_date(old) and DATE.search(rest)) or (NUMBER.fullmatch(old) and NUMBER.search(rest))
         is_a_choice = occurrences(new, results) or occurrences(old, fixed) or f'"{old}":'.lower() in results.lower()
         if is_beside_others or is_a_choice or (not old.isascii() and "\\u" in results):
             return None
-    if has_a_trace(results, changes):
+    if has_a_trace(results, renaming):
         return None
-    return Renaming(changes).episode(episode) if _keeps_its_order(episode, changes, told) else None
+    return renaming.episode(episode) if _keeps_its_order(episode, changes, told) else None
 
 
 async def replayed(
