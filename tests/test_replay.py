@@ -113,6 +113,7 @@ def test_where_tools_run_the_log_is_an_arm_and_its_answers_are_no_ground_truth(t
     if expected:
         log = report.arms["logged"]
         assert (report.measure, log.successes, log.n, log.harm.successes, log.tokens) == ("success", 3, 5, 1, 0)
+        assert log.failures == {"failed after a change": 1, "other wrong answer": 1}
     else:
         assert (report.measure, list(report.arms)) == ("agreement", ["teacher-few-shot"])
         assert "not success" in command("compare", tmp_path / "run", "--arms", "teacher-few-shot").stdout

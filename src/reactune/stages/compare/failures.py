@@ -8,11 +8,16 @@ CAUSES = (
     "no answer",
     "loop",
     "invalid action",
+    "failed after a change",
     "empty search",
     "wrong despite the evidence",
     "other wrong answer",
     "error",
 )
+
+
+def changed_something(episode: Episode, env: Env) -> bool:
+    return env.changed_something(episode) if episode.changed is None else episode.changed
 
 
 def cause_of_failure(episode: Episode, task: Task, env: Env) -> str:
@@ -29,6 +34,8 @@ def cause_of_failure(episode: Episode, task: Task, env: Env) -> str:
     unmended = episode.steps[-2:-1] if answered else episode.steps
     if any(step.invalid and not step.unaided for step in unmended):
         return "invalid action"
+    if episode.stop_reason == "finished" and changed_something(episode, env):
+        return "failed after a change"
     if not saw_evidence and any(step.found_nothing(env.empty_results) for step in episode.calls):
         return "empty search"
     return "other wrong answer" if answered else "no answer"

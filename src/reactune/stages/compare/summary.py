@@ -14,12 +14,11 @@ from reactune.core.funnel import Funnel
 from reactune.core.records import Episode, Task, Usage, cut_results, solved
 from reactune.core.report import ArmResult, Collected, Comparison, Report
 from reactune.core.statistics import compared, rate_of
-from reactune.envs.base import Env
 from reactune.rollout.arms import SERVED, TEACHER, TUNED, Arm
 from reactune.rollout.context import RunContext
 from reactune.rollout.held_out import HeldOut
 from reactune.stages.compare.caveats import caveats, trained_on
-from reactune.stages.compare.failures import CAUSES, cause_of_failure
+from reactune.stages.compare.failures import CAUSES, cause_of_failure, changed_something
 from reactune.stages.compare.votes import success_by_votes
 
 Results = Mapping[str, Sequence[Episode]]
@@ -124,12 +123,8 @@ def _arm_result(
         measures=env.measures(episodes),
         failures={cause: causes[cause] for cause in CAUSES if causes[cause]},
         grounded=rate_of(told) if told else None,
-        harm=rate_of([not solved(one) and _changed_something(one, env) for one in episodes]),
+        harm=rate_of([not solved(one) and changed_something(one, env) for one in episodes]),
     )
-
-
-def _changed_something(episode: Episode, env: Env) -> bool:
-    return env.changed_something(episode) if episode.changed is None else episode.changed
 
 
 def paired(tuned: Sequence[Episode], other: Sequence[Episode], margin: float) -> Comparison | None:
