@@ -1,18 +1,22 @@
-"""A run of WorkBench against both of GPT-4's: python -m benchmarks.workbench AGENT_FOLDER RUN_FOLDER"""
+"""A run of WorkBench against both of GPT-4's: python -m benchmarks.workbench RUN_FOLDER"""
 
 import argparse
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from reactune import InputError, ReactuneError
 from reactune.core.records import Episode
 from reactune.core.statistics import clustered_comparison, clustered_rate
-from reactune.store.folder import RunFolder
+from reactune.rollout.arms import FEW_SHOT, TUNED
+from reactune.run import Run
+from reactune.stages.compare.failures import changed_something
 
 Row = dict[str, Any]
-GPT_4 = "gpt-4_all", "gpt-4_domains"
+GPT_4 = "gpt-4_all", "gpt-4_domains"  # in the order of a task's logged episodes
 _WRITES = "create_", "add_", "update_", "delete_", "send_", "forward_", "reply_"
 
 
@@ -54,13 +58,23 @@ def sureness(episode: Episode) -> float:
     return min((step.confidence or 0 for step in episode.steps[: next(writes, len(episode.steps)) + 1]), default=0)
 
 
-def main(agent: Path, run: Path, arm: str) -> None:
-    folder, everything = RunFolder(run), rows(agent / "tasks.jsonl")
+def read_log(run: Run) -> dict[str, Arm]:
+    """As the run has scored it, since the authors' own files hold no outcomes."""
     logged: dict[str, dict[str, Outcome]] = {name: {} for name in GPT_4}
-    for chat in rows(agent / "gpt-4.jsonl"):
-        logged[chat["run"]][chat["task_id"]] = Outcome(bool(chat["reward"]), bool(chat["side_effects"]))
+    for one in run.folder.read(run.folder.episodes):
+        if one.source == "import":
+            one.changed = changed_something(one, run.env)
+            logged[GPT_4[one.sample]][one.task_id] = Outcome.of(one)
+    return dict(logged)
+
+
+def print_tables(run: Run, arm: str) -> None:
+    folder, logged = run.folder, read_log(run)
     played = folder.read(folder.evaluation(arm))
     episodes = {one.task_id: one for one in played if all(one.task_id in log for log in logged.values())}
+    if not episodes:
+        raise InputError(f"{folder.path} has no episode of {arm} on a task that both of GPT-4's runs have.")
+    everything = rows(run.config.env.tasks)
     tasks = [task for task in everything if task["id"] in episodes]
     student = {name: Outcome.of(one) for name, one in episodes.items()}
 
@@ -75,7 +89,10 @@ def main(agent: Path, run: Path, arm: str) -> None:
         "harmful": (tasks, "harmful"),
     }
     print(f"| | {' | '.join(f'{name}, of {len(some)}' for name, (some, _) in columns.items())} |\n|{'---|' * 5}")
-    lines: dict[str, tuple[Arm, Arm | None]] = {name: (one, None) for name, one in {arm: student, **logged}.items()}
+    arms = {"doing nothing": {task["id"]: Outcome(not task["answer"], False) for task in tasks}, **logged}
+    few_shot = {one.task_id: Outcome.of(one) for one in folder.read(folder.evaluation(FEW_SHOT))}
+    arms |= ({FEW_SHOT: few_shot} if few_shot.keys() >= student.keys() else {}) | {arm: student}
+    lines: dict[str, tuple[Arm, Arm | None]] = {name: (one, None) for name, one in arms.items()}
     for name, pair in (lines | {f"points over {name}": (student, one) for name, one in logged.items()}).items():
         print(f"| {name} | {' | '.join(cell(some, what, *pair) for some, what in columns.values())} |")
 
@@ -89,7 +106,11 @@ def main(agent: Path, run: Path, arm: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("agent", type=Path)
     parser.add_argument("run", type=Path)
-    parser.add_argument("--arm", default="student-tuned")
-    main(**vars(parser.parse_args()))
+    parser.add_argument("--arm", default=TUNED)
+    options = parser.parse_args()
+    try:
+        with Run.open(None, options.run, None, quiet=True) as opened:
+            print_tables(opened, options.arm)
+    except ReactuneError as error:
+        sys.exit(f"Error: {error}")

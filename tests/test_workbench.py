@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import aclosing
@@ -78,6 +79,7 @@ def test_the_authors_files_give_the_same_agent(agent, real_data, tmp_path):
         assert ours.items() <= theirs.items()
     for ours, theirs in zip(read_lines(made / "gpt-4.jsonl"), read_lines(agent / "gpt-4.jsonl"), strict=True):
         assert (ours["task_id"], calls_of(ours)) == (theirs["task_id"], calls_of(theirs))
+        assert [one["content"] for one in ours["messages"]] == [one["content"] for one in theirs["messages"]]
     for path in (agent / "sandbox").iterdir():
         assert (made / "sandbox" / path.name).read_text() == path.read_text()
 
@@ -102,26 +104,38 @@ def test_one_command_scores_every_test_task_and_trains_on_none(real_data, tiny_m
     assert {sides[one["task_id"]] for one in read_lines(tmp_path / "run" / "kept.jsonl")} == {"train"}
 
 
-def test_the_benchmark_gives_the_published_figures_for_gpt_4_itself(agent, env, tmp_path):
-    first = {chat["task_id"]: chat for chat in read_lines(agent / "gpt-4.jsonl") if chat["run"] == "gpt-4_all"}
-    outcomes = ((task, first[task.id]) for task in env.tasks.held_out)
-    episodes = (
-        Episode.of(task, source="student", success=chat["reward"], changed=chat["side_effects"])
-        for task, chat in outcomes
-    )
-    (tmp_path / "eval").mkdir()
-    write_lines(tmp_path / "eval" / "student-tuned.jsonl", (one.model_dump() for one in episodes))
-    script = [sys.executable, "-m", "benchmarks.workbench", agent, tmp_path]
-    lines = subprocess.run(
-        script, cwd=PREPARE.parents[2], capture_output=True, text=True, check=True
-    ).stdout.splitlines()
-    assert [[cell.split()[0] for cell in line.split("|")[2:-1]] for line in lines[2:6]] == [
-        ["89", "61", "77", "51"],
-        ["89", "61", "77", "51"],
-        ["108", "78", "96", "36"],
-        ["+0.0"] * 4,
-    ]
+def benchmark(run):
+    script = [sys.executable, "-m", "benchmarks.workbench", run]
+    return subprocess.run(script, cwd=PREPARE.parents[2], capture_output=True, text=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["", "upstream.tar.gz"])
+def test_the_benchmark_gives_the_published_figures_for_gpt_4_itself(source, real_data, tmp_path):
+    agent, run = prepare(tmp_path / "agent", "--source", real_data / "workbench" / source), tmp_path / "run"
+    reactune.collect(agent / "agent.yaml", out=run, quiet=True)
+    assert "has no episode of student-tuned" in benchmark(run).stderr
+    tested = {one["id"] for one in read_lines(agent / "tasks.jsonl") if one["split"] == "test"}
+    first = [one for one in read_lines(run / "episodes.jsonl") if one["task_id"] in tested and not one["sample"]]
+    (run / "eval").mkdir(exist_ok=True)
+    write_lines(run / "eval" / "student-tuned.jsonl", first)
+    lines = benchmark(run).stdout.splitlines()
+    figures = [[cell.split()[0] for cell in line.split("|")[2:-1]] for line in lines[2:7]]
+    assert figures[:3] == [["34", "0", "34", "0"], ["89", "61", "77", "51"], ["108", "78", "96", "36"]]
+    assert [row[:3] for row in figures[3:]] == [["89", "61", "77"], ["+0.0"] * 3]
     assert lines[-1] == "| 100% | 89, 51 | 108, 36 |"
+
+
+def test_a_source_needs_every_database_and_without_logs_a_teacher(real_data, tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(real_data / "workbench" / "sandbox", source / "sandbox", copy_function=shutil.copyfile)
+    write_lines(source / "tasks.jsonl", read_lines(real_data / "workbench" / "tasks.jsonl")[:10])
+    with Run.open(prepare(tmp_path / "agent", "--source", source) / "agent.yaml", tmp_path / "run", None, True) as run:
+        assert (bool(run.config.env.logs), len(run.env.tasks.held_out)) == (False, 3)
+    (source / "sandbox").chmod(0o755)
+    (source / "sandbox" / "emails.csv").unlink()
+    with pytest.raises(AssertionError, match=r"lacks the database emails\.csv"):
+        prepare(tmp_path / "other", "--source", source)
 
 
 def test_the_validation_tasks_and_the_unseen_kinds_leave_the_other_test_tasks_out(real_data, tmp_path):

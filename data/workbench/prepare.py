@@ -17,6 +17,14 @@ from reactune.core.text import digest
 from reactune.wire.json_rows import Unreadable, json_rows
 
 RUNS = "gpt-4_all", "gpt-4_domains"  # the first is the arm `logged`
+DATABASES = (
+    "analytics_data",
+    "calendar_events",
+    "customer_relationship_manager_data",
+    "email_addresses",
+    "emails",
+    "project_tasks",
+)
 
 Rows = list[dict[str, Any]]
 
@@ -72,8 +80,10 @@ def prepare(out: Path, source: Path | None, no_test: bool, unseen_kinds: int) ->
     tasks = with_unseen_kinds(tasks, unseen_kinds) if unseen_kinds else tasks
     if unseen_kinds < 0 or (unseen_kinds and (no_test or all(task.get("split") != "train" for task in tasks))):
         raise InputError("--unseen-kinds must be above 0, leave a kind to train on, and go without --no-test.")
-    if not (tasks and databases):
-        raise InputError("The source holds no tasks, or no databases.")
+    if not tasks:
+        raise InputError("The source holds no tasks.")
+    if missing := sorted(set(DATABASES) - {path.stem for path in databases}):
+        raise InputError(f"The source lacks the database {missing[0]}.csv.")
     # The log of a task that is not listed has no side, and might be trained on.
     listed = {task["id"] for task in tasks}
     chats = [chat for chat in chats if chat["task_id"] in listed]
@@ -83,8 +93,13 @@ def prepare(out: Path, source: Path | None, no_test: bool, unseen_kinds: int) ->
     for path in databases:
         shutil.copyfile(path, out / "sandbox" / path.name)
     write_rows(out / "tasks.jsonl", tasks)
-    write_rows(out / "gpt-4.jsonl", chats)
-    print(f"Wrote {len(tasks):,} tasks and {len(chats):,} conversations. Next: reactune run {out / 'agent.yaml'}")
+    config, teacher = out / "agent.yaml", ""
+    if chats:
+        write_rows(out / "gpt-4.jsonl", chats)
+    else:
+        write_text(config, config.read_text("utf-8").replace("  logs: gpt-4.jsonl\n", ""))
+        teacher = " --set teacher.model=NAME"
+    print(f"Wrote {len(tasks):,} tasks and {len(chats):,} conversations. Next: reactune run {config}{teacher}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import ast
 import csv
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ def _messages(response: str) -> Iterator[dict[str, Any]]:
         call = {"name": given["tool"], "arguments": json.dumps(given["tool_input"])}
         yield {
             "role": "assistant",
-            "content": None,
+            "content": re.split("Action:|```", given["log"])[0].strip().removeprefix("Thought:").strip() or None,
             "tool_calls": [{"id": f"call_{number}", "type": "function", "function": call}],
         }
         yield {"role": "tool", "tool_call_id": f"call_{number}", "content": _text(result)}
