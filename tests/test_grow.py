@@ -118,6 +118,13 @@ def test_a_refusal_that_explains_the_reply_stays_in_a_copy(grown):
     assert {len(copy.steps) for copy in grown([logged, chat("eve", "test")])} == {3}
 
 
+def test_words_that_are_not_learnt_are_left_out_of_a_copy(grown):
+    logged = chat("ann")
+    logged["messages"][1]["content"] = logged["messages"][-1]["content"] = "Annie asked for it."
+    copies = grown([logged, chat("bob"), chat("eve", "test")], **{"agent.strategy": "act", "train.reply_weight": 0})
+    assert copies and not any("Annie" in copy.model_dump_json(exclude={"expected"}) for copy in copies)
+
+
 def test_without_tools_values_are_renamed_throughout(grown):
     copies = grown([chat("ann"), chat("dee"), chat("eve", "test")], tools=False)
     assert {(copy.task_id, asked_for(copy)) for copy in copies} >= {("ann", "dee"), ("dee", "ann")}

@@ -8,7 +8,7 @@ from random import Random
 
 from reactune.core.event_loop import run_to_end
 from reactune.core.funnel import REFUSED, REPEATED
-from reactune.core.records import Episode, Step, question_key, turns
+from reactune.core.records import FINISH, Episode, Step, question_key, turns
 from reactune.core.text import counted, digest
 from reactune.prompts.methods import ACT
 from reactune.rollout.context import RunContext
@@ -109,7 +109,15 @@ class _Copier:
                 break
         else:
             copy = episode
-        return Renaming(other_ids(copy, told, chance)).episode(copy)
+        return self._without_unchecked_words(Renaming(other_ids(copy, told, chance)).episode(copy))
+
+    def _without_unchecked_words(self, copy: Episode) -> Episode:
+        """Words that are not learnt may still tell of the old values."""
+        for step in () if self._thinks else copy.steps:
+            step.thought = ""
+        if not self._run.config.train.reply_weight and copy.steps and copy.steps[-1].tool == FINISH:
+            copy.answer = copy.steps[-1].input = ""
+        return copy
 
     def _without_detours(self, episode: Episode) -> Episode:
         """So that the student sees the right call where it has to make it."""
