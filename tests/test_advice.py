@@ -1,10 +1,14 @@
+import re
+
 import pytest
 from support import read_lines, write_lines
 
 import reactune
-from reactune.core.records import Episode, Step
+from reactune.core.records import Episode, Step, Task
 from reactune.core.statistics import compared
+from reactune.run import Run
 from reactune.stages.compare.advice import wrong_step
+from reactune.stages.compare.failures import cause_of_failure
 
 FIND, REPLY = Step(tool="find", input={"name": "Ann", "day": 1}, observation="7"), Step(tool="finish", input="Done.")
 CANCEL = Step(tool="cancel", input={"order": 7}, observation="Cancelled.")
@@ -28,12 +32,33 @@ def test_a_wrong_step_is_named_against_a_success_or_else_the_kind(steps, by_a_su
     assert wrong_step(episode(*steps), None, [("find", "cancel", "finish"), ("search", "finish")]) == by_its_kind
 
 
+@pytest.mark.parametrize(
+    ("changed", "cause"), [(True, "failed after a change"), (False, "stopped before any change"), (None, "no answer")]
+)
+def test_an_empty_reply_is_judged_by_what_the_scorer_saw_change(changed, cause, tmp_path):
+    silent = episode(FIND, Step(tool="finish", input="")).model_copy(update={"changed": changed})
+    with Run.open("quickstart", tmp_path, None, quiet=True) as run:
+        assert cause_of_failure(silent, Task(id="1", question="q"), run.env) == cause
+
+
 def test_too_few_tasks_says_how_many_would_do():
     gains = [1, 1, -1, *[0] * 7]
     enough = compared(gains, 0.05).enough
     assert compared(gains * (enough // 10), 0.05).verdict != "too few tasks"
     assert compared(gains * (enough // 20), 0.05).verdict == "too few tasks"
     assert (compared([1] * 10, 0.05).enough, compared([0] * 10, 0).enough) == (None, None)
+
+
+def test_the_advised_settings_score_the_smaller_student_where_arms_are_named(guided_run):
+    settings = {"compare.arms": ["student-tuned"], "env.eval_tasks": 6}
+    advice = reactune.run(guided_run / "config.yaml", settings=settings, quiet=True).advice
+    asked = {one["kind"]: one["question"] for one in read_lines(guided_run / "eval" / "student-tuned.jsonl")}
+    assert {one.kind: one.example for one in advice.kinds} == asked
+    advised = {key: items.split(", ") for key, items in re.findall(r"'(\S+)=\[(.*?)]'", advice.more_episodes)}
+    assert (
+        "success went from"
+        in reactune.run(guided_run / "config.yaml", settings=advised, quiet=True).advice.more_episodes
+    )
 
 
 def test_the_report_says_whether_more_episodes_would_help(guided_run):

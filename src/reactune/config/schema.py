@@ -449,7 +449,7 @@ class VariantConfig(Section):
 
 class PracticeConfig(Section):
     methods: list[Literal["corrections", "rounds", "dpo", "grpo"]] = []
-    """The [methods](practice.md#methods) to try."""
+    """The [methods](practice.md#methods) to try. `dpo` and `grpo` have shown no gain."""
     validation_tasks: PositiveInt = 100
     """Training tasks set apart to choose the student on: half of them at most."""
     tasks: Literal["all", "unsolved"] = "all"

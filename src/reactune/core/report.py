@@ -315,6 +315,8 @@ class WeakKind(BaseModel):
     failed: int
     learnt_from: int
     """Its kept episodes."""
+    example: str = ""
+    """A request that it fails by the wrong step."""
     wrong_step: str
     """The commonest in its failures."""
     times: int
@@ -323,6 +325,7 @@ class WeakKind(BaseModel):
 
 class Advice(BaseModel):
     kinds: list[WeakKind]
+    kinds_left_out: int = 0
     more_episodes: str
     """Whether they would help, in words."""
 

@@ -34,13 +34,14 @@ def advise(
     successes = {one.task_id: one for one in others if solved(one)}  # the teacher's, where it has one
 
     def weak(kind: str, failed: list[Episode]) -> WeakKind:
-        steps = Counter(wrong_step(one, successes.get(one.task_id), learnt[kind]) or cause(one) for one in failed)
-        [(step, times)], episodes = steps.most_common(1), learnt[kind].total()
+        steps = [wrong_step(one, successes.get(one.task_id), learnt[kind]) or cause(one) for one in failed]
+        [(step, times)], episodes = Counter(steps).most_common(1), learnt[kind].total()
         return WeakKind(
             kind=kind,
             n=report.arms[report.subject].by_kind[kind].n,
             failed=len(failed),
             learnt_from=episodes,
+            example=failed[steps.index(step)].question,
             wrong_step=step,
             times=times,
             remedy=_remedy([solved(teachers[one.task_id]) for one in failed if one.task_id in teachers], episodes),
@@ -52,7 +53,11 @@ def advise(
         return bool(gain and gain.verdict == "better")
 
     worst = sorted(failures.items(), key=lambda item: (-len(item[1]), item[0]))[:_KINDS_SHOWN]
-    return Advice(kinds=[weak(*item) for item in worst], more_episodes=_more_episodes(report, is_rising))
+    return Advice(
+        kinds=[weak(*item) for item in worst],
+        kinds_left_out=len(failures) - len(worst),
+        more_episodes=_more_episodes(report, is_rising, config.compare.arms),
+    )
 
 
 def wrong_step(failure: Episode, success: Episode | None, learnt: Iterable[Tools]) -> str | None:
@@ -96,10 +101,13 @@ def _remedy(teacher_solved: Sequence[bool], episodes: int) -> str:
     return "Try practice, or a larger student."
 
 
-def _more_episodes(report: Report, is_rising: Callable[[int], bool]) -> str:
+def _more_episodes(report: Report, is_rising: Callable[[int], bool], arms: list[str] | None) -> str:
     if len(report.by_size) < 2:
         half = report.funnel.kept // 2 if report.funnel else 0
-        return f"To see if more episodes would help, train on half too: --set 'train.sizes=[{half}]'." * bool(half)
+        settings = f"--set 'train.sizes=[{half}]'"
+        if arms:
+            settings += f" --set 'compare.arms=[{', '.join(dict.fromkeys([*arms, tuned_arm(size_name(half))]))}]'"
+        return f"To see if more episodes would help, train on half too: {settings}." * bool(half)
     (fewer, before), (more, after) = list(report.by_size.items())[-2:]
     change = f"From {fewer:,} to {counted(more, 'episode')}, success went from {before.rate:.1%} to {after.rate:.1%}"
     if is_rising(fewer):

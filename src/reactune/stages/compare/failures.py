@@ -9,6 +9,7 @@ CAUSES = (
     "loop",
     "invalid action",
     "failed after a change",
+    "stopped before any change",
     "empty search",
     "wrong despite the evidence",
     "other wrong answer",
@@ -38,4 +39,6 @@ def cause_of_failure(episode: Episode, task: Task, env: Env) -> str:
         return "failed after a change"
     if not saw_evidence and any(step.found_nothing(env.empty_results) for step in episode.calls):
         return "empty search"
+    if gave_up and episode.changed is False:
+        return "stopped before any change"
     return "other wrong answer" if answered else "no answer"
