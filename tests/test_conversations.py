@@ -1,5 +1,6 @@
 """Conversations that are played: who speaks for the user, what lasts, and what each turn sees."""
 
+import asyncio
 import copy
 import json
 import re
@@ -24,6 +25,7 @@ from reactune.rollout.agent import Agent
 from reactune.rollout.rows import IGNORED, episode_rows
 from reactune.stages.train.pairs import pairs
 from reactune.tools.functions import function_tool
+from reactune.tools.workspace import Workspace
 
 CART = """
 class EpisodeState:
@@ -169,6 +171,19 @@ def test_parallel_calls_run_at_once_and_those_with_state_take_turns_on_its_threa
     server.script(completion(None, tool_calls=calls), completion("1"))
     [episode] = collect(MEETING, settings={"agent.format": "native"})
     assert [step.observation for step in episode.calls] == ["a", '[true, "b"]', "c", '[true, "b", "d"]']
+
+
+def test_a_call_that_may_run_on_any_thread_does_not_make_the_state():
+    def echo(text: str):
+        return text
+
+    async def call():
+        workspace = Workspace(dict)
+        result = await function_tool(echo).run({"text": "a"}, workspace)
+        await workspace.close()
+        return result, workspace.has_state
+
+    assert asyncio.run(call()) == ("a", False)
 
 
 def test_going_on_from_earlier_steps_repeats_no_effect(shop, server, scripted):

@@ -32,7 +32,9 @@ def function_tool(function: Callable[..., Any], *, stateful: bool = False, state
             named = {
                 name: fields[name].get_default(call_default_factory=True, validated_data=arguments) for name in left
             }
-            named |= arguments | dict.fromkeys(for_state, workspace.state)
+            named |= arguments
+            if for_state:  # any other call may be on a spare thread, and must not make the state there
+                named |= dict.fromkeys(for_state, workspace.state)
             positional = [named.pop(one.name, one.default) for one in declared if one.kind is one.POSITIONAL_ONLY]
             return function(*positional, **named)
 
