@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,19 +58,23 @@ def sureness(episode: Episode) -> float:
     return min((step.confidence or 0 for step in episode.steps[: next(writes, len(episode.steps)) + 1]), default=0)
 
 
-def read_log(run: Run) -> dict[str, Arm]:
+def read_episodes(run: Run, path: Path) -> Iterator[Episode]:
+    """With `changed` as the report takes it."""
+    return (one.model_copy(update={"changed": changed_something(one, run.env)}) for one in run.folder.read(path))
+
+
+def read_log(run: Run) -> Mapping[str, Arm]:
     """As the run has scored it, since the authors' own files hold no outcomes."""
     logged: dict[str, dict[str, Outcome]] = {name: {} for name in GPT_4}
-    for one in run.folder.read(run.folder.episodes):
+    for one in read_episodes(run, run.folder.episodes):
         if one.source == "import":
-            one.changed = changed_something(one, run.env)
             logged[GPT_4[one.sample]][one.task_id] = Outcome.of(one)
-    return dict(logged)
+    return logged
 
 
 def print_tables(run: Run, arm: str) -> None:
     folder, logged = run.folder, read_log(run)
-    played = folder.read(folder.evaluation(arm))
+    played = read_episodes(run, folder.evaluation(arm))
     episodes = {one.task_id: one for one in played if all(one.task_id in log for log in logged.values())}
     if not episodes:
         raise InputError(f"{folder.path} has no episode of {arm} on a task that both of GPT-4's runs have.")
@@ -90,7 +94,7 @@ def print_tables(run: Run, arm: str) -> None:
     }
     print(f"| | {' | '.join(f'{name}, of {len(some)}' for name, (some, _) in columns.items())} |\n|{'---|' * 5}")
     arms = {"doing nothing": {task["id"]: Outcome(not task["answer"], False) for task in tasks}, **logged}
-    few_shot = {one.task_id: Outcome.of(one) for one in folder.read(folder.evaluation(FEW_SHOT))}
+    few_shot = {one.task_id: Outcome.of(one) for one in read_episodes(run, folder.evaluation(FEW_SHOT))}
     arms |= ({FEW_SHOT: few_shot} if few_shot.keys() >= student.keys() else {}) | {arm: student}
     lines: dict[str, tuple[Arm, Arm | None]] = {name: (one, None) for name, one in arms.items()}
     for name, pair in (lines | {f"points over {name}": (student, one) for name, one in logged.items()}).items():

@@ -122,7 +122,7 @@ def test_the_benchmark_gives_the_published_figures_for_gpt_4_itself(source, real
     lines = benchmark(run).stdout.splitlines()
     figures = [[cell.split()[0] for cell in line.split("|")[2:-1]] for line in lines[2:7]]
     assert figures[:3] == [["34", "0", "34", "0"], ["89", "61", "77", "51"], ["108", "78", "96", "36"]]
-    assert [row[:3] for row in figures[3:]] == [["89", "61", "77"], ["+0.0"] * 3]
+    assert figures[3:] == [["89", "61", "77", "51"], ["+0.0"] * 4]
     assert lines[-1] == "| 100% | 89, 51 | 108, 36 |"
 
 
