@@ -17,6 +17,8 @@ from support import COMMAND, wait_until
 from reactune.run import Run
 from reactune.stages.serve.server import open_server
 
+PAGE_TOKEN = "the-token-of-the-page"
+
 
 @contextmanager
 def listening(*arguments):
@@ -42,7 +44,7 @@ def serving(folder, settings=None, host="127.0.0.1", mode="alone"):
 
     async def serve():
         try:
-            async with open_server(run, host, mode, run.why_dropped) as server:
+            async with open_server(run, host, mode, run.why_dropped, PAGE_TOKEN) as server:
                 started.set_result(server)
                 await server.serve([listener])
         except Exception as error:

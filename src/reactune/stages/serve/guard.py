@@ -41,7 +41,15 @@ def is_loopback(host: str) -> bool:
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, config: Config, *, key: str, on_loopback: bool, is_proxy: bool, open_paths: Container[str]
+        self,
+        app: ASGIApp,
+        config: Config,
+        *,
+        key: str,
+        token: str = "",
+        on_loopback: bool,
+        is_proxy: bool,
+        open_paths: Container[str],
     ) -> None:
         """A proxy takes far more at once than a student does, and the usual header of its callers is the provider's."""
         self._is_proxy, self._open_paths, self._section = is_proxy, open_paths, "record" if is_proxy else "serve"
@@ -49,7 +57,7 @@ class Guard:
         self._app, self._settings, self._key, self._on_loopback = app, settings, key, on_loopback
         self._turns, self._admitted = asyncio.Semaphore(settings.concurrency), 0
         # A browser writes what a page stores to disk. So the page keeps this, which ends with the server, and no key.
-        self._pass = secrets.token_urlsafe()
+        self._pass = token or secrets.token_urlsafe()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

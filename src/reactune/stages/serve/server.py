@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import cast, get_args
@@ -72,7 +73,10 @@ def _gate(student: Arm, run: RunContext) -> Gate:
 
 
 @asynccontextmanager
-async def open_server(run: RunContext, host: str, mode: str, why_dropped: WhyDropped) -> AsyncIterator[uvicorn.Server]:
+async def open_server(
+    run: RunContext, host: str, mode: str, why_dropped: WhyDropped, token: str
+) -> AsyncIterator[uvicorn.Server]:
+    """`token` opens the page's own routes."""
     config, known_mode = run.config, _check_mode(mode, run.config)
     if base_url := config.record.base_url if mode != "alone" else None:
         check_provider(base_url)
@@ -113,12 +117,17 @@ async def open_server(run: RunContext, host: str, mode: str, why_dropped: WhyDro
                 app, own, provider, live, familiarity, dispatcher, recorder, StoredResponses(config.serve.conversations)
             )
         key, is_proxy = api_key(KEY_VARIABLE), bool(base_url)
-        guard = Guard(app, config, key=key, on_loopback=is_loopback(host), is_proxy=is_proxy, open_paths=OPEN_PATHS)
+        guard = Guard(
+            app, config, key=key, token=token, on_loopback=is_loopback(host), is_proxy=is_proxy, open_paths=OPEN_PATHS
+        )
         yield web_server(metrics.around(guard), server_header=not is_proxy, date_header=not is_proxy, interface="asgi3")
 
 
 async def serve(run: RunContext, mode: str, host: str, port: int, why_dropped: WhyDropped) -> None:
-    def greet(url: str) -> None:
-        run.observer.note(f"Serving {run.folder.path}. The page is at {url} and the API at {url}/v1. Ctrl-C stops it.")
+    token = secrets.token_urlsafe()
 
-    await listen(open_server(run, host, mode, why_dropped), host, port, greet)
+    def greet(url: str) -> None:
+        places = f"The page is at {url}/?token={token} and the API at {url}/v1."
+        run.observer.note(f"Serving {run.folder.path}. {places} Ctrl-C stops it.")
+
+    await listen(open_server(run, host, mode, why_dropped, token), host, port, greet)
