@@ -301,7 +301,7 @@ def test_reasoning_that_was_not_sent_back_is_kept_and_splits_nothing(tmp_path):
         {"request": {"input": [*CHAT[:2], CALL_ITEM, RESULT_ITEM]}, "response": completed("r2", SAID_ITEM)},
     ]
     [logged] = read(tmp_path, rows).conversations
-    assert logged.steps[0].thought == "I look."
+    assert (logged.steps[0].thought, logged.steps[0].reasoning) == ("", "I look.")
 
 
 def test_geminis_schema_becomes_json_schema(tmp_path):

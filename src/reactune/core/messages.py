@@ -27,7 +27,10 @@ class Message(BaseModel):
     """On the system turn: each tool's schema, as JSON."""
     calls: tuple[ToolCall, ...] = Field((), exclude_if=not_)
     call_id: str = Field("", exclude_if=not_)
+    thought: str = Field("", exclude_if=not_)
+    """What the agent wrote on the way to this turn, which a student learns to write too."""
     reasoning: str = Field("", exclude_if=not_)
+    """What the model thought before it wrote, where its provider shows that."""
     is_error: bool = Field(False, exclude_if=not_)
     """On a tool's turn: the call failed."""
     trained: bool = Field(True, exclude_if=bool)
@@ -56,6 +59,10 @@ class Reply:
     """The reply as its provider wrote it, in JSON, where that holds something that it wants back."""
     logprobs: tuple[float, ...] = ()
     """Of each token, where they were asked for and the model gives them."""
+    alternatives: tuple[tuple[str, float], ...] = ()
+    """Likewise: the most probable first tokens, each with its log probability."""
+    other_parts: tuple[str, ...] = ()
+    """The type of each part that was not read, such as an image or a search that the provider ran."""
 
 
 def exchange(question: str, answer: str) -> list[Message]:

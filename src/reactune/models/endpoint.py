@@ -12,6 +12,7 @@ import aiohttp
 import httpx2
 
 from reactune.core.text import from_json
+from reactune.wire.apis import error_within
 
 _SECONDS_TO_CONNECT = 5.0
 # Under the 5 seconds after which llama.cpp and vLLM close an idle connection.
@@ -73,7 +74,7 @@ class Endpoint:
             await asyncio.sleep(0)
         if response.status >= 300:
             raise Refusal(response.status, text, response.headers.get("Retry-After", ""))
-        if error := _error_within(body := from_json(text)):
+        if error := error_within(body := from_json(text)):
             status = error.get("code") if isinstance(error, dict) else None
             is_status = isinstance(status, int) and 400 <= status < 600
             raise Refusal(int(str(status)) if is_status else 502, json.dumps({"error": error}), "", billed=True)
@@ -82,15 +83,3 @@ class Endpoint:
     async def aclose(self) -> None:
         if session := vars(self).pop("_session", None):
             await session.close()
-
-
-def _error_within(body: Any) -> Any:
-    """A gateway that has sent its 200 can only say in the body that the model then failed."""
-    match body:
-        case {"error": error} if error:
-            return error
-        case {"choices": [{"error": error}, *_]} if error:
-            return error
-        case {"choices": [{"finish_reason": "error"}, *_]}:
-            return "the model failed while it wrote"
-    return None

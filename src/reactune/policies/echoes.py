@@ -26,7 +26,7 @@ class Echoes:
         for place, message in enumerate(messages):
             reply, step = self._replies.get(place, (None, None))
             if reply and id(step) in taken and _is_whole(message, reply):
-                ids |= {ours.id: theirs.id for ours, theirs in zip(message.calls, reply.calls, strict=True)}
+                ids |= {ours.id: theirs.id or ours.id for ours, theirs in zip(message.calls, reply.calls, strict=True)}
                 calls = tuple(one.model_copy(update={"id": ids[one.id]}) for one in message.calls)
                 message = message.model_copy(update={"echo": reply.echo, "calls": calls})
             elif message.call_id in ids:

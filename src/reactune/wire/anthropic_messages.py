@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -51,10 +52,12 @@ def read_reply(body: Any) -> Reply:
     blocks, counted, ending = body["content"], body.get("usage") or {}, body.get("stop_reason")
     kinds = {block["type"] for block in blocks}
     prompt_parts = "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"
-    calls = [read_call(one | {"arguments": one["input"]}, one["id"]) for one in blocks if one["type"] == "tool_use"]
-    cut_off = ending in ("max_tokens", "model_context_window_exceeded")
+    calls = [
+        read_call(one | {"arguments": one.get("input")}, one.get("id")) for one in blocks if one["type"] == "tool_use"
+    ]
+    cut_off = ending in ("max_tokens", "model_context_window_exceeded", "pause_turn")
     return Reply(
-        text_of(blocks, "text"),
+        "\n".join(one["text"] for one in blocks if one["type"] == "text"),
         cut_off,
         sum(int(counted.get(name) or 0) for name in prompt_parts),
         int(counted.get("output_tokens") or 0),
@@ -64,7 +67,34 @@ def read_reply(body: Any) -> Reply:
         refused=ending == "refusal",
         is_blank=bool(kinds) and kinds.isdisjoint(("text", "tool_use")),
         echo=json.dumps(blocks) if kinds & {"thinking", "redacted_thinking"} and not cut_off else "",
+        other_parts=tuple(sorted(kinds - {"text", "tool_use", "thinking", "redacted_thinking"})),
     )
+
+
+def whole_body(events: list[dict[str, Any]]) -> dict[str, Any]:
+    """The body that a stream would have had unstreamed."""
+    if "content" in events[0]:
+        return events[0]
+    blocks: dict[int, dict[str, Any]] = {}
+    pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+    ending = None
+    for event in events:
+        delta = event.get("delta") or {}
+        ending = delta.get("stop_reason") or ending
+        if event.get("type") == "content_block_start":
+            blocks[event["index"]] = dict(event["content_block"])
+        for name in filter(delta.get, ("text", "thinking", "partial_json")):
+            pieces[event["index"], name].append(delta[name])
+    for (index, name), texts in pieces.items():
+        if name == "partial_json":
+            blocks[index]["input"] = "".join(texts)
+        else:
+            blocks[index][name] = "".join([blocks[index].get(name, ""), *texts])
+    return {
+        "content": list(blocks.values()),
+        "stop_reason": ending,
+        "error": None if ending else "the stream broke off",
+    }
 
 
 def write_reply(name: str, model: str, reply: Reply) -> dict[str, Any]:

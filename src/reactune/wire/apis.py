@@ -23,3 +23,15 @@ class Api(Protocol):
 
 UNREADABLE = LookupError, TypeError, AttributeError, ValueError, OverflowError
 APIS: dict[str, Api] = {"chat": openai_chat, "responses": openai_responses, "messages": anthropic_messages}
+
+
+def error_within(body: Any) -> Any:
+    """A server that has sent its 200 can only say in the body that the model then failed."""
+    match body:
+        case {"error": error} if error:
+            return error
+        case {"choices": [{"error": error}, *_]} if error:
+            return error
+        case {"choices": [{"finish_reason": "error" | "abort" | "insufficient_system_resource"}, *_]}:
+            return "the model failed while it wrote"
+    return None

@@ -54,13 +54,14 @@ class Conversation:
     def _add_reply(self, message: Message) -> None:
         if not all(call.name.strip() for call in message.calls):
             raise ValueError("a tool call has no name")
-        text, thought, trained = without_reasoning(message.content).strip(), message.reasoning, message.trained
+        text, thought, trained = without_reasoning(message.content).strip(), message.thought, message.trained
         if not self.question:
             if message.calls:
                 raise ValueError("a tool is called before the user has spoken")
             self.history += [Message(role="assistant", content=text)] * bool(text)
             return
         # "Let me check", as a turn of its own, belongs to what follows.
+        reasoning = _joined(self.reply.reasoning if self.reply else "", message.reasoning)
         if self.reply:
             before = self.steps.pop()
             text, thought, trained = (
@@ -82,6 +83,8 @@ class Conversation:
             self._waiting += zip((call.id for call in calls), steps, strict=True)
         else:
             steps = [Step(thought=thought, tool=FINISH, input=text)] if text else []
+        for step in steps[:1]:
+            step.reasoning = reasoning
         for step in steps:
             step.trained, step.author = trained, message.author
         self.steps += steps

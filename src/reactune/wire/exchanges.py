@@ -5,12 +5,14 @@ from typing import Any
 
 from reactune.core.spool import Spool
 from reactune.core.text import from_json
-from reactune.wire import alpaca, gemini
+from reactune.wire import alpaca, gemini, gemini_interactions
 from reactune.wire.labels import LogLayout
 from reactune.wire.raw_chat import Json, RawChat, system_turns
 from reactune.wire.replies import events_of, reply_id, reply_turns
+from reactune.wire.responses_items import is_reference, resolved
 
 _MESSAGE_KEYS = ("messages", "conversations", "conversation", "traj", "trajectory")
+_NOT_HELD = "it goes on from what its provider had stored, which no earlier record holds"
 _REQUEST_KEYS = ("request", "body", "responses_create_params")
 
 
@@ -20,11 +22,12 @@ def holds_a_request(record: Json, layout: LogLayout) -> bool:
 
 
 class Exchanges:
-    """Of one file. A Responses request may go on from an earlier response, and hold only what is new."""
+    """Of one file. A request may go on from an earlier response, or name an item of one, and hold only what is new."""
 
     def __init__(self, layout: LogLayout, *, on_disk: bool = False) -> None:
         self._layout = layout
         self._by_response: MutableMapping[str, tuple[str | None, list[Any]]] = Spool() if on_disk else {}
+        self._items: MutableMapping[str, Json] = Spool() if on_disk else {}
 
     def read(self, record: Json) -> tuple[str, RawChat] | None:
         """The name of its format, and its chat. None if it has no list of turns."""
@@ -48,6 +51,10 @@ class Exchanges:
         elif "contents" in request:
             asked, tools = gemini.read_request(request)
             name, turns = "Gemini", [*asked, *reply]
+        elif gemini_interactions.is_request(request, events):
+            new = [*gemini_interactions.read_input(request["input"]), *reply]
+            said = self._going_on(request.get("previous_interaction_id"), new, reply_id(events))
+            name, turns = "Gemini", [*system_turns(request.get("system_instruction")), *said]
         elif isinstance(request.get("input"), list) or (isinstance(request.get("input"), str) and events):
             name = "recorded requests" if "recorded_as" in record else "OpenAI Responses"
             turns = self._responses_turns(request, reply, reply_id(events))
@@ -57,16 +64,28 @@ class Exchanges:
         return name, RawChat(turns, tools, record, ids=[str(one) for one in ids if one])
 
     def _responses_turns(self, request: Json, reply: list[Json], own_id: str) -> list[Any]:
-        given, before = request["input"], request.get("previous_response_id")
-        parts = [[*([{"role": "user", "content": given}] if isinstance(given, str) else given), *reply]]
-        if request.get("conversation") or (before and before not in self._by_response):
-            raise ValueError("it goes on from what its provider had stored, which no earlier record holds")
+        if request.get("conversation"):
+            raise ValueError(_NOT_HELD)
+        given = request["input"]
+        new = [*([{"role": "user", "content": given}] if isinstance(given, str) else given), *reply]
+        for item in new:
+            name = item.get("id") if isinstance(item, dict) else None
+            if isinstance(name, str) and not is_reference(item):
+                self._items[name] = item
+        said = self._going_on(request.get("previous_response_id"), resolved(new, self._items), own_id)
+        return [*system_turns(request.get("instructions")), *said]
+
+    def _going_on(self, before: str | None, new: list[Any], own_id: str) -> list[Any]:
+        """All the turns up to the response `before`, and then the new ones."""
+        if before and before not in self._by_response:
+            raise ValueError(_NOT_HELD)
         if own_id and own_id not in self._by_response:
-            self._by_response[own_id] = before, parts[0]
+            self._by_response[own_id] = before, new
+        parts = [new]
         while before:
             before, earlier = self._by_response[before]
             parts.append(earlier)
-        return [*system_turns(request.get("instructions")), *(turn for part in reversed(parts) for turn in part)]
+        return [turn for part in reversed(parts) for turn in part]
 
 
 def _decoded(value: Any) -> Any:

@@ -29,7 +29,7 @@ def as_openai(turn: Json) -> list[Json]:
             (thoughts if part.get("thought") else texts).append(part["text"])
         elif any(value for key, value in part.items() if "thought" not in key):
             raise ValueError("a turn holds something other than text")
-    own = {"content": "".join(texts), "thought": "".join(thoughts), "tool_calls": calls, "weight": turn.get("weight")}
+    own = {"content": "".join(texts), "reasoning": "".join(thoughts), "tool_calls": calls, "weight": turn.get("weight")}
     return results + [{"role": turn.get("role") or "user", **own}] * bool(texts or calls)
 
 

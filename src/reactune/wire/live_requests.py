@@ -3,6 +3,7 @@
 from typing import Any
 
 from reactune.core.records import Step, Task
+from reactune.wire import gemini_interactions
 from reactune.wire.conversation import Conversation
 from reactune.wire.exchanges import Exchanges
 from reactune.wire.labels import LogLayout
@@ -20,10 +21,7 @@ _DEMANDS: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("outputformat", "responseschema", "responsejsonschema"), ()),
     **dict.fromkeys(("n", "candidatecount"), (1,)),
     **dict.fromkeys(("responseformat", "format"), ({"type": "text"},)),
-    "toolchoice": ("auto", {"type": "auto"}),
-    "toolconfig": ({"functionCallingConfig": {"mode": "AUTO"}},),
     "responsemimetype": ("text/plain",),
-    "thinking": ({"type": "disabled"},),  # Anthropic refuses to go on from a call that has no signed thought
 }
 _GROUPS = ("generationconfig", "text", "outputconfig")
 _LIMITS = ("maxtokens", "maxcompletiontokens", "maxoutputtokens")
@@ -39,11 +37,30 @@ def _bare(fields: Json) -> Json:
     return {name.replace("_", "").lower(): value for name, value in fields.items()}
 
 
-def read_request(request: Any) -> tuple[Task, list[Step]] | None:
+def _leaves_the_choice(options: Json) -> bool:
+    """Whether the model decides for itself if it calls a tool, and which."""
+    choice = options.get("toolchoice") or "auto"
+    gemini = _bare(options.get("toolconfig") or {})
+    calling = _bare(gemini.pop("functioncallingconfig", None) or {})
+    # VALIDATED only adds that a call fits its schema, which holds for every call that a student is allowed.
+    is_free = str(calling.get("mode") or "auto").lower() in ("auto", "validated", "mode_unspecified")
+    is_auto = (choice["type"] if isinstance(choice, dict) else choice) == "auto"
+    return is_auto and is_free and not calling.get("allowedfunctionnames") and not any(gemini.values())
+
+
+def _suits_a_student(options: Json) -> bool:
+    if any(options.get(name) and options[name] not in harmless for name, harmless in _DEMANDS.items()):
+        return False
+    # With a fixed budget for thinking, Anthropic refuses to go on from a call that has no signed thought.
+    thinking = options.get("thinking") or {}
+    needs_signatures = thinking.get("type") == "enabled" and "budget_tokens" in thinking
+    return _leaves_the_choice(options) and not needs_signatures
+
+
+def read_request(route: str, request: Any) -> tuple[Task, list[Step]] | None:
     """None unless it is a plain chat of text and functions, in which it is the agent's turn."""
     try:
-        options = _options(request)
-        if any(options.get(name) and options[name] not in harmless for name, harmless in _DEMANDS.items()):
+        if route.rstrip("/").endswith(gemini_interactions.ROUTE) or not _suits_a_student(_options(request)):
             return None
         if isinstance(request.get("input"), str):
             request = request | {"input": [{"role": "user", "content": request["input"]}]}
@@ -71,7 +88,11 @@ def allows(request: Json, steps: int, tokens: int) -> bool:
     """Whether a reply of so many calls and tokens is within the request's limits."""
     options = _options(request)
     limits = (options[name] for name in _LIMITS if isinstance(options.get(name), int))
-    return all(tokens <= limit for limit in limits) and (steps == 1 or options.get("paralleltoolcalls") is not False)
+    choice = options.get("toolchoice")
+    one_at_a_time = options.get("paralleltoolcalls") is False or (
+        isinstance(choice, dict) and choice.get("disable_parallel_tool_use")
+    )
+    return all(tokens <= limit for limit in limits) and (steps == 1 or not one_at_a_time)
 
 
 def reply_steps(response: str) -> list[Step]:

@@ -19,6 +19,7 @@ _WANTED_BACK = (
     *("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks"),
     *("extra_content", "provider_specific_fields"),
 )
+_TEXT_PARTS, _REASONING_PARTS = ("text", "output_text"), ("thinking", "reasoning")
 _OTHER_ROLES = {"developer": "system", "function": "tool"}
 
 
@@ -108,7 +109,10 @@ def write_tools(messages: Sequence[Message], escaper: Escaper) -> list[dict[str,
 @lru_cache(maxsize=512)  # the exemplars are in every request
 def _write_message(message: Message, escaper: Escaper, parsed_arguments: bool) -> dict[str, Any]:
     if message.echo and not parsed_arguments:
-        return dict(json.loads(escaper.text(message.echo)))
+        echo: dict[str, Any] = json.loads(escaper.text(message.echo))
+        for theirs, ours in zip(echo.get("tool_calls", ()), message.calls, strict=False):
+            theirs["id"] = ours.id  # some servers give none
+        return echo
     read = json.loads if parsed_arguments else str
     functions = {
         call.id: {"name": escaper.text(call.name), "arguments": read(escaper.text(call.arguments))}
@@ -124,8 +128,6 @@ def _write_message(message: Message, escaper: Escaper, parsed_arguments: bool) -
 def read_message(given: dict[str, Any]) -> Message:
     """One whose content is text, or parts of text."""
     role = str(given.get("role")).strip().lower()
-    calls = [read_call(one.get("function", one), one.get("id")) for one in given.get("tool_calls") or ()]
-    calls += [read_call(given["function_call"])] if given.get("function_call") else []
     if (role := _OTHER_ROLES.get(role, role)) not in ("system", "user", "assistant", "tool"):
         raise ValueError("a turn has an unknown role")
     content = given.get("content")
@@ -137,13 +139,29 @@ def read_message(given: dict[str, Any]) -> Message:
     return Message(
         role=cast(Any, role),
         content=text.strip(),
-        calls=tuple(calls),
+        calls=_read_calls(given),
         call_id=str(given.get("tool_call_id") or ""),
-        reasoning=str(given.get("thought") or "").strip(),
+        thought=str(given.get("thought") or "").strip(),
+        reasoning=_read_reasoning(given).strip(),
         is_error=given.get("is_error") is True,
         author=author if (author := given.get("author")) in ("student", "teacher") else None,
         trained=given.get("weight") not in (0, "0"),
     )
+
+
+def _read_calls(message: dict[str, Any]) -> tuple[ToolCall, ...]:
+    calls = [read_call(one.get("function", one), one.get("id")) for one in message.get("tool_calls") or ()]
+    if message.get("function_call"):
+        calls.append(read_call(message["function_call"]))
+    return tuple(calls)
+
+
+def _read_reasoning(message: dict[str, Any]) -> str:
+    """Some servers send the same text under several names."""
+    for name in "reasoning_content", "reasoning":
+        if message.get(name) and isinstance(message[name], str):
+            return str(message[name])
+    return text_of(message.get("reasoning_details") or [], "reasoning.text", "reasoning.summary")
 
 
 def read_tools(given: Any) -> list[dict[str, Any]]:
@@ -184,18 +202,12 @@ def read_reply(body: Any) -> Reply:
     message, ending = choice["message"], str(choice.get("finish_reason")).lower()
     content = message.get("content")
     parts = content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
-    text = text_of(parts, "text", "output_text")
-    details = message.get("reasoning_details") or []
-    reasoning = (
-        message.get("reasoning_content")
-        or message.get("reasoning")
-        or text_of(parts, "thinking", "reasoning")
-        or text_of(details, "reasoning.text", "reasoning.summary")
-    )
-    calls = [one | {"id": one.get("id") or f"reply{n:04}"} for n, one in enumerate(message.get("tool_calls") or ())]
+    text, calls = text_of(parts, *_TEXT_PARTS), _read_calls(message)
+    reasoning = _read_reasoning(message) or text_of(parts, *_REASONING_PARTS)
+    given_calls = message.get("tool_calls") or []
     extras = {name: message[name] for name in _WANTED_BACK if message.get(name) is not None}
-    is_signed = any(name in call for call in calls for name in _WANTED_BACK)
-    echo = {"role": "assistant", "content": content, **extras} | ({"tool_calls": calls} if calls else {})
+    is_signed = any(name in call for call in given_calls for name in _WANTED_BACK)
+    echo = {"role": "assistant", "content": content, **extras} | ({"tool_calls": given_calls} if given_calls else {})
     prompt, completion = int(counted.get("prompt_tokens") or 0), int(counted.get("completion_tokens") or 0)
     # Hidden reasoning is billed. Some count it among the completion's tokens, and others beside them.
     hidden = int((counted.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0)
@@ -203,13 +215,16 @@ def read_reply(body: Any) -> Reply:
     rated = (choice.get("logprobs") or {}).get("content") or ()
     return Reply(
         text,
-        ending == "length",
+        ending in ("length", "model_length"),
         prompt,
         completion,
-        calls=tuple(read_call(one["function"], one["id"]) for one in calls),
-        reasoning=str(reasoning),
+        calls=calls,
+        reasoning=reasoning,
         refused=ending.startswith("content_filter") or bool(message.get("refusal") or text_of(parts, "refusal")),
         is_blank=not (text or calls) and (content != "" or bool(reasoning)),
         echo=json.dumps(echo) if extras or is_signed else "",
         logprobs=tuple(float(one["logprob"]) for one in rated),
+        other_parts=tuple(
+            one["type"] for one in parts if one["type"] not in (*_TEXT_PARTS, *_REASONING_PARTS, "refusal")
+        ),
     )

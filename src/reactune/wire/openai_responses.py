@@ -1,7 +1,7 @@
 """OpenAI's Responses API. Nothing is stored on the server, so its reasoning comes back encrypted, and is sent again."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, PositiveInt, field_validator
@@ -10,10 +10,14 @@ from reactune.core.messages import Message, Reply
 from reactune.prompts.escaping import Escaper
 from reactune.wire.content_parts import text_of
 from reactune.wire.openai_chat import Body, ChatRequest, Function, TextFormat, read_call, write_tools
+from reactune.wire.responses_items import as_openai, is_turn, read_reasoning, resolved
 
 ROUTE = "/responses"
 _LEAST_OUTPUT_TOKENS = 16
-_TYPES = ("message", "input_text", "output_text", "function", "function_call", "function_call_output", "reasoning")
+_TYPES = (
+    *("message", "input_text", "output_text", "reasoning", "item_reference"),
+    *("function", "function_call", "function_call_output"),
+)
 
 
 def write_request(messages: Sequence[Message], escaper: Escaper) -> dict[str, Any]:
@@ -44,28 +48,33 @@ def write_options(max_tokens: int, temperature: float, seed: int, stop: list[str
     }
 
 
+def output_items(body: Any) -> list[dict[str, Any]]:
+    """Commentary is what a model says on the way to a call, and no part of its answer."""
+    has_calls = any(one.get("type") in ("function_call", "custom_tool_call") for one in body["output"])
+    return [one for one in body["output"] if has_calls or one.get("phase") != "commentary"]
+
+
+def is_cut_off(body: Any) -> bool:
+    return body.get("status") not in (None, "completed")
+
+
 def read_reply(body: Any) -> Reply:
     items, counted = body["output"], body.get("usage") or {}
     said, thoughts, called = (
-        [one for one in items if one["type"] == kind] for kind in ("message", "reasoning", "function_call")
+        [one for one in output_items(body) if one["type"] == kind] for kind in ("message", "reasoning", "function_call")
     )
-    # Commentary is what a model says on the way, and no part of its answer.
-    final = [one for one in said if one.get("phase") != "commentary" or called]
-    parts = [part for one in final for part in one["content"]]
-    reasons = (
-        text_of([part], part["type"]) for one in thoughts for part in one.get("content") or one.get("summary") or ()
-    )
+    parts = [part for one in said for part in one["content"]]
     why_incomplete = (body.get("incomplete_details") or {}).get("reason")
     prompt = int(counted.get("input_tokens") or 0)
     return Reply(
         text_of(parts, "output_text"),
-        body.get("status") == "incomplete",
+        is_cut_off(body),
         prompt,
         max(int(counted.get("output_tokens") or 0), int(counted.get("total_tokens") or 0) - prompt),
         calls=tuple(read_call(one, one["call_id"]) for one in called),
-        reasoning="\n".join(reasons),
+        reasoning="\n".join(filter(None, map(read_reasoning, thoughts))),
         refused=why_incomplete == "content_filter" or bool(text_of(parts, "refusal")),
-        is_blank=not (final or called),
+        is_blank=not (said or called),
         echo=json.dumps(items) if any(one.get("encrypted_content") or one.get("content") for one in thoughts) else "",
     )
 
@@ -98,6 +107,11 @@ class _Reasoning(BaseModel):
     type: Literal["reasoning"]
 
 
+class _Reference(BaseModel, extra="forbid"):
+    type: Literal["item_reference"] | None = None
+    id: str
+
+
 class _Tool(Function):
     type: Literal["function"]
 
@@ -108,7 +122,9 @@ class _TextOptions(BaseModel):
 
 class ResponsesRequest(Body):
     model: str = Field("", description="Any name: the student answers.")
-    input: str | list[_Said | _Call | _Result | _Reasoning] = Field(description="The whole conversation so far.")
+    input: str | list[_Said | _Call | _Result | _Reasoning | _Reference] = Field(
+        description="The whole conversation so far."
+    )
     instructions: str | None = None
     tools: list[_Tool] | None = Field(None, max_length=128, description="Given these, the caller runs the calls.")
     tool_choice: Literal["auto", "none", "required"] | _Tool | None = None
@@ -127,20 +143,21 @@ class ResponsesRequest(Body):
         items = [one for one in given if isinstance(one, dict)] if isinstance(given, list) else []
         held = (item.get("content") or item.get("output") for item in items if item.get("type") != "reasoning")
         parts = [part for one in held if isinstance(one, list) for part in one if isinstance(part, dict)]
-        for kind in (one.get("type", "message") for one in (*items, *parts)):
+        for kind in (one.get("type") or "message" for one in (*items, *parts)):
             if kind not in _TYPES:
                 raise ValueError(f"the student takes text and function calls, and no {kind}")
         return given
 
-    def as_chat(self) -> ChatRequest:
-        """Raises `ValueError` where the request rests on what a server would have stored."""
+    def as_chat(self, held: Mapping[str, Any] | None = None) -> ChatRequest:
+        """Raises `ValueError` where it rests on what a server would have stored, other than the items `held`."""
         if self.previous_response_id or self.conversation:
             raise ValueError("no response or conversation is stored here, so send all of it as the input")
         items = [_Said(role="user", content=self.input)] if isinstance(self.input, str) else self.input
+        given = resolved([item.model_dump() for item in items], held or {})
         opening = [{"role": "system", "content": self.instructions}] if self.instructions else []
         return ChatRequest.model_validate(
             {
-                "messages": [*opening, *filter(None, map(_as_turn, items))],
+                "messages": [*opening, *(turn for item in given for turn in _as_turns(item))],
                 "tools": list(map(_as_chat_tool, self.tools or ())),
                 "tool_choice": _as_chat_tool(choice) if isinstance(choice := self.tool_choice, _Tool) else choice,
                 "max_tokens": self.max_output_tokens,
@@ -150,19 +167,15 @@ class ResponsesRequest(Body):
         )
 
 
-def _as_turn(item: BaseModel) -> dict[str, Any] | None:
-    def text(content: str | list[_Text]) -> str:
-        return content if isinstance(content, str) else "\n".join(part.text for part in content)
-
-    match item:
-        case _Said():
-            return {"role": item.role, "content": text(item.content)}
-        case _Call():
-            function = {"name": item.name, "arguments": item.arguments}
-            return {"role": "assistant", "tool_calls": [{"id": item.call_id, "function": function}]}
-        case _Result():
-            return {"role": "tool", "tool_call_id": item.call_id, "content": text(item.output)}
-    return None
+def _as_turns(item: dict[str, Any]) -> list[dict[str, Any]]:
+    turns = []
+    for turn in as_openai(item) if is_turn(item) else [item]:
+        content = turn.get("content")
+        text = "\n".join(part["text"] for part in content) if isinstance(content, list) else content
+        calls = [{"id": one["id"], "function": one} for one in turn.get("tool_calls", ())]
+        if "reasoning" not in turn:
+            turns.append(turn | {"content": text, "tool_calls": calls})
+    return turns
 
 
 def _as_chat_tool(tool: _Tool) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from reactune.wire.labels import LogLayout
 from reactune.wire.openai_chat import read_tools
 from reactune.wire.raw_chat import Json, result_turn, system_turns
 from reactune.wire.replies import events_of, reply_id
+from reactune.wire.responses_items import is_reference, names_reasoning
 from reactune.wire.turns import read_turns
 
 Author = Literal["student", "teacher"]
@@ -63,18 +64,25 @@ class Recorded(BaseModel):
         cls, name: str, request: Json, response: str, conversation: str | None, author: Author | None = None
     ) -> "Recorded":
         """Raises `ValueError` if it is no chat, or holds what a student cannot be shown. A cascade gives `author`."""
-        own = {key: value for key, value in request.items() if key not in ("instructions", "previous_response_id")}
+        own = dict(request)
+        # These two stay apart, as a request that goes on from a response has its turns and not its instructions.
+        before = own.pop("previous_response_id", None) or own.pop("previous_interaction_id", None)
+        instructions = own.pop("instructions", None)
+        if "input" in own:
+            instructions = instructions or own.pop("system_instruction", None)
         events = events_of(response)
         if not (events and (found := Exchanges(LogLayout()).read({"request": own, "response": events}))):
             raise ValueError("it is not laid out as its provider's API says")
-        before, said = request.get("previous_response_id"), list(map(_as_turn, read_turns(found[1].turns)))
-        for turn in takewhile(lambda turn: turn["role"] == "assistant", reversed(said)):
+        said = (
+            _items_as_turns(found[1].turns) if "input" in request else list(map(_as_turn, read_turns(found[1].turns)))
+        )
+        for turn in takewhile(lambda turn: turn.get("role") == "assistant", reversed(said)):
             turn |= _signed(author)
         return cls(
             recorded_as=name,
             conversation_id=conversation and digest(conversation),
             request=_Request(
-                instructions=request.get("instructions"),
+                instructions=instructions,
                 input=said,
                 tools=read_tools(found[1].tools),
                 previous_response_id=before and digest(before),
@@ -113,7 +121,7 @@ class Recorded(BaseModel):
             ]
             return (
                 turn
-                | {key: redact(turn[key]) for key in ("content", "thought") if key in turn}
+                | {key: redact(turn[key]) for key in ("content", "thought", "reasoning") if key in turn}
                 | ({"tool_call_id": hide_id(turn["tool_call_id"])} if "tool_call_id" in turn else {})
                 | ({"tool_calls": calls} if calls else {})
             )
@@ -134,6 +142,8 @@ def _signed(author: str | None) -> Json:
 def _turns_of(steps: Sequence[Step], author: str | None) -> list[Json]:
     first = steps[0]
     own = {"role": "assistant", "thought": first.thought} | _signed(author) | ({} if first.in_loss else {"weight": 0})
+    if first.reasoning:
+        own["reasoning"] = first.reasoning
     if first.tool in (None, FINISH):
         answer = [{"role": "user", "content": first.observation}] * bool(first.observation)
         return [own | {"content": first.input_text or first.reply or "(no reply)"}] * (not first.is_silence) + answer
@@ -145,10 +155,31 @@ def _turns_of(steps: Sequence[Step], author: str | None) -> list[Json]:
     ]
 
 
+def _items_as_turns(items: list[Json]) -> list[Json]:
+    """A reference stays one, and a turn keeps its item's id, so that `import` can put the two together."""
+    said: list[Json] = []
+    unread: list[Json] = []
+    for item in items:
+        if is_reference(item) and not names_reasoning(item):
+            said.append({"type": "item_reference", "id": digest(item["id"])})
+            continue
+        unread.append(item)
+        # Reasoning is no turn of its own, and is read with what follows it.
+        if read := list(map(_as_turn, read_turns(unread))):
+            if item.get("id"):
+                read[-1]["id"] = digest(item["id"])
+            said += read
+            unread = []
+        else:
+            unread = unread[-1:]
+    return said
+
+
 def _as_turn(message: Message) -> Json:
     calls = [{"id": one.id, "name": one.name, "arguments": from_json(one.arguments)} for one in message.calls]
     optional = {
-        "thought": message.reasoning,
+        "thought": message.thought,
+        "reasoning": message.reasoning,
         "tool_calls": calls,
         "tool_call_id": message.call_id,
         "is_error": message.is_error,

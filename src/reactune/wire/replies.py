@@ -1,10 +1,10 @@
-"""A provider's response in a log, whole or streamed, as turns. One that was cut off or refused has the weight 0."""
+"""A provider's response in a log, whole or streamed, as turns. One that did not end well has the weight 0."""
 
-from collections import defaultdict
 from typing import Any
 
 from reactune.core.text import from_json
-from reactune.wire import gemini
+from reactune.wire import anthropic_messages, chat_streams, gemini, gemini_interactions, openai_chat, openai_responses
+from reactune.wire.apis import UNREADABLE, Api, error_within
 from reactune.wire.raw_chat import Json
 
 _STREAM_EVENTS = ("response.", "message_", "content_block_", "ping")
@@ -16,7 +16,9 @@ def is_reply(row: Any) -> bool:
             return True
         case {"type": "message", "stop_reason": _}:
             return True
-    return isinstance(row, dict) and str(row.get("type")).startswith(_STREAM_EVENTS)
+    return gemini_interactions.is_reply(row) or (
+        isinstance(row, dict) and str(row.get("type")).startswith(_STREAM_EVENTS)
+    )
 
 
 def events_of(response: Any) -> list[Json]:
@@ -40,7 +42,7 @@ def _has_output(body: Any) -> bool:
 
 
 def reply_id(events: list[Json]) -> str:
-    bodies = (event.get("response") or event.get("message") or event for event in events)
+    bodies = (event.get("response") or event.get("message") or event.get("interaction") or event for event in events)
     return next((str(name) for body in bodies if (name := body.get("id") or body.get("responseId"))), "")
 
 
@@ -48,59 +50,32 @@ def reply_turns(events: list[Json]) -> list[Json]:
     if not events:
         return []
     if any("choices" in event for event in events):
-        return _chat(events)
+        return _as_a_client_reads(openai_chat, chat_streams.whole_body(events))
     if any("candidates" in event for event in events):
         return gemini.read_reply(events)
-    return _responses(events) if any(_has_output(one.get("response", one)) for one in events) else _anthropic(events)
+    if any(map(gemini_interactions.is_reply, events)):
+        return gemini_interactions.read_reply(events)
+    if any(_has_output(one.get("response", one)) for one in events):
+        return _responses(events)
+    return _as_a_client_reads(anthropic_messages, anthropic_messages.whole_body(events))
 
 
-def _chat(events: list[Json]) -> list[Json]:
-    choices = [one for event in events for one in event.get("choices") or () if not one.get("index")]
-    if not choices:
-        return []
-    ending = next((one["finish_reason"] for one in choices if one.get("finish_reason")), None)
-    if "message" in choices[0]:
-        message, is_whole = choices[0]["message"], ending not in ("length", "content_filter")
-    else:
-        message, is_whole = (
-            _joined_deltas([one.get("delta") or {} for one in choices]),
-            ending not in (None, "length", "content_filter"),
-        )
-    thought = {"thought": message["reasoning_content"]} if isinstance(message.get("reasoning_content"), str) else {}
-    return [{"role": "assistant"} | message | thought | ({} if is_whole else {"weight": 0})]
-
-
-def _joined_deltas(deltas: list[Json]) -> Json:
-    calls: defaultdict[object, Json] = defaultdict(lambda: {"id": "", "name": "", "arguments": ""})
-    for piece in (piece for delta in deltas for piece in delta.get("tool_calls") or ()):
-        call, function = calls[piece.get("index", piece.get("id"))], piece.get("function") or {}
-        call["id"], call["name"] = call["id"] or piece.get("id"), call["name"] or function.get("name")
-        call["arguments"] += function.get("arguments") or ""
-    texts = {name: "".join(delta.get(name) or "" for delta in deltas) for name in ("content", "reasoning_content")}
-    return texts | {"tool_calls": list(calls.values())}
+def _as_a_client_reads(api: Api, body: Json) -> list[Json]:
+    try:
+        reply = api.read_reply(body)
+    except UNREADABLE:
+        raise ValueError("its response is not laid out as its provider's API says") from None
+    if reply.other_parts:
+        raise ValueError("a turn holds something other than text")
+    is_whole = not (reply.cut_off or reply.refused or error_within(body))
+    said = {"content": reply.text, "reasoning": reply.reasoning, "tool_calls": [dict(one) for one in reply.calls]}
+    return [{"role": "assistant", "weight": int(is_whole)} | said]
 
 
 def _responses(events: list[Json]) -> list[Json]:
-    last = [body for event in events if _has_output(body := event.get("response", event))][-1]
-    items = last["output"] or [event["item"] for event in events if event.get("type") == "response.output_item.done"]
-    is_whole = last.get("status") in (None, "completed")
+    """Its items stay apart, since a later request may name one."""
+    body = [body for event in events if _has_output(body := event.get("response", event))][-1]
+    streamed = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
+    items = openai_responses.output_items({"output": body["output"] or streamed})
+    is_whole = not (openai_responses.is_cut_off(body) or error_within(body))
     return [item if is_whole else item | {"weight": 0} for item in items]
-
-
-def _anthropic(events: list[Json]) -> list[Json]:
-    blocks = dict(enumerate(events[0].get("content") or ()))
-    inputs: defaultdict[int, str] = defaultdict(str)
-    ending = events[0].get("stop_reason")
-    for event in events:
-        delta = event.get("delta") or {}
-        ending = delta.get("stop_reason") or ending
-        if event.get("type") == "content_block_start":
-            blocks[event["index"]] = dict(event["content_block"])
-        elif delta.get("partial_json"):
-            inputs[event["index"]] += delta["partial_json"]
-        for name in {"text", "thinking"} & set(delta):
-            blocks[event["index"]][name] = blocks[event["index"]].get(name, "") + delta[name]
-    content = [block | ({"input": inputs[index]} if index in inputs else {}) for index, block in blocks.items()]
-    # A stream with no reason has broken off. A whole message may have been logged without one.
-    is_whole = ending in ("end_turn", "tool_use", "stop_sequence") or (not ending and "content" in events[0])
-    return [{"role": "assistant", "content": content, "weight": int(is_whole)}]

@@ -91,7 +91,7 @@ def _hand_on(beginning: Logged, whole: Logged, *, with_ids: bool) -> None:
     """What only the earlier request knew. An id that may be another conversation's would bring that one's outcome."""
     for earlier, step in zip(beginning.steps, whole.steps, strict=False):
         step.thought, step.trained = step.thought or earlier.thought, step.trained and earlier.trained
-        step.author = step.author or earlier.author
+        step.author, step.reasoning = step.author or earlier.author, step.reasoning or earlier.reasoning
     if with_ids:
         whole.labels.other_ids |= beginning.labels.other_ids
     whole.labels.group = beginning.labels.group or whole.labels.group  # a conversation that grows keeps its side

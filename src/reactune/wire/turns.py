@@ -22,14 +22,15 @@ def is_turn(row: Any) -> bool:
 
 def read_turns(turns: Iterable[Any]) -> Iterator[Message]:
     """Raises `ValueError`, or what a wrong layout causes, at the first that cannot be read."""
-    thought = ""
+    held: dict[str, str] = {}
     for message in _messages(turns):
         is_own = message.role == "assistant"
-        if is_own and message.reasoning and not (message.content or message.calls):
-            thought = message.reasoning  # as a turn of its own, it belongs to the next
+        thoughts = {name: text for name in ("thought", "reasoning") if (text := getattr(message, name))}
+        if is_own and thoughts and not (message.content or message.calls):
+            held |= thoughts  # as a turn of their own, they belong to the next
             continue
-        yield message.model_copy(update={"reasoning": thought}) if is_own and thought else message
-        thought = ""
+        yield message.model_copy(update=held) if is_own and held else message
+        held = {}
 
 
 def _messages(turns: Iterable[Any]) -> Iterator[Message]:

@@ -60,13 +60,13 @@ class Front:
         if (fields := self.stored.spelt_out(given)) is not given:
             body = json.dumps(fields).encode()
         asked = _Asked(request, send, Origin.of(request), body, well_formed_json(fields))
-        if not (episode := self._episode(asked.fields)):
+        if not (episode := self._episode(scope["path"], asked.fields)):
             return await self._leave_to_provider(asked)
         return await (self._shadow if self.dispatcher.mode == "shadow" else self._cascade)(asked, episode)
 
-    def _episode(self, fields: Json) -> Episode | None:
+    def _episode(self, route: str, fields: Json) -> Episode | None:
         """None for a request that is of another agent, or that asks for what a student cannot give."""
-        if not (read := read_request(fields)):
+        if not (read := read_request(route, fields)):
             return None
         (task, steps), agent = read, self.live.arm.agent
         known = [find_tool(one["function"]["name"], agent.prompt.tools) for one in task.tools]
