@@ -57,6 +57,12 @@ def test_the_right_answer_fails_if_an_effect_is_missing_or_doubled(kind):
     assert not solves(task, [*before, effect, effect, finish])
 
 
+@pytest.mark.parametrize(("form", "right"), [("-{}", False), ("\u2212{}", False), ("-${}", False), ("Sum - {}.", True)])
+def test_the_sign_of_a_number_counts(form, right):
+    task, (call, finish) = solution("arithmetic")
+    assert solves(task, [call, Step(tool="finish", input=form.format(finish.input))]) == right
+
+
 def test_a_hint_for_the_teacher_leaves_the_few_shot_students_exemplars_as_they_were():
     plain, hinted = (
         DeskEnv(DeskConfig(kinds=["fact", "seat"], exemplars_by_kind=how), 0) for how in (False, "teacher")

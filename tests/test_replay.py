@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 import yaml
-from support import chat, command, completion, read_lines, write_lines
+from support import chat, command, completion, read_lines, tool_call, write_lines
 
 import reactune
 from reactune.core.statistics import clustered_comparison, clustered_rate, rate_interval
@@ -117,6 +117,34 @@ def test_where_tools_run_the_log_is_an_arm_and_its_answers_are_no_ground_truth(t
     else:
         assert (report.measure, list(report.arms)) == ("agreement", ["teacher-few-shot"])
         assert "not success" in command("compare", tmp_path / "run", "--arms", "teacher-few-shot").stdout
+
+
+@pytest.mark.parametrize(
+    ("written", "agrees"),
+    [
+        (["remove[/a/B]", "remove[/c]"], True),
+        (["remove[/c]", "remove[/a/B]"], True),
+        (["remove[/a/B]", "finish[Done.]"], False),
+        (["remove[/a/B]", "remove[/a/B]"], False),
+        (["remove[/A/b]", "remove[/c]"], False),
+    ],
+)
+def test_a_turn_agrees_only_if_it_makes_all_the_logged_calls_to_the_letter(tmp_path, server, written, agrees):
+    calls = [tool_call("remove", path=path) | {"id": path} for path in ("/a/B", "/c")]
+    messages = [
+        {"role": "user", "content": "Remove /a/B and /c."},
+        {"role": "assistant", "tool_calls": calls},
+        *({"role": "tool", "tool_call_id": call["id"], "content": "Removed."} for call in calls),
+        {"role": "assistant", "content": "Done."},
+    ]
+    log = write_lines(tmp_path / "log.jsonl", [{"messages": messages, "reward": 1, "split": "test"}])
+    settings = {"teacher": {"model": "big", "base_url": server.url}}
+    reactune.import_log(log, out=tmp_path / "run", settings=settings, quiet=True)
+    replies = [*written, "finish[Done.]"]
+    server.respond = lambda request: completion(f"Action: {replies[json.dumps(request).count('Removed.')]}")
+    report = reactune.compare(tmp_path / "run", arms=["teacher-few-shot"], quiet=True)
+    arm = report.replay.arms["teacher-few-shot"]
+    assert (arm.arguments.successes, arm.arguments.n, arm.decision.successes, arm.decision.n) == (agrees, 1, 2, 2)
 
 
 def test_clustered_intervals_keep_their_coverage_where_turns_are_alike():

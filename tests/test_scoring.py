@@ -8,8 +8,8 @@ from support import ChatServer, completion, in_steps, refusal, stored_text, writ
 import reactune
 from reactune.config.schema import ScoreConfig
 from reactune.core.errors import InputError, ReactuneError
-from reactune.core.records import Episode, Step
-from reactune.envs.scoring import score_answer
+from reactune.core.records import Episode, Step, Task
+from reactune.envs.scoring import forbidden_calls, missing_calls, score_answer
 from reactune.prompts.exemplars import draw
 from reactune.rollout.judge import read_verdict
 
@@ -63,6 +63,37 @@ def test_required_and_forbidden_calls_decide_and_are_counted(collect, server, tm
     assert "Forbidden calls" in (tmp_path / "run" / "report.html").read_text()
     with pytest.raises(InputError, match="Did you mean 'echo'"):
         collect(tasks=[*tasks, {"question": "new", "forbidden": "ecko"}])
+
+
+@pytest.mark.parametrize(
+    ("call", "arguments", "matches"),
+    [
+        ("refund[1042]", {"order": 1042, "amount": 7}, True),
+        ("refund[1042]", {"order": 7, "amount": 1042}, False),
+        ("refund[1042, 7]", {"order": 7, "amount": 1042}, False),
+        ("refund[7, 7]", {"order": 7, "amount": 1042}, False),
+        ("refund[7,1042]", {"order": 7, "amount": 1042}, True),
+        ("refund[amount=1042]", {"order": 7, "amount": 1042}, True),
+        ("refund[order=1042]", {"order": 7, "amount": 1042}, False),
+        ("refund[1042]", {"user": "ann", "order": "1042"}, True),
+        ("refund[1042]", {"amount": -1042}, False),
+        ("refund[ann]", {"payer": "bob", "payee": "Ann"}, False),
+        ("refund[1042, 3]", {"orders": [3, 1042]}, True),
+        ("refund[a=b]", {"note": "a=b"}, True),
+        ("refund[1042, 3]", "1042,3", True),
+    ],
+)
+def test_a_listed_value_belongs_to_one_parameter(call, arguments, matches):
+    task = Task(id="1", required=[call], forbidden=[call])
+    episode = Episode.of(task, source="teacher", steps=[Step(tool="refund", input=arguments, observation="Done.")])
+    assert (not missing_calls(episode, task), bool(forbidden_calls(episode, task))) == (matches, matches)
+
+
+@pytest.mark.parametrize("result", ["Error: no such order", '{"error": "too late"}'])
+def test_a_refused_call_was_tried_but_not_made(result):
+    task = Task(id="1", required=["refund"], forbidden=["refund"])
+    episode = Episode.of(task, source="teacher", steps=[Step(tool="refund", input="7", observation=result)])
+    assert (missing_calls(episode, task), forbidden_calls(episode, task)) == (["refund"], episode.steps)
 
 
 def test_a_changed_scorer_costs_no_request(collect, server):

@@ -1,7 +1,7 @@
 """What an episode observed, and whether its answer can be found there."""
 
 from reactune.core.records import FINISH, Episode
-from reactune.core.text import YES_OR_NO, mentions, words
+from reactune.core.text import YES_OR_NO, mentions, signed_words, words
 
 _YES_OR_NO = YES_OR_NO | set(
     map(
@@ -36,5 +36,5 @@ def _same_number(text: str, answer: str) -> bool:
         word = word.replace(",", "")
         return word.rstrip("0").removesuffix(".") if "." in word else word
 
-    wanted = plain(words(answer))
-    return wanted[:1].isdigit() and wanted in map(plain, words(text).split())
+    wanted = plain(signed_words(answer))
+    return wanted.removeprefix("-")[:1].isdigit() and wanted in map(plain, signed_words(text).split())

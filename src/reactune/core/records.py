@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 from operator import not_
@@ -186,8 +187,12 @@ class Step(CompactModel):
     @property
     def call(self) -> tuple[str | None, str]:
         """The same for two steps that differ only in their thoughts, spacing or case."""
-        text = json.dumps(self.input, sort_keys=True) if isinstance(self.input, dict) else self.input or ""
-        return self.tool, " ".join(text.casefold().split())
+        return self.tool, " ".join(self.exact_call[1].casefold().split())
+
+    @property
+    def exact_call(self) -> tuple[str | None, str]:
+        """Case and spacing count, as they do in a path, a password or code."""
+        return self.tool, json.dumps(self.input, sort_keys=True) if isinstance(self.input, dict) else self.input or ""
 
     @property
     def is_call(self) -> bool:
@@ -283,10 +288,15 @@ def divergence(first: Sequence[Step], second: Sequence[Step]) -> int | None:
 
 
 def same_turn(own: Sequence[Step], theirs: Sequence[Step]) -> bool:
-    """Whether it replies in the same words, or makes the same calls. Of calls made together, any may come first."""
+    """Whether it replies in the same words, or makes the same calls."""
     if FINISH in (own[0].tool, theirs[0].tool):
         return own[0].tool == theirs[0].tool and same_answer(own[0].input_text, theirs[0].input_text)
-    return own[0].tool is not None and {step.call for step in own} <= {step.call for step in theirs}
+    return own[0].tool is not None and same_calls(own, theirs)
+
+
+def same_calls(own: Sequence[Step], theirs: Sequence[Step]) -> bool:
+    """All of them and no more, letter for letter. Of calls made together, any may come first."""
+    return Counter(step.exact_call for step in own) == Counter(step.exact_call for step in theirs)
 
 
 def final_answer(step: Step) -> str:

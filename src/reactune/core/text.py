@@ -25,6 +25,8 @@ SYLLABLE = rf"[{_KATAKANA}]++|{WORD_START}?(?=\w)[{_UNSPACED}]\p{{M}}*+"
 _KOREAN_WORD = regex.compile(r"(?<!\p{Hangul})(?=\p{Hangul})")
 _OTHER_WIDTH = re.compile("[\uff00-\uffef]+")
 _WORD = regex.compile(rf"{SYLLABLE}|\d+(?:[.,:]\d+)*(?!{LETTER})|{LETTER}+")
+_SIGNED_WORD = regex.compile(rf"(?:(?<!{LETTER}|[-)\]%])-(?=\d))?(?:{_WORD.pattern})")
+_MINUS = regex.compile(r"[-\u2212]\p{Sc}?(?=\d)")
 _MARK = regex.compile(r"\p{M}")
 _KEY_WORD = re.compile(r"\d+(?:[.,:]\d+)*(?!\w)|\w+")
 _OPERATORS = re.compile(r"[+*/^=<>%]|-(?= ?\d)")
@@ -64,10 +66,15 @@ def words(text: str) -> str:
     return " ".join(_WORD.findall(folded(text)))
 
 
+def signed_words(text: str) -> str:
+    """As `words`, but a negative number keeps its sign. The dash in 10-12 or A-12 is none."""
+    return " ".join(_SIGNED_WORD.findall(_MINUS.sub("-", folded(text))))
+
+
 def mentions(text: str, phrase: str) -> bool:
-    """Whether `phrase` stands in `text` as whole words: 42 is not in 420."""
-    wanted = words(phrase)
-    return f" {wanted} " in f" {words(text)} " if wanted else bool(phrase.strip()) and phrase in text
+    """Whether `phrase` stands in `text` as whole words: 42 is neither in 420 nor in -42."""
+    wanted = signed_words(phrase)
+    return f" {wanted} " in f" {signed_words(text)} " if wanted else bool(phrase.strip()) and phrase in text
 
 
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:

@@ -45,16 +45,37 @@ async def replay(
         while waiting and left:
             episode.steps = job.logged.steps[: waiting[-1].start]
             try:
-                steps = await left[0].next_steps(episode)
+                own += await _own_turn(left[0], episode, job.logged.steps[waiting[-1]], tools)
             except ContextFull:
                 del left[0]
-                continue
-            except Declined:
-                steps = [Step(fault="no_action")]
-            own += as_bound(steps, tools)
-            waiting.pop()
+            else:
+                waiting.pop()
         episode.stop_reason = "context_full" if waiting else "finished"
     except OutsideFault as fault:
         episode.stop_reason, episode.error = "error", str(fault)
     episode.steps, episode.seconds = own, round(time.perf_counter() - began, 3)
     return episode
+
+
+async def _own_turn(policy: Policy, episode: Episode, logged: Sequence[Step], tools: Sequence[Tool]) -> list[Step]:
+    """An agent may make one by one the calls that the log made together, so it goes on for as long as it agrees."""
+    unmade = [canonical(step, tools) for step in logged]
+    own: list[Step] = []
+    while unmade:
+        try:
+            steps = as_bound(await policy.next_steps(episode), tools)
+        except Declined:
+            steps = [Step(fault="no_action")]
+        if own:
+            steps[0].parallel = True
+            # A gate reads a turn's first step, and would hand over at its least sure one.
+            if (steps[0].confidence or 0) < (own[0].confidence or 0):
+                own[0].confidence, own[0].doubt = steps[0].confidence, steps[0].doubt
+        own += steps
+        for step in steps:
+            calls = [one.exact_call for one in unmade]
+            if step.exact_call not in calls:
+                return own
+            made = unmade.pop(calls.index(step.exact_call))
+            episode.steps = [*episode.steps, made.model_copy(update={"parallel": step is not steps[0]})]
+    return own

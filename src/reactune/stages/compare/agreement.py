@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, cast
 
 from reactune.core.identifiers import Seen
-from reactune.core.records import FINISH, Episode, Step
+from reactune.core.records import FINISH, Episode, Step, same_calls
 from reactune.core.report import Agreement, Comparison, Rate, Replay, ToolAgreement
 from reactune.core.statistics import clustered_comparison, clustered_rate
 from reactune.rollout.evaluation import Evaluation
@@ -44,14 +44,13 @@ class ReplayedTurn:
     def decision(self) -> bool:
         return self.own[0].tool is not None and (self.own[0].tool == FINISH) == (self.logged_tool is None)
 
-    # Of calls that were made together, any may come first.
     @property
     def tool(self) -> bool | None:
-        return {step.tool for step in self.own} <= {step.tool for step in self.logged} if self.logged_tool else None
+        return {step.tool for step in self.own} == {step.tool for step in self.logged} if self.logged_tool else None
 
     @property
     def arguments(self) -> bool | None:
-        return {step.call for step in self.own} <= {step.call for step in self.logged} if self.logged_tool else None
+        return same_calls(self.own, self.logged) if self.logged_tool else None
 
 
 Replayed = Mapping[str, Sequence[ReplayedTurn]]
