@@ -52,9 +52,9 @@ def collect_vs_ideal():
         yield figures["per_second"] / figures["ideal"]
 
 
-def record_added_ms():
+def record_added_ms(stream):
     for _ in range(RUNS):
-        yield measure("recording.added")["added_ms"]
+        yield measure("recording.added", stream)["added_ms"]
 
 
 def report(name, ratios):
@@ -72,7 +72,8 @@ RATIOS = {
     "train_vs_sft_trainer": partial(vs_sft_trainer, HOTPOTQA, [1, 4]),
     "long_vs_sft_trainer": partial(vs_sft_trainer, LONG, [1]),  # a padded batch of four would take some 15 GB
     "collect_vs_ideal": collect_vs_ideal,
-    "record_added_ms": record_added_ms,
+    "record_added_ms": partial(record_added_ms, stream=False),
+    "record_stream_added_ms": partial(record_added_ms, stream=True),
 }
 
 if __name__ == "__main__":

@@ -15,14 +15,20 @@ import pytest
 from support import COMMAND, wait_until
 
 from reactune.run import Run
+from reactune.stages.serve.listening import open_listener
 from reactune.stages.serve.server import open_server
 
 PAGE_TOKEN = "the-token-of-the-page"
+AS_THE_PAGE = {"x-reactune-key": PAGE_TOKEN}
+
+
+def page_link(url, view=""):
+    return f"{url}/?token={PAGE_TOKEN}#{view}"
 
 
 @contextmanager
-def listening(*arguments):
-    """A reactune command that serves until Ctrl-C. Gives what it printed on starting."""
+def listening(*arguments, rest=None):
+    """A reactune command that serves until Ctrl-C. Gives what it printed on starting, and adds the rest to `rest`."""
     command, start = [*COMMAND, *map(str, arguments)], ""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
@@ -33,8 +39,10 @@ def listening(*arguments):
             yield start
         finally:
             process.send_signal(signal.SIGINT)
-            rest = process.communicate(timeout=90)[0]
-    assert process.returncode == 0 and "Traceback" not in rest, rest
+            output = process.communicate(timeout=90)[0]
+    assert process.returncode == 0 and "Traceback" not in output, output
+    if rest is not None:
+        rest.append(output)
 
 
 @contextmanager
@@ -50,7 +58,7 @@ def serving(folder, settings=None, host="127.0.0.1", mode="alone"):
         except Exception as error:
             started.set_exception(error)
 
-    with Run.reopen(folder, settings, quiet=True) as run, socket.create_server(("127.0.0.1", 0)) as listener:
+    with Run.reopen(folder, settings, quiet=True) as run, open_listener("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=asyncio.run, args=(serve(),))
         thread.start()
         server = started.result()
@@ -72,17 +80,21 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def is_up(health_url):
+    with suppress(httpx2.TransportError):
+        return httpx2.get(health_url).is_success
+
+
 @contextmanager
 def running(arguments, health_url, **options):
-    def is_up():
+    def has_started():
         assert process.poll() is None, f"{arguments[0]} ended"
-        with suppress(httpx2.TransportError):
-            return httpx2.get(health_url).is_success
+        return is_up(health_url)
 
     output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(list(map(str, arguments)), **output | options) as process:
         try:
-            wait_until(is_up)
+            wait_until(has_started)
             yield process
         finally:
             process.terminate()

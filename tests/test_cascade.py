@@ -10,7 +10,7 @@ import pytest
 from openai import OpenAI
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
-from servers import serving
+from servers import page_link, serving
 from support import MARKUP, ChatServer, completion, rated, read_lines, refusal, stored_text, wait_until, write_lines
 
 import reactune
@@ -219,7 +219,7 @@ def test_a_shadow_holds_up_nothing_and_runs_no_tool_and_a_person_judges_on_the_p
         assert (trained / "quoted.txt").read_text() == "3\n5\n"
         assert metrics(url)["reactune_compared_steps_total", "false", "quote"] == 1
 
-        page.goto(f"{url}/#conversations")
+        page.goto(page_link(url, "conversations"))
         expect(page.locator("#tools td")).to_have_text(["finish", "2 of 2", "", "quote", "1 of 2", ""])
         expect(page.locator("#conversations-list .entry")).to_have_count(2)
         page.get_by_label("Conversations to show").select_option("disagreements")

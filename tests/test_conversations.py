@@ -10,7 +10,7 @@ import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from servers import serving
+from servers import AS_THE_PAGE, serving
 from support import ChatServer, command, completion, in_steps, read_lines, refusal, tool_call
 
 import reactune
@@ -190,7 +190,8 @@ def test_going_on_from_earlier_steps_repeats_no_effect(shop, server, scripted):
     server.script(completion('Action: refund[{"order": 7}]'), completion("Action: finish[ok]"))
     done = {"tool": "refund", "input": "7", "observation": "Pretended."}
     with serving(shop, scripted) as url:
-        streamed = httpx2.post(f"{url}/api/ask", json={"question": "q", "side": "tuned", "steps": [done]}).text
+        asked = {"question": "q", "side": "tuned", "steps": [done]}
+        streamed = httpx2.post(f"{url}/api/ask", json=asked, headers=AS_THE_PAGE).text
     assert "refund was already called with this input" in streamed
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import httpx2
 import pytest
 import yaml
-from servers import serving
+from servers import AS_THE_PAGE, serving
 from support import command, in_steps
 
 import reactune
@@ -110,4 +110,4 @@ def test_the_page_runs_a_correction_in_its_tasks_own_world(config, tmp_path, tin
     reactune.train(run, quiet=True)
     with serving(run, scripted) as url:
         asked = {"side": "tuned", "question": episode.question, "corrects": episode.key}
-        assert f'"answer": "{episode.task_id}0"' in httpx2.post(f"{url}/api/ask", json=asked).text
+        assert f'"answer": "{episode.task_id}0"' in httpx2.post(f"{url}/api/ask", json=asked, headers=AS_THE_PAGE).text

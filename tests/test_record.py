@@ -1,22 +1,30 @@
 """The recording proxy, as a process of its own, between real clients and a provider on loopback."""
 
+import asyncio
 import gzip
 import json
 import re
+import resource
 import signal
+import socket
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import aiohttp
 import httpx2
 import openai
 import pytest
-from servers import free_port
-from support import COMMAND, command, read_lines, stored_text
+from servers import free_port, is_up
+from starlette.requests import Request
+from support import COMMAND, command, read_lines, stored_text, wait_until
 from test_traces import ANSWER, ARGUMENTS, ASKED, CHAT, LOGS, SEEN, chunk, sse
 
 import reactune
+from reactune.stages.serve.guard import Refusal
+from reactune.stages.serve.listening import open_listener
+from reactune.stages.serve.provider import Provider as Upstream
 
 pytestmark = pytest.mark.slow
 
@@ -32,8 +40,15 @@ ROUTES = {
 class Provider(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
+    def do_HEAD(self):
+        self.server.methods.append(self.command)
+        self.send_response(200)
+        self.send_header("Content-Length", "1234")
+        self.end_headers()
+
     def do_POST(self):
-        self.server.seen.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+        self.server.methods.append(self.command)
+        self.server.seen.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"] or 0))))
         status, headers, *pieces = self.server.replies.pop(0)
         self.send_response(status)
         for name, value in {"Transfer-Encoding": "chunked", **headers}.items():
@@ -48,22 +63,31 @@ class Provider(BaseHTTPRequestHandler):
             else:
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
 
+    do_GET = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_POST
+
     def log_message(self, *_):
         pass
 
 
+class BusyServer(ThreadingHTTPServer):
+    request_queue_size = 512
+
+
 @pytest.fixture
 def provider():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Provider) as server:
+    with BusyServer(("127.0.0.1", 0), Provider) as server:
         server.seen, server.replies, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
+        server.methods = []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
 
 
 @contextmanager
-def recording(base_url, out, *options, stop=signal.SIGINT):
+def recording(base_url, out, *options, stop=signal.SIGINT, ulimit=None, printed=None):
     arguments = [*COMMAND, "record", "--base-url", base_url, "--out", out, "--port", 0, *options]
+    if ulimit:
+        arguments = ["sh", "-c", f'ulimit {ulimit} && exec "$@"', "sh", *arguments]
     with subprocess.Popen(
         list(map(str, arguments)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as run:
@@ -73,6 +97,8 @@ def recording(base_url, out, *options, stop=signal.SIGINT):
             run.send_signal(stop)
             output = run.communicate(timeout=60)[0]
     assert run.returncode == (-stop if stop == signal.SIGKILL else 0) and "Traceback" not in output, output
+    if printed is not None:
+        printed += output.splitlines()
 
 
 def reply(text, name="r", **more):
@@ -177,3 +203,85 @@ def test_it_has_the_guards_of_serve(provider, tmp_path, monkeypatch):
             httpx2.get(f"{url}/health"),
         ]
     assert [one.status_code for one in answers] == [401, 403, 403, 413, 502, 200]
+
+
+def test_a_connection_sends_each_piece_of_a_reply_at_once():
+    with open_listener("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        accepted, _ = listener.accept()
+        with accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
+def test_every_usual_method_is_passed_on_with_its_body(provider, tmp_path):
+    methods = ["GET", "PUT", "PATCH", "DELETE", "OPTIONS"]
+    provider.replies = [(200, {}, method.encode()) for method in methods]
+    with (
+        recording(provider.url, tmp_path / "run", "--set", "record.max_body_bytes=99") as url,
+        httpx2.Client(base_url=url) as client,
+    ):
+        assert client.head("/v1/files/a").headers["content-length"] == "1234"
+        # `record` has no page, so these paths are the provider's.
+        paths = ["/api/pass", "/api/conversations", "/v1/files/a", "/v1/files/a", "/v1/chat/completions"]
+        for method, path in zip(methods, paths, strict=True):
+            assert client.request(method, path, content=f"of {method}").text == method
+            assert provider.seen[-1][::2] == (path, f"of {method}".encode())
+        assert client.put("/v1/files/a", content="a" * 100).status_code == 413
+        assert client.request("TRACE", "/v1/models").status_code == 405
+        assert client.put("/health").json()["recorded"] == 0
+    assert provider.methods == ["HEAD", *methods]
+
+
+@pytest.mark.parametrize(("ulimit", "at_once"), [("-S -n 256", 100), ("-n 256", 53)])
+def test_streams_past_the_limit_on_open_files_all_arrive(provider, tmp_path, ulimit, at_once):
+    """A soft limit is raised. Under a hard one, requests wait their turn."""
+
+    async def stream(session, number):
+        body = {"messages": [{"role": "user", "content": str(number)}], "stream": True}
+        async with session.post("/v1/chat/completions", json=body) as response:
+            return await response.read()
+
+    async def stream_all(url):
+        async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as session:
+            streams = asyncio.gather(*(stream(session, number) for number in range(100)))
+            await asyncio.to_thread(wait_until, lambda: len(provider.seen) >= at_once)
+            go_on.set()
+            return await streams
+
+    whole, go_on, printed = sse(chunk("stop", content="Yes.")).encode(), threading.Event(), []
+    provider.replies = [(200, {}, whole[:9], go_on, whole[9:])] * 100
+    with recording(provider.url, tmp_path / "run", ulimit=ulimit, printed=printed) as url:
+        assert asyncio.run(stream_all(url)) == [whole] * 100
+    assert "Recorded 100 requests." in printed
+    assert sum("lets 53 requests run at once" in line for line in printed) == (at_once == 53)
+
+
+def test_idle_clients_leave_files_for_those_that_ask(provider, tmp_path):
+    provider.replies, printed = [reply("Hello."), reply("Again.")], []
+    with recording(provider.url, tmp_path / "run", ulimit="-n 128", printed=printed) as url:
+        with httpx2.Client(base_url=url) as client, ExitStack() as others:
+            client.get("/health")
+            address = client.base_url.host, client.base_url.port
+            idle = [others.enter_context(socket.create_connection(address, timeout=30)) for _ in range(150)]
+            assert idle[-1].recv(1) == b""
+            assert client.post("/v1/chat/completions", json={"messages": CHAT[:2]}).is_success
+        wait_until(lambda: is_up(f"{url}/health"))
+        assert say(url, "a").is_success
+    assert sum("turned away" in line for line in printed) == 1
+    assert "Recorded 2 requests." in printed
+
+
+def test_the_provider_is_not_blamed_for_a_lack_of_files(provider):
+    scope = {"type": "http", "method": "GET", "raw_path": b"/v1/models", "query_string": b"", "headers": []}
+
+    async def ask():
+        async with Upstream.open(provider.url) as upstream:
+            limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+            try:
+                await upstream.pass_on(Request(scope), b"", send=None)
+            finally:
+                resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+    with pytest.raises(Refusal, match="reactune has too many files open") as refusal:
+        asyncio.run(ask())
+    assert refusal.value.response().headers["retry-after"] == "1"

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect
-from servers import serving
+from servers import page_link, serving
 from support import MARKUP, completion, in_steps, read_lines
 
 import reactune
@@ -30,7 +30,7 @@ def ask(page, question):
 def test_a_real_student_runs_on_from_an_edited_thought_which_is_saved_for_training(page, faults, finished, tmp_path):
     folder = shutil.copytree(finished[1], tmp_path / "run")
     with serving(folder) as url:
-        page.goto(url)
+        page.goto(page_link(url))
         ask(page, "What is 512 plus 34?")
         expect(page.locator("#tuned .answer")).to_have_text("546")
         expect(page.locator("#few-shot .step").first).to_be_visible()
@@ -82,9 +82,9 @@ def test_markup_stays_text_and_effects_are_stood_in_for(
         page.get_by_role("link", name="Episodes").click()
         page.get_by_label("Show", exact=True).select_option("saved")
         expect(page.locator(".entry .question")).to_have_text([MARKUP])
-        stored = page.evaluate("({...sessionStorage})")
+        stored = page.evaluate("({...sessionStorage, ...localStorage})")
         assert "made-up-key" not in str(stored)
-        assert page.request.get(f"{url}/v1/models", headers={"x-reactune-key": stored["pass"]}).status == 401
+        assert page.request.get(f"{url}/v1/models", headers={"x-reactune-key": stored["token"]}).status == 401
     assert not (trained_shop / "refunds.txt").exists()
     assert not faults
 
@@ -97,7 +97,7 @@ def test_what_is_saved_is_what_the_screen_shows_and_can_be_removed(page, faults,
 
     server.respond = in_steps("Thought: a\nAction: echo[x]", "Thought: b\nAction: finish[x]")
     with serving(shop, scripted) as url:
-        page.goto(url)
+        page.goto(page_link(url))
         ask(page, "q")
         expect(page.locator("#tuned .answer")).to_be_visible()
         thoughts = page.locator("#tuned textarea")
@@ -121,7 +121,7 @@ def test_a_correction_keeps_its_task_and_a_wrong_answer_is_not_saved(
     run = tmp_path / "run"
     shutil.copytree(shop / "adapter", run / "adapter")
     with serving(run, scripted) as url:
-        page.goto(f"{url}/#episodes")
+        page.goto(page_link(url, "episodes"))
         page.locator(".entry summary").click()
         page.get_by_role("button", name="Correct it").click()
         page.get_by_role("button", name="Save for training").click()
@@ -148,7 +148,7 @@ def test_a_benchmarks_task_is_corrected_and_back_finds_the_place(page, faults, g
     )
     with serving(guided_run, scripted | {"agent.max_reply_tokens": 99}) as url:
         page.set_viewport_size({"width": 800, "height": 200})
-        page.goto(f"{url}/#episodes")
+        page.goto(page_link(url, "episodes"))
         entry = page.locator(".entry", has_text=episode["question"])
         entry.locator("summary").click()
         entry.get_by_role("button", name="Correct it").scroll_into_view_if_needed()
@@ -174,7 +174,7 @@ def test_the_page_says_what_went_wrong_until_it_is_mended(page, faults, guided_r
     [episode] = [one for one in read_lines(guided_run / "eval" / "student-tuned.jsonl") if one["kind"] == "fact"]
     server.respond = in_steps(f"Action: finish[{episode['expected'][0]}]")
     with serving(guided_run, scripted | {"agent.max_reply_tokens": 99}) as url:
-        page.goto(url)
+        page.goto(page_link(url))
         ask(page, " ")
         expect(page.locator("#tuned .bad")).to_have_text("Type a question first.")
         ask(page, episode["question"])

@@ -54,7 +54,7 @@ class Front:
         if scope["path"] in self.own_paths:
             return await self.app(scope, receive, send)
         request = Request(scope, receive)
-        body = await request.body() if request.method == "POST" else b""
+        body = await request.body()
         if not (is_chat(request) and isinstance(given := from_json(body.decode(errors="replace")), dict)):
             return await self.provider.pass_on(request, body, send)
         if (fields := self.stored.spelt_out(given)) is not given:

@@ -1,5 +1,6 @@
 """Passing an app's requests on to its provider, and the replies back as they arrive."""
 
+import errno
 import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -22,6 +23,7 @@ _LAST_EVENT = re.compile(
     rb'data: ?\[DONE\]|"type": ?"(?:message_stop|response\.(?:completed|incomplete))"|"finishReason"'
 )
 _LONGEST_MARK = 40
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _OBJECT = re.compile(rb"\{(?!\s*\})")
 # These are of one connection, or of an encoding that ends here.
 _NOT_PASSED_ON = frozenset(
@@ -57,8 +59,8 @@ class Provider:
         trace: Callable[[], Json] | None = None,
     ) -> None:
         """`keep` is given a chat's reply before the app can know that it is whole. `trace` is added to it."""
-        if request.method not in ("GET", "POST", "DELETE"):
-            raise Refusal(405, "invalid_request", "Only GET, POST and DELETE are passed on.")
+        if request.method not in _METHODS:
+            raise Refusal(405, "invalid_request", f"Only {', '.join(_METHODS)} are passed on.")
         headers = [
             (name.decode("latin-1"), value.decode("latin-1"))
             for name, value in request.headers.raw
@@ -68,7 +70,10 @@ class Provider:
             upstream = await self._session.request(
                 request.method, self._url(request.scope), data=body or None, headers=headers, allow_redirects=False
             )
-        except (aiohttp.ClientError, TimeoutError):
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+                cause = "reactune has too many files open to call the provider. Raise its limit with `ulimit -n`."
+                raise Refusal(503, "too_many_open_files", cause) from None
             # Without advice against it, so that the app retries as it would have.
             refusal = Refusal(502, "no_provider", f"The provider at {self._base.netloc} cannot be reached.")
             await JSONResponse(refusal.body, 502)(request.scope, request.receive, send)
@@ -88,7 +93,10 @@ class Provider:
 async def _relay(
     upstream: aiohttp.ClientResponse, send: Send, keep: Keep | None, trace: Callable[[], Json] | None
 ) -> None:
-    passed = [one for one in upstream.raw_headers if one[0].lower() not in {*_NOT_PASSED_ON, b"content-encoding"}]
+    dropped = {*_NOT_PASSED_ON, b"content-encoding"}
+    if upstream.method == "HEAD" and "content-encoding" not in upstream.headers:
+        dropped.remove(b"content-length")  # it is what the app asks for
+    passed = [one for one in upstream.raw_headers if one[0].lower() not in dropped]
     await send({"type": "http.response.start", "status": upstream.status, "headers": passed})
     seen, is_ending = bytearray(), False
     try:

@@ -24,9 +24,9 @@ class Proxy:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, recorder = Request(scope, receive), self.recorder
-        body = await request.body() if request.method == "POST" else b""
+        body = await request.body()
         match request.method, scope["path"]:
-            case "GET", "/health":
+            case _, "/health":  # it needs no key, so it is never passed on
                 health = {"status": "ok", "recorded": recorder.kept, "not_recorded": recorder.lost}
                 await JSONResponse(health)(scope, receive, send)
             case "POST", "/feedback" | "/v1/feedback":
@@ -43,7 +43,13 @@ async def open_proxy(run: RunContext, host: str) -> AsyncIterator[uvicorn.Server
         async with Provider.open(str(run.config.record.base_url)) as provider:
             key, proxy = api_key(KEY_VARIABLE), Proxy(provider, recorder)
             guard = Guard(
-                proxy, run.config, key=key, on_loopback=is_loopback(host), is_proxy=True, open_paths={"/health"}
+                proxy,
+                run.config,
+                key=key,
+                on_loopback=is_loopback(host),
+                is_proxy=True,
+                open_paths={"/health"},
+                note=run.observer.note,
             )
             yield web_server(guard, server_header=False, date_header=False)
 
@@ -52,4 +58,4 @@ async def record(run: RunContext, host: str, port: int) -> None:
     def greet(url: str) -> None:
         run.observer.note(f"Recording into {run.folder.path}. Point your app at {url}/v1. Ctrl-C stops it.")
 
-    await listen(open_proxy(run, host), host, port, greet)
+    await listen(open_proxy(run, host), host, port, greet, run.observer.note)

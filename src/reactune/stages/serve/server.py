@@ -107,18 +107,27 @@ async def open_server(
         opened.push_async_callback(dispatcher.aclose)
         memory = await opened.enter_async_context(aclosing(Memory(config.serve)))
         page = page_routes(open_side, run.env, run.folder, why_dropped)
+        page_paths = {route.path for route in page.routes if isinstance(route, Route)}
         app: ASGIApp = build_app(
             [chat_routes(live, familiarity, teacher, dispatcher, memory, config), page], dispatcher
         )
         if recorder and base_url:
             provider = await opened.enter_async_context(Provider.open(base_url))
-            own = {*OPEN_PATHS, *OTHER_PATHS, *(route.path for route in page.routes if isinstance(route, Route))}
+            own = {*OPEN_PATHS, *OTHER_PATHS, *page_paths}
             app = Front(
                 app, own, provider, live, familiarity, dispatcher, recorder, StoredResponses(config.serve.conversations)
             )
         key, is_proxy = api_key(KEY_VARIABLE), bool(base_url)
         guard = Guard(
-            app, config, key=key, token=token, on_loopback=is_loopback(host), is_proxy=is_proxy, open_paths=OPEN_PATHS
+            app,
+            config,
+            key=key,
+            token=token,
+            page_paths=page_paths,
+            on_loopback=is_loopback(host),
+            is_proxy=is_proxy,
+            open_paths=OPEN_PATHS,
+            note=run.observer.note,
         )
         yield web_server(metrics.around(guard), server_header=not is_proxy, date_header=not is_proxy, interface="asgi3")
 
@@ -130,4 +139,4 @@ async def serve(run: RunContext, mode: str, host: str, port: int, why_dropped: W
         places = f"The page is at {url}/?token={token} and the API at {url}/v1."
         run.observer.note(f"Serving {run.folder.path}. {places} Ctrl-C stops it.")
 
-    await listen(open_server(run, host, mode, why_dropped, token), host, port, greet)
+    await listen(open_server(run, host, mode, why_dropped, token), host, port, greet, run.observer.note)

@@ -1,12 +1,19 @@
 const keyField = document.getElementById("key");
 
+// The printed link brings the token. It leaves the address bar, where it would be copied, bookmarked or seen.
+const linked = new URLSearchParams(location.search).get("token");
+if (linked) {
+  localStorage.setItem("token", linked);
+  history.replaceState(null, "", location.pathname + location.hash);
+}
+
 function unreachable() {
   throw new Error("The server does not answer. Is `reactune serve` still running?");
 }
 
 export async function request(path, body, signal) {
-  const key = keyField.value || sessionStorage.getItem("pass");
-  if (/[^ -~]/.test(key)) throw new Error("The API key holds a character that no key has.");
+  const key = keyField.value.trim() || localStorage.getItem("token");
+  if (/[^ -~]/.test(key)) throw new Error("That holds a character that no token or key has.");
   const response = await fetch(`api/${path}`, {
     method: body ? "POST" : "GET",
     headers: { "content-type": "application/json", ...(key && { "x-reactune-key": key }) },
@@ -18,9 +25,10 @@ export async function request(path, body, signal) {
   return response;
 }
 
-// The pass stands in for the key after a reload. A wrong key is reported by whatever needs it.
+// A browser writes what a page stores to disk. So it keeps the token, which ends with the server, and never the key.
+// A wrong one is reported by whatever needs it.
 keyField.addEventListener("change", () =>
-  request("pass").then(async (response) => sessionStorage.setItem("pass", await response.json()), () => {}),
+  request("pass").then(async (response) => localStorage.setItem("token", await response.json()), () => {}),
 );
 
 export async function* events(response) {
