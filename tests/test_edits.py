@@ -33,6 +33,8 @@ def test_an_edited_a_deleted_and_an_added_line_outlast_new_episodes_and_filters(
     reactune.filter(run, reset=["a", "b"], quiet=True)
     assert kept(run) == {"a": "", "b": "", "own": "Mine.", "new": ""}
     assert "Mine." in (run / "superseded" / "edited.jsonl").read_text()
+    written = "edits.jsonl", "kept.jsonl", ".kept.json", "superseded/edited.jsonl"
+    assert {(run / name).stat().st_mode & 0o777 for name in written} == {0o600}
 
 
 def test_a_broken_edit_is_named_and_left_as_it_is(run):

@@ -176,6 +176,7 @@ def test_after_a_kill_nothing_is_lost_and_feedback_can_come_later(provider, tmp_
         verdicts = [{"id": "r3", "success": True}, {"id": "zoe@example.com", "reward": 0}, {"id": "r1", "reward": 4}]
         assert [httpx2.post(f"{url}/v1/feedback", json=one).status_code for one in verdicts] == [200, 200, 400]
         assert "Another process is recording" in command("record", "--base-url", url, "--out", run, "--port", 0).stderr
+    assert {(run / name).stat().st_mode & 0o777 for name in ("recorded.jsonl", "feedback.jsonl")} == {0o600}
     expected = [("Hello.", None), ("Fine.", True), ("Bye, [name].", False)]
     assert [(one["answer"], one.get("success")) for one in read_lines(run / "episodes.jsonl")] == expected
 

@@ -101,11 +101,16 @@ def to_line(record: BaseModel, shared: SharedValues = None) -> str:
     return record.model_dump_json(ensure_ascii=True, context=shared) + "\n"
 
 
+def _open_privately(path: str, flags: int) -> int:
+    """Records hold what users said, so only its owner may read a new file of them."""
+    return os.open(path, flags, 0o600)
+
+
 def append_record(path: Path, record: BaseModel, *, sync: bool = True, shared: SharedValues = None) -> None:
     """Without `sync` it survives the death of the process, but perhaps not of the machine."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a", encoding="utf-8") as file:
+    with open(path, "a", encoding="utf-8", opener=_open_privately) as file:
         file.write(to_line(record, shared))
         file.flush()
         if sync:
@@ -127,11 +132,12 @@ def read_mended(path: Path, kind: type[Record], shared: SharedValues = None) -> 
     return list(read_records(path, kind, appended=True, shared=shared))
 
 
-def write_text(path: Path, pieces: str | Iterable[str]) -> None:
+def write_text(path: Path, pieces: str | Iterable[str], *, private: bool = False) -> None:
     """Replace a file in one step."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.draft")
-    with draft.open("w", encoding="utf-8") as file:
+    draft.unlink(missing_ok=True)  # one that a crash left would keep its mode
+    with open(draft, "w", encoding="utf-8", opener=_open_privately if private else None) as file:
         file.writelines([pieces] if isinstance(pieces, str) else pieces)
         file.flush()
         os.fsync(file.fileno())
@@ -139,7 +145,7 @@ def write_text(path: Path, pieces: str | Iterable[str]) -> None:
 
 
 def write_records(path: Path, records: Iterable[BaseModel], shared: SharedValues = None) -> None:
-    write_text(path, (to_line(record, shared) for record in records))
+    write_text(path, (to_line(record, shared) for record in records), private=True)
 
 
 def read_record(path: Path, kind: type[Record]) -> Record:
@@ -149,8 +155,8 @@ def read_record(path: Path, kind: type[Record]) -> Record:
         raise InputError(f"{path}: {first_cause(error)}") from error
 
 
-def write_record(path: Path, record: BaseModel) -> None:
-    write_text(path, record.model_dump_json(indent=2) + "\n")
+def write_record(path: Path, record: BaseModel, *, private: bool = False) -> None:
+    write_text(path, record.model_dump_json(indent=2) + "\n", private=private)
 
 
 def file_digest(path: Path) -> str:

@@ -70,7 +70,7 @@ def with_edits(episodes: Iterable[Episode], edits: dict[str, Edit]) -> list[Epis
 
 def mark_as_written(folder: RunFolder, kept: Iterable[Episode] | None = None) -> None:
     lines = list(map(_line, folder.read(folder.kept) if kept is None else kept))
-    write_record(folder.kept_as_written, _AsWritten(digest=file_digest(folder.kept), lines=lines))
+    write_record(folder.kept_as_written, _AsWritten(digest=file_digest(folder.kept), lines=lines), private=True)
 
 
 def adopt_edits(folder: RunFolder) -> int:

@@ -17,10 +17,13 @@ from reactune.models.endpoint import open_session
 from reactune.stages.serve.guard import Refusal
 from reactune.wire.raw_chat import Json
 
-_CHAT_ROUTE = re.compile(r"(?:/chat/completions|/responses|/messages|:generateContent|:streamGenerateContent)/?$")
+_CHAT_ROUTE = re.compile(
+    r"(?:/chat/completions|/responses|/messages|/interactions|:generateContent|:streamGenerateContent)/?$"
+)
 _VERSION = re.compile(r"^/v1(?:beta|alpha)?(?=/)")
 _LAST_EVENT = re.compile(
     rb'data: ?\[DONE\]|"type": ?"(?:message_stop|response\.(?:completed|incomplete))"|"finishReason"'
+    rb'|"event_type": ?"interaction\.completed"'
 )
 _LONGEST_MARK = 40
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
