@@ -59,7 +59,7 @@ def _read_chat(form: str, raw: RawChat, layout: LogLayout) -> _Chat | Unread:
     except ODD_LAYOUT:
         return Unread(line=raw.line, cause="its tools are not laid out as OpenAI's are")
     labels.agent, labels.other_ids = str(raw.agent), set(map(str, raw.ids))
-    chat = _Chat(Logged(line=raw.line, form=form, tools=tools, labels=labels), [], None)
+    chat = _Chat(Logged(line=raw.line, form=form, tools=tools, labels=labels, is_request=raw.is_request), [], None)
     chat.logged.requests = [name] if isinstance(name := raw.record.get("recorded_as"), str) else []
     try:
         for message in read_turns(with_real_calls(raw.turns)):

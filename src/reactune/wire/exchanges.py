@@ -61,7 +61,7 @@ class Exchanges:
         else:
             return None
         ids = [reply_id(events), *(record.get(key) for key in ("id", "trace_id", "request_id", "custom_id"))]
-        return name, RawChat(turns, tools, record, ids=[str(one) for one in ids if one])
+        return name, RawChat(turns, tools, record, ids=[str(one) for one in ids if one], is_request=bool(events))
 
     def _responses_turns(self, request: Json, reply: list[Json], own_id: str) -> list[Any]:
         if request.get("conversation"):

@@ -27,7 +27,17 @@ class Logged(Conversation):
     requests: list[str] = field(default_factory=list)
     """The names that `record` gave them, which outlast any redaction of their text."""
     has_ended: bool = False
-    """Its world said so, as a shop does at a purchase."""
+    """It did not run out of steps, though it may have no reply: a shop ends at a purchase."""
+    is_request: bool = False
+    """Its last turn is a provider's response to the turns before it."""
+    absorbed: list[str] = field(default_factory=list)
+    """The names of the shorter requests that it stands for."""
+    first_system: str = ""
+    """The system prompt of the first of those."""
+    first_piece: int | None = None
+    """Where it is a later piece of a conversation, the number of the first."""
+    inherited: int = 0
+    """How many steps it repeats from the piece before it."""
 
     @property
     def answer(self) -> str | None:
@@ -35,13 +45,22 @@ class Logged(Conversation):
         replies = (step for step in reversed(self.steps) if step.tool == FINISH and not step.is_silence)
         return next(map(final_answer, replies), None)
 
+    @property
+    def tool_names(self) -> set[str]:
+        return {tool["function"]["name"] for tool in self.tools}
+
+    @property
+    def name(self) -> str:
+        """Its episode's fingerprint."""
+        return self.beginnings()[-1]
+
     def beginnings(self) -> list[str]:
         """A name for each point that it has passed, up to its end. Labels and weights play no part."""
-        return self.requests or self.points(digest(self.system, self.history), with_thoughts=True)
-
-    def points(self, opening: str, *, with_thoughts: bool) -> list[str]:
+        if self.requests:
+            return self.requests
         said: list[object] = [self.question]
         for step in self.steps:
-            said.append([*[step.thought] * with_thoughts, step.tool, step.input, step.reply])
-            said += [] if step.observation is None else [step.observation]
-        return list(accumulate(said, digest, initial=opening))[1:]
+            said.append(["\n".join(filter(None, (step.reasoning, step.thought))), step.tool, step.input, step.reply])
+            if step.observation is not None:
+                said.append(step.observation)
+        return list(accumulate(said, digest, initial=digest(self.system, self.history)))[1:]

@@ -17,6 +17,8 @@ class RawChat:
     ids: list[str] = field(default_factory=list)
     """Such as its trace's, by which an outcome may be joined to it."""
     line: int = 0
+    is_request: bool = False
+    """Its last turn is a provider's response to the turns before it."""
 
 
 def system_turns(content: Any) -> list[Json]:

@@ -53,7 +53,8 @@ def new_task(logged: Logged, earlier: Task | None) -> Task:
         task.world = digest(logged.system, [step.observation for step in logged.steps])
     else:
         opening = [step.user_message for step in takewhile(lambda step: step.tool == FINISH, logged.steps[:-1])]
-        task.world = digest(logged.system, opening) if logged.system or opening else ""
+        system = logged.first_system or logged.system
+        task.world = digest(system, opening) if system or opening else ""
         task.id, task.group = task.question_key, labels.group or None
         if earlier and not labels.group:
             task.id, task.group, task.world = earlier.id, earlier.group, earlier.world

@@ -81,6 +81,9 @@ class Logs:
             logs._drop_doubtful_outcomes()
         return logs
 
+    def numbered(self, number: int) -> Logged:
+        return (self.conversations if number in self.conversations else self.of_other_agents)[number]
+
     def _add(self, path: Path, layout: LogLayout) -> None:
         """In a folder, a file that holds no log is only listed."""
         before, unread = len(self.conversations), []
@@ -131,7 +134,7 @@ class Logs:
             hint = did_you_mean(name, sorted(self.agents)) if self.agents else "The log names none."
             raise InputError(f"env.agent: no agent is named {name!r}, and no system prompt holds that. {hint}")
         for number in sorted(conversations.keys() - chosen):
-            self.of_other_agents.add(conversations.pop(number))
+            self.of_other_agents[number] = conversations.pop(number)
 
     def _join_outcomes(self, outcomes: dict[str, Labels]) -> bool:
         """Return whether any was of a conversation here."""

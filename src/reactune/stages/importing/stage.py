@@ -66,8 +66,7 @@ def import_logs(run: RunContext, logs: Logs) -> list[Key]:
     for old in chain.from_iterable(stored.claim(logs.of_other_agents).values()):
         folder.append(folder.superseded / "imported.jsonl", ledger.episodes.pop(old.key))
     for number, old in ((number, one) for number, own in replaced.items() for one in own):
-        # It says something that the log no longer does.
-        if old.conversation_id and old.fingerprint not in conversations[number].beginnings():
+        if old.conversation_id and not _still_says(conversations[number], old):
             folder.append(folder.superseded / "imported.jsonl", ledger.episodes[old.key])
         del ledger.episodes[old.key]
     known, stored_tasks = _KnownTasks(env.tasks), {task.id: task for task in imported_tasks(folder)}
@@ -77,15 +76,24 @@ def import_logs(run: RunContext, logs: Logs) -> list[Key]:
     reserved, alike = {one.key for one in chain.from_iterable(replaced.values())}, dict[str, Any]()
     samples: defaultdict[str, Iterator[int]] = defaultdict(count)
 
-    async def add(logged: Logged, old: Episode | None) -> Episode:
-        name = logged.beginnings()[-1]
+    def earlier_task(number: int) -> Task | None:
+        """That of the stored episode which a conversation replaces."""
+        return stored_tasks.get(replaced[number][0].task_id) if replaced.get(number) else None
+
+    async def add(number: int, logged: Logged) -> Episode:
+        name, old = logged.name, next(iter(replaced[number]), None)
         fit_to_tools(logged, tools)
-        own, given = new_task(logged, stored_tasks.get(old.task_id) if old else None), known.find(logged)
+        # The pieces of a conversation have the task of the first.
+        if logged.first_piece is None:
+            first, earlier = logged, earlier_task(number)
+        else:
+            first, earlier = logs.numbered(logged.first_piece), earlier_task(logged.first_piece)
+        own, given = new_task(first, earlier), known.find(first)
         episode = redact_episode(await as_episode(logged, given or own, env), redact)
         task = redact_task(own, redact)
         task.system, task.tools = (alike.setdefault(digest(one), one) for one in (task.system, task.tools))
-        if old and not (logged.labels.task_id or logged.labels.conversation_id or logged.labels.group):
-            task.world = stored_tasks.get(old.task_id, task).world
+        if earlier and not (logged.labels.task_id or logged.labels.conversation_id or logged.labels.group):
+            task.world = earlier.world
         if not given:
             episode.task_id, episode.world = task.id, task.world
             episode.redacted_from = question_key(logged.question, logged.history) if env.redact else None
@@ -114,8 +122,8 @@ def import_logs(run: RunContext, logs: Logs) -> list[Key]:
 
     async def add_all() -> None:
         for number, logged in conversations.items():
-            episode = await add(logged, next(iter(replaced[number]), None))
-            summary.add(episode, logged.form, is_new=not replaced[number])
+            episode = await add(number, logged)
+            summary.add(episode, logged, is_new=not replaced[number])
             keys.append(episode.key)
 
     takes_the_logs_prompt = isinstance(env, ToolsEnv) and not env.settings.instructions
@@ -135,6 +143,10 @@ def import_logs(run: RunContext, logs: Logs) -> list[Key]:
     for line in summary.lines():
         run.observer.note(line)
     return keys
+
+
+def _still_says(logged: Logged, old: Episode) -> bool:
+    return old.fingerprint in (*logged.absorbed, *logged.beginnings())
 
 
 class _KnownTasks:

@@ -23,7 +23,7 @@ class StoredImports:
             self._left[_turn_name(episode) if episode.format_version == 1 else episode.fingerprint].append(episode)
 
     def claim(self, conversations: Mapping[int, Logged]) -> dict[int, list[Episode]]:
-        """What each replaces: its own copy first, then one that it began with, then one with its id and question.
+        """What each replaces: its copy and its requests, or one that it began with, or one with its id and question.
 
         Those episodes come without their steps, system prompts and tools.
         """
@@ -33,7 +33,10 @@ class StoredImports:
             for number in [number for number, same in found.items() if not same] * any(self._left.values()):
                 found[number] = take(conversations[number])
 
-        for_the_rest(lambda one: self._take(one.beginnings()[-1:], one))
+        for_the_rest(lambda one: self._take([one.name], one))
+        for number in found if any(self._left.values()) else ():
+            one = conversations[number]
+            found[number] += [old for name in reversed(one.absorbed) for old in self._take([name], one)]
         for_the_rest(lambda one: self._take(reversed(one.beginnings()), one) or self._take_turns(one))
         left = (one for stored in self._left.values() for one in stored if one.conversation_id)
         by_id = {(one.conversation_id, one.question): [one] for one in left}

@@ -9,6 +9,7 @@ from reactune.core.text import counted
 from reactune.rollout.context import RunContext
 from reactune.rollout.grading import LOGGED
 from reactune.stages.importing.reading import Logs
+from reactune.wire.logged import Logged
 
 _CAUSES_SHOWN = 3
 _AGENTS_SHOWN = 12
@@ -22,14 +23,17 @@ class Summary:
         self._unknown_tools: set[str] = set()
         self._new = self._told_otherwise = 0
 
-    def add(self, episode: Episode, form: str, *, is_new: bool) -> None:
-        self._forms[form] += 1
-        self._new += is_new
-        self._calls.update(step.tool for step in episode.calls)
-        self._outcomes.update([episode.success] * (episode.scored_by == LOGGED))
+    def add(self, episode: Episode, logged: Logged, *, is_new: bool) -> None:
+        if logged.first_piece is None:
+            self._forms[logged.form] += 1
+            self._new += is_new
+            if episode.scored_by == LOGGED:
+                self._outcomes[episode.success] += 1
+        own = episode.steps[logged.inherited :]
+        self._calls.update(step.tool for step in own if step.is_call)
         self._unknown_tools |= {str(step.tool) for step in episode.calls if step.fault == "unknown_tool"}
         self._told_otherwise += bool(episode.system) and self._instructions not in episode.system
-        for steps in (episode.steps[part] for part in exchanges(episode.steps)):
+        for steps in (own[part] for part in exchanges(own)):
             self._replies_by_steps[sum(not steps[turn.start].is_silence for turn in turns(steps))] += 1
 
     def lines(self) -> Iterator[str]:

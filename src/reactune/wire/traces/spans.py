@@ -114,7 +114,8 @@ class _Trace:
     def _chat(self, span: Span, turns: list[Any], tools: Any, agent: str) -> RawChat:
         # An agent and its sub-agents are on one side of the split.
         record = self._record | {"group": self._session or span.trace}
-        return RawChat(turns, tools, record, agent, [one for one in (span.trace, self._session) if one], span.line)
+        ids = [one for one in (span.trace, self._session) if one]
+        return RawChat(turns, tools, record, agent, ids, span.line, is_request=True)
 
 
 def _has_system(turns: list[Any]) -> bool:
