@@ -49,10 +49,12 @@ def test_each_adapter_is_loaded_into_one_server_and_writes_what_torch_does(guide
 
     async def reply(tuned, **settings):
         async with aclosing(open_model(ModelConfig(model=str(tiny_model), **settings), tuned=tuned)) as model:
-            sampling = Sampling(12, is_complete=lambda text: len(text) > 8, logprobs=True)
+            sampling = Sampling(12, is_complete=lambda text: len(text) > 8, logprobs=True, alternatives=2)
             written = await model.generate(CHAT, sampling, CacheHandle())
         assert len(written.logprobs) == len(written.token_ids)
-        return replace(written, logprobs=tuple(round(one, 1) for one in written.logprobs))
+        assert [logprob for _, logprob in written.alternatives[:-1]] == pytest.approx(written.logprobs[:1], abs=1e-3)
+        alternatives = tuple(token for token, _ in written.alternatives)
+        return replace(written, logprobs=tuple(round(one, 1) for one in written.logprobs), alternatives=alternatives)
 
     expected = [asyncio.run(reply(one, engine="torch", dtype="float32")) for one in students]
     with vllm.servers_kept():

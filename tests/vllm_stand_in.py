@@ -35,6 +35,7 @@ FIELDS = {
     "stop_token_ids",
     "return_token_ids",
     "logprobs",
+    "return_tokens_as_token_ids",
 }
 
 
@@ -66,7 +67,10 @@ def complete(**request):
         return 400, "Unknown field or model."
     if len(request["prompt"]) + request["max_tokens"] > options.max_model_len:
         return 400, f"This model's maximum context length is {options.max_model_len} tokens."
-    output, logprobs, generator = [], [], torch.Generator().manual_seed(request["seed"])
+    if request.get("logprobs", 0) > 20:
+        return 400, "Requested sample logprobs are greater than max allowed: 20."
+    name = "token_id:{}".format if request.get("return_tokens_as_token_ids") else tokenizer.decode
+    output, logprobs, tops, generator = [], [], [], torch.Generator().manual_seed(request["seed"])
     while len(output) < request["max_tokens"]:
         logits = models[request["model"]](torch.tensor([request["prompt"] + output]), logits_to_keep=1).logits[0, -1]
         chances = logits.log_softmax(-1)
@@ -74,10 +78,12 @@ def complete(**request):
             logits = logits / request["temperature"] - torch.empty_like(logits).exponential_(generator=generator).log()
         output.append(int(logits.argmax()))
         logprobs.append(float(chances[output[-1]]))
+        best = [output[-1], *chances.topk(request.get("logprobs", 0)).indices.tolist()]
+        tops.append({name(token): float(chances[token]) for token in best})
         if output[-1] in request["stop_token_ids"] or any(one in tokenizer.decode(output) for one in request["stop"]):
             break
     ids = output if request.get("return_token_ids") else None
-    rated = {"token_logprobs": logprobs} if "logprobs" in request else None
+    rated = {"token_logprobs": logprobs, "top_logprobs": tops} if "logprobs" in request else None
     return 200, {"choices": [{"index": 0, "text": tokenizer.decode(output), "token_ids": ids, "logprobs": rated}]}
 
 

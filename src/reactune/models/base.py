@@ -35,6 +35,8 @@ class Sampling:
     opening: str = ""
     """The start of the reply, which the model goes on from. The reply's text includes it."""
     logprobs: bool = False
+    alternatives: int = 0
+    """With `logprobs`: how many of the most probable first tokens to return."""
 
 
 @dataclass

@@ -12,24 +12,24 @@ from reactune.models.base import Sampling
 from reactune.models.endpoint import Refusal
 from reactune.prompts.escaping import Escaper
 from reactune.wire.apis import APIS
-from reactune.wire.gemini import UNSIGNED
+from reactune.wire.placeholders import demanded_by, with_placeholders
 
-_OPTIONAL = re.compile(r"\b(stop|stop_sequences|temperature|seed|include|logprobs|max_tokens|max_completion_tokens)\b")
+_OPTIONAL = re.compile(
+    r"\b(stop|stop_sequences|temperature|seed|include|logprobs|top_logprobs|max_tokens|max_completion_tokens)\b"
+)
 _QUIRKS = {
     "no echo": re.compile(
         r"(?=.*\b(?:reasoning|thinking_blocks|extra_content))(?=.*(?:property|not permitted|unknown))", re.I
     ),
-    "signatures": re.compile(r".*missing a \W?thought_signature", re.I),
-    "reasoning": re.compile(r".*(?:missing \W?reasoning_content|reasoning_content.*(?:passed back|is missing))", re.I),
     "no dots": re.compile(r".*\bname\b.*match pattern", re.I),
 }
-_UNSIGNED = {"google": {"thought_signature": UNSIGNED}}
 
 
 class Dialect:
     def __init__(self, config: ApiConfig, escaper: Escaper) -> None:
         self.api, self._config, self._escaper = APIS[config.api], config, escaper
         self._learnt: set[str] = set()
+        self._demands: set[str] = set()
         self._dotted: dict[str, str] = {}
 
     def prompt(self, messages: Sequence[Message]) -> dict[str, Any]:
@@ -39,11 +39,8 @@ class Dialect:
             messages = list(map(self._without_dots, messages))
         prompt = self.api.write_request(messages, self._escaper)
         # Exemplars and a student's steps are not the provider's own turns, and lack what it puts in those.
-        for turn in prompt["messages"] if self._config.api == "chat" and self._learnt else ():
-            if "reasoning" in self._learnt and turn["role"] == "assistant":
-                turn.setdefault("reasoning_content", " ")
-            if "signatures" in self._learnt and (calls := turn.get("tool_calls")):
-                turn["tool_calls"] = [{"extra_content": _UNSIGNED} | calls[0], *calls[1:]]
+        if self._config.api == "chat" and self._demands:
+            prompt["messages"] = with_placeholders(prompt["messages"], self._demands)
         return prompt
 
     def request(self, messages: Sequence[Message], sampling: Sampling) -> dict[str, Any]:
@@ -51,6 +48,8 @@ class Dialect:
             sampling.max_tokens, sampling.temperature, sampling.seed % 2**31, list(sampling.stop)
         )
         options |= {"logprobs": True} if sampling.logprobs and self._config.api == "chat" else {}
+        if sampling.alternatives and "logprobs" in options.keys() - self._learnt:
+            options["top_logprobs"] = sampling.alternatives
         if "max_tokens" in self._learnt:
             options["max_completion_tokens"] = sampling.max_tokens
         options = {name: value for name, value in options.items() if name not in self._learnt and value != []}
@@ -65,7 +64,9 @@ class Dialect:
         named = [name for name in (refusal.param, *_OPTIONAL.findall(refusal.message)) if _OPTIONAL.fullmatch(name)]
         may_go = (name for name in named if name in sent and (name, self._config.api) != ("max_tokens", "messages"))
         found = (name for name, sign in _QUIRKS.items() if sign.match(" ".join(refusal.message[:2000].split())))
-        if quirk := next(found, None) or next(may_go, None):
+        if demands := demanded_by(refusal.message):
+            self._demands |= demands
+        elif quirk := next(found, None) or next(may_go, None):
             self._learnt.add(quirk)
 
     def _without_dots(self, message: Message) -> Message:

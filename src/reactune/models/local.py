@@ -55,13 +55,14 @@ class LocalModel(TokenModel):
             generator=torch.Generator().manual_seed(sampling.seed),
             is_done=lambda output: len(output) >= sampling.max_tokens or ended(output),
             logprobs=[] if sampling.logprobs else None,
+            most_alternatives=sampling.alternatives,
         )
         await self._run(request)
         if isinstance(request.error, torch.OutOfMemoryError):
             raise ReactuneError("Out of memory. Lower collect.concurrency and compare.concurrency.")
         if request.error:
             raise OutsideFault(f"{type(request.error).__name__}: {request.error}") from request.error
-        return request.output, request.logprobs or []
+        return request.output, request.logprobs or [], request.alternatives
 
     def _find_opening(self, shared: tuple[Message, ...]) -> list[int]:
         """The tokens that begin every prompt that opens with these messages."""

@@ -24,6 +24,9 @@ class Request:
     is_done: Callable[[list[int]], bool]
     logprobs: list[float] | None = None
     """Of the output, where they are wanted."""
+    most_alternatives: int = 0
+    alternatives: list[tuple[int, float]] = field(default_factory=list)
+    """The most probable first tokens, each with its log probability."""
     output: list[int] = field(default_factory=list)
     done: bool = False
     error: Exception | None = None
@@ -38,6 +41,9 @@ class Request:
             self.fail(error)
 
     def _choose(self, logits: torch.Tensor) -> None:
+        if self.most_alternatives and not self.output:
+            best = logits.log_softmax(-1).topk(self.most_alternatives)
+            self.alternatives = list(zip(best.indices.tolist(), best.values.tolist(), strict=True))
         if self.temperature:
             # Its own generator keeps a sample from depending on who shares its batch.
             chances = (logits.cpu() / self.temperature).softmax(-1)

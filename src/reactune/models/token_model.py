@@ -9,8 +9,8 @@ from reactune.models.base import CacheHandle, ContextFull, Sampling
 from reactune.models.template import ChatTemplate
 
 Ended = Callable[[list[int]], bool]
-Written = tuple[list[int], list[float]]
-"""Tokens and, if they were asked for, their log probabilities."""
+Written = tuple[list[int], list[float], list[tuple[int, float]]]
+"""Tokens and, if they were asked for, their log probabilities and the alternatives to the first."""
 
 
 class TokenModel(ABC):
@@ -35,7 +35,9 @@ class TokenModel(ABC):
                 return True
             return bool(sampling.is_complete and sampling.is_complete(sampling.opening + self.template.decode(output)))
 
-        output, logprobs = await self._write(prompt, messages, replace(sampling, max_tokens=room), handle, ended)
+        output, logprobs, others = await self._write(
+            prompt, messages, replace(sampling, max_tokens=room), handle, ended
+        )
         cut_off = len(output) >= room and not ended(output)
         if cut_off and room < sampling.max_tokens:
             raise ContextFull
@@ -51,7 +53,12 @@ class TokenModel(ABC):
             tuple(output),
             tuple(calls),
             logprobs=tuple(logprobs),
+            alternatives=tuple((self._text_after(prompt, token), logprob) for token, logprob in others),
         )
+
+    def _text_after(self, prompt: list[int], token: int) -> str:
+        """Some tokenizers drop the leading space of a token that is decoded alone."""
+        return self.template.decode([prompt[-1], token]).removeprefix(self.template.decode(prompt[-1:]))
 
     @abstractmethod
     async def _write(

@@ -127,7 +127,7 @@ class VllmModel(TokenModel):
             "stop": list(sampling.stop),
             "stop_token_ids": sorted(self._ends),
             "return_token_ids": True,
-        } | ({"logprobs": 0} if sampling.logprobs else {})
+        } | ({"logprobs": sampling.alternatives, "return_tokens_as_token_ids": True} if sampling.logprobs else {})
         try:
             answer = await self._endpoint.post("/completions", request)
         except (Refusal, TimeoutError, aiohttp.ClientError) as error:
@@ -138,7 +138,10 @@ class VllmModel(TokenModel):
         if not output:
             raise ReactuneError("This vLLM returns no token ids. Upgrade it, or use the engine torch.")
         length = next((end for end in range(1, len(output)) if ended(output[:end])), len(output))
-        return output[:length], (answer["choices"][0].get("logprobs") or {}).get("token_logprobs", [])[:length]
+        rated = answer["choices"][0].get("logprobs") or {}
+        first = rated["top_logprobs"][0] if sampling.alternatives else {}
+        alternatives = [(int(name.removeprefix("token_id:")), logprob) for name, logprob in first.items()]
+        return output[:length], rated.get("token_logprobs", [])[:length], alternatives
 
     async def aclose(self) -> None:
         with ExitStack() as stopping:

@@ -213,6 +213,7 @@ def read_reply(body: Any) -> Reply:
     hidden = int((counted.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0)
     completion = max(completion + hidden * (hidden > completion), int(counted.get("total_tokens") or 0) - prompt)
     rated = (choice.get("logprobs") or {}).get("content") or ()
+    likeliest = rated[0].get("top_logprobs") if rated else ()
     return Reply(
         text,
         ending in ("length", "model_length"),
@@ -224,6 +225,7 @@ def read_reply(body: Any) -> Reply:
         is_blank=not (text or calls) and (content != "" or bool(reasoning)),
         echo=json.dumps(echo) if extras or is_signed else "",
         logprobs=tuple(float(one["logprob"]) for one in rated),
+        alternatives=tuple((str(one["token"]), float(one["logprob"])) for one in likeliest or ()),
         other_parts=tuple(
             one["type"] for one in parts if one["type"] not in (*_TEXT_PARTS, *_REASONING_PARTS, "refusal")
         ),

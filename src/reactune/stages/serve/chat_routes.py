@@ -126,7 +126,7 @@ def chat_routes(
                 actor = ModelPolicy(
                     model, player.prompt, player.config.max_reply_tokens, temperature, seed, rated=rated
                 )
-                chosen = RequiredCall(actor, required, len(start))
+                chosen = RequiredCall(actor, required, len(start), own.prompt.tools)
             return StopAt(chosen, request.stop) if request.stop else chosen
 
         def policy(start: Sequence[Step]) -> Policy:
