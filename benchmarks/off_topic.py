@@ -8,7 +8,7 @@ from reactune.core.records import Episode, Task
 from reactune.policies.cascade import propose, why_handed_over
 from reactune.rollout.arms import TUNED, Live
 from reactune.rollout.cascade import stored_calibration, threshold_gate
-from reactune.rollout.doubts import Doubting, familiarity_of
+from reactune.rollout.guardrails import Guardrails
 from reactune.run import Run
 
 MESSAGES = 100
@@ -21,13 +21,13 @@ def messages(benchmark):
 
 async def main(run):
     async with Live.open(TUNED, run) as live:
-        agent, familiarity = live.arm.agent, familiarity_of(live.arm.student, run)
+        agent, guardrails = live.arm.agent, Guardrails(live.arm.student, run)
         gate, turns = threshold_gate(stored_calibration(live.arm, run).threshold, run), asyncio.Semaphore(16)
 
         async def fate(message):
             episode = Episode.of(Task(id="", question=message), source="student")
             async with turns:
-                steps = await propose(Doubting(agent.policy(live.model, rated=True), agent, familiarity), episode)
+                steps = await propose(guardrails.around(agent.policy(live.model, rated=True), agent), episode)
             return "the student's" if gate(episode, steps) else why_handed_over(steps)
 
         for benchmark in "personachat", "wiki":

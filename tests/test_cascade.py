@@ -32,7 +32,14 @@ def refund(order: str):
 READ_ONLY = [quote]
 EFFECTS = {refund: "Pretended."}
 """
-QUOTE = {"type": "function", "function": {"name": "quote", "parameters": {"properties": {"tins": {"type": "integer"}}}}}
+QUOTE = {
+    "type": "function",
+    "function": {
+        "name": "quote",
+        "description": "The price of some tins.",
+        "parameters": {"properties": {"tins": {"type": "integer"}}, "required": ["tins"]},
+    },
+}
 
 
 def asked(tins):
@@ -190,6 +197,13 @@ def test_an_unsure_step_is_neither_run_nor_streamed(run, trained, models):
         counts = metrics(url)
     assert counts["reactune_handovers_total", "low confidence"] == 3
     assert (counts["reactune_steps_total", "quote", "student"], counts["reactune_requests_total", "200"]) == (2, 9)
+
+
+def test_edited_instructions_hand_over_every_step(run, tmp_path):
+    (tmp_path / "rules.txt").write_text("Never call quote.")
+    edited = {"env.instructions": tmp_path / "rules.txt", "cascade.threshold": 0.5}
+    with serving(run, edited, mode="cascade") as url:
+        assert authors(say(url, asked(3))) == [("teacher", "changed prompt")] * 2
 
 
 def test_a_tool_with_effects_can_need_more(run, models):

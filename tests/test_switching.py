@@ -8,7 +8,7 @@ import shutil
 import httpx2
 import pytest
 from servers import free_port, listening, serving
-from support import SMALL_MODEL, ChatServer, command, completion, rated, read_lines, stored_text, tool_call
+from support import SMALL_MODEL, ChatServer, command, completion, rated, read_lines, refusal, stored_text, tool_call
 
 import reactune
 from reactune.config.keys import trust_provider
@@ -114,6 +114,7 @@ def test_an_app_changes_its_base_url_once(app, provider, tmp_path):
 
     others = [f"Bonjour, quel est le prix pour {tins} tins?" for tins in range(70, 76)]
     with listening("serve", run, "--mode", "cascade", "--port", port):
+        assert use(asked(60))[:2] == (["360"], 1)  # the provider vouches for the key
         assert use(asked(63, 64))[:2] == (["378", "384"], 0)
         assert use(["Write me a poem about autumn"])[:2] == (["I only sell tea."], 1)
         assert use(others)[:2] == ([quote(tins) for tins in range(70, 76)], 12)
@@ -167,10 +168,16 @@ def front(recorded, provider, server, scripted, tmp_path):
     }
 
 
+def vouch(url, provider, headers=None):
+    """The student answers a key only once the provider has."""
+    httpx2.post(f"{url}/v1/chat/completions", json=CHAT, headers=headers).raise_for_status()
+    provider.requests.clear()
+
+
 def test_the_student_answers_in_the_shape_of_anthropic_and_of_gemini(front, provider):
     from anthropic import Anthropic
 
-    tool = {"name": "quote", "input_schema": TOOL["parameters"]}
+    tool = {"name": "quote", "description": TOOL["description"], "input_schema": TOOL["parameters"]}
     request = {"model": "big", "max_tokens": 99, "system": RULES, "messages": CHAT["messages"][1:], "tools": [tool]}
     gemini = {
         "systemInstruction": {"parts": [{"text": RULES}]},
@@ -178,6 +185,9 @@ def test_the_student_answers_in_the_shape_of_anthropic_and_of_gemini(front, prov
         "tools": [{"functionDeclarations": [TOOL]}],
     }
     with serving(*front, mode="cascade") as url, Anthropic(base_url=url, api_key=KEY) as client:
+        vouch(url, provider)
+        client.messages.with_raw_response.create(**request)
+        provider.requests.clear()
         with client.messages.stream(**request) as stream:
             replies = [client.messages.create(**request), stream.get_final_message()]
         assert [(one.stop_reason, one.content[0].input) for one in replies] == [("tool_use", {"tins": 7})] * 2
@@ -205,12 +215,8 @@ def test_what_a_student_cannot_give_goes_to_the_provider_as_it_came(front, provi
         {"messages": [CHAT["messages"][0], picture]},
     ]
     with serving(*front, mode="cascade") as url:
+        vouch(url, provider)
         assert httpx2.post(f"{url}/v1/chat/completions", json=CHAT).json()["reactune"]["author"] == "student"
-        dated = [{"role": "system", "content": "Today is Monday. You sell good tea."}, CHAT["messages"][1]]
-        assert (
-            httpx2.post(f"{url}/v1/chat/completions", json=CHAT | {"messages": dated}).json()["reactune"]["author"]
-            == "student"
-        )
         for change in changes:
             reply = httpx2.post(f"{url}/v1/chat/completions", json=CHAT | change).json()
             assert (reply["reactune"]["author"], provider.requests.pop()) == (
@@ -224,16 +230,58 @@ def test_an_app_may_go_on_from_a_students_response_by_its_id(front, provider):
 
     with serving(*front, mode="cascade") as url, OpenAI(base_url=f"{url}/v1", api_key=KEY) as client:
         fields = {"model": "big", "instructions": RULES, "tools": [{"type": "function", **TOOL}]}
+        vouch(url, provider, {"authorization": f"Bearer {KEY}"})
         first = client.responses.create(input=asked(7)[0], **fields)
         result = [{"type": "function_call_output", "call_id": first.output[0].call_id, "output": "42"}]
         last = client.responses.create(input=result, previous_response_id=first.id, **fields)
         with pytest.raises(BadRequestError, match="no longer held"):
             client.responses.create(input=result, previous_response_id=first.id + "0", **fields)
+        with pytest.raises(BadRequestError, match="for another key"):
+            client.with_options(api_key="sk-other").responses.create(
+                input=result, previous_response_id=first.id, **fields
+            )
     [sent] = provider.requests
     assert (last.output_text, last.reactune["confidence"], len(sent["input"])) == ("42", 0.1, 3)
     assert "reactune" not in json.dumps(sent)
-    [episode] = [one for one in reactune.collect(out=front[0], quiet=True) if one.is_cascade]
+    [episode] = [one for one in reactune.collect(out=front[0], quiet=True) if one.is_cascade and one.answer]
     assert [(step.author, step.trained) for step in episode.steps] == [("student", False), ("teacher", True)]
+
+
+def test_an_app_may_refer_to_the_items_of_either_author(front, provider):
+    def respond(*items, key=KEY):
+        fields = {"instructions": RULES, "tools": [{"type": "function", **TOOL}], "input": items}
+        return httpx2.post(f"{url}/v1/responses", json=fields, headers={"authorization": key})
+
+    with serving(*front, mode="cascade") as url:
+        for author in "teacher", "student":
+            first = respond(CHAT["messages"][1]).json()
+            [call] = first["output"]
+            reference = {"type": "item_reference", "id": call["id"]}
+            result = {"type": "function_call_output", "call_id": call["call_id"], "output": "42"}
+            last = respond(CHAT["messages"][1], reference, result).json()
+            assert (first["reactune"]["author"], last["reactune"]["confidence"]) == (author, 0.1)
+            forwarded = provider.requests[-1]["input"][1]
+            assert forwarded == reference if author == "teacher" else forwarded["name"] == "quote"
+        assert respond(CHAT["messages"][1], reference, result, key="other").status_code == 400
+
+
+def test_the_student_answers_only_a_key_that_the_provider_accepts(front, provider, monkeypatch):
+    def outcome(headers=None, query="", **fields):
+        reply = httpx2.post(f"{url}/v1/chat/completions{query}", json=CHAT | fields, headers=headers)
+        return reply.json()["reactune"]["author"] if reply.is_success else reply.status_code
+
+    good = {"authorization": f"Bearer {KEY}"}
+    with serving(*front, mode="cascade") as url:
+        assert [outcome(good), outcome(good | {"idempotency-key": "1"})] == ["teacher", "student"]
+        monkeypatch.setattr(provider, "respond", lambda request: refusal(401, "Wrong key."))
+        others = [{}, {"authorization": "Bearer x"}, good | {"x-gateway-token": "x"}, good | {"openai-project": "x"}]
+        assert {outcome(one) for one in others * 2} == {401} == {outcome(good, "?key=x")}
+        assert [outcome(good), outcome(good, n=2), outcome(good)] == ["student", 401, 401]
+
+        monkeypatch.setattr(provider, "respond", provide)
+        monkeypatch.setattr("reactune.stages.serve.callers._SECONDS_TRUSTED", 0)
+        assert [outcome(good), outcome(good)] == ["teacher", "teacher"]
+    assert KEY not in stored_text(front[0])
 
 
 def test_a_student_that_is_down_is_asked_once_and_a_stream_opens_with_its_author(front, provider, server):
@@ -244,6 +292,7 @@ def test_a_student_that_is_down_is_asked_once_and_a_stream_opens_with_its_author
             first = httpx2.post(f"{url}/v1/chat/completions", json=CHAT | {"stream": True}).text.partition("\n")[0]
             return json.loads(first.removeprefix("data: "))["reactune"]["author"]
 
+        vouch(url, provider)
         assert author() == "student"
         server.respond, server.requests[:] = lambda request: (503, {}), []
         assert (author(), len(server.requests)) == ("teacher", 1)

@@ -103,6 +103,10 @@ class PromptTemplate(BaseModel):
         """Whether it differs from the logged prompts only as they did from each other."""
         return any(layout.fits(prompt.strip()) for layout in self.layouts)
 
+    def has_fixed_parts(self, prompt: str) -> bool:
+        """Whatever stands in its slots."""
+        return any(layout.values(prompt.strip()) is not None for layout in self.layouts)
+
     def varying(self, prompt: str) -> str:
         """The sentences that hold a slot, one a line. All of a prompt that lacks the commonest layout's fixed parts."""
         values = self.layouts[0].values(prompt.strip()) if self.layouts else None

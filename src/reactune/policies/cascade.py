@@ -8,6 +8,8 @@ from reactune.core.text import digest
 from reactune.models.base import ContextFull, Declined
 from reactune.policies.base import Policy
 
+TOO_LONG = "too long for the student"
+
 Gate = Callable[[Episode, Sequence[Step]], bool]
 """Whether the student may take these steps."""
 
@@ -38,18 +40,42 @@ def no_proposal(doubt: str) -> list[Step]:
     return [Step(confidence=0, doubt=doubt)]
 
 
+def has_step(proposed: Sequence[Step]) -> bool:
+    return bool(proposed[0].tool or proposed[0].fault)
+
+
 async def propose(student: Policy, episode: Episode) -> list[Step]:
     """What the student would do. Nothing is run."""
     try:
         return await student.next_steps(episode)
     except ContextFull:
-        return no_proposal("too long for the student")
+        return no_proposal(TOO_LONG)
     except Declined:
         return no_proposal("the student refused")
 
 
 def why_handed_over(proposed: Sequence[Step]) -> str:
     return proposed[0].doubt or ("no probabilities" if proposed[0].confidence is None else "low confidence")
+
+
+@dataclass(frozen=True)
+class Decision:
+    proposed: list[Step]
+    is_students: bool
+
+    def sign(self, taken: list[Step]) -> list[Step]:
+        """Mark who took the turn and, if the teacher did, why."""
+        for step in taken:
+            step.author = "student" if self.is_students else "teacher"
+            if not self.is_students:
+                step.confidence, step.doubt = self.proposed[0].confidence, why_handed_over(self.proposed)
+        return taken
+
+
+async def decide(student: Policy, gate: Gate, episode: Episode) -> Decision:
+    """Who takes the next turn, whoever the teacher is and whoever runs the tools."""
+    proposed = await propose(student, episode)
+    return Decision(proposed, has_step(proposed) and gate(episode, proposed))
 
 
 @dataclass
@@ -60,15 +86,12 @@ class Cascade(Policy):
     watch: Callable[[Episode, Sequence[Step], Sequence[Step]], None] = lambda episode, proposed, taken: None
 
     async def next_steps(self, episode: Episode) -> list[Step]:
-        steps = proposed = await propose(self.student, episode)
+        decision = await decide(self.student, self.gate, episode)
+        steps = decision.proposed
         episode.teacher_usage = episode.teacher_usage or Usage()
-        if not self.gate(episode, proposed):
+        if not decision.is_students:
             before = episode.usage.model_copy()
             steps = await self.teacher.next_steps(episode)
             episode.teacher_usage = episode.teacher_usage.plus(episode.usage).plus(before, -1)
-        for step in steps:
-            step.author = "student" if steps is proposed else "teacher"
-            if steps is not proposed:
-                step.confidence, step.doubt = proposed[0].confidence, why_handed_over(proposed)
-        self.watch(episode, proposed, steps)
+        self.watch(episode, decision.proposed, decision.sign(steps))
         return steps

@@ -14,8 +14,8 @@ from reactune.models.remembering import Remembering
 from reactune.policies.cascade import Cascade, Gate, Threshold
 from reactune.rollout.arms import Arm
 from reactune.rollout.context import RunContext
-from reactune.rollout.doubts import Doubting, familiarity_of
 from reactune.rollout.driver import Play
+from reactune.rollout.guardrails import Guardrails
 from reactune.rollout.plans import Job
 from reactune.rollout.replay import replay
 
@@ -69,13 +69,13 @@ class CascadeArm(Arm):
     @asynccontextmanager
     async def playing_by_any_gate(self, run: RunContext) -> AsyncIterator[Callable[[Job, Gate], Awaitable[Episode]]]:
         assert self.student
-        agent, familiarity = self.agent, familiarity_of(self.student, run)
+        agent, guardrails = self.agent, Guardrails(self.student, run)
 
         async def opened(arm: Arm) -> Model:
             return await models.enter_async_context(aclosing(Remembering(await arm.open(run))))
 
         async def play(job: Job, gate: Gate) -> Episode:
-            student = Doubting(agent.policy(own, rated=True), agent, familiarity)
+            student = guardrails.around(agent.policy(own, rated=True), agent)
             if job.logged:
                 return await replay(job, [student], agent.prompt.for_episode(job.logged).tools, agent.config, "student")
             assert self.teacher and theirs

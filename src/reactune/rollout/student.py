@@ -10,8 +10,10 @@ from pydantic import BaseModel, field_validator
 from reactune.config.schema import Config, ModelConfig
 from reactune.core.errors import InputError
 from reactune.core.files import read_record
+from reactune.core.prompt_template import PromptTemplate
 from reactune.core.records import FORMAT_VERSION
 from reactune.core.report import TrainingResult
+from reactune.core.tool_versions import ToolVersion
 from reactune.envs.base import Env
 from reactune.policies.strategies import STRATEGIES
 from reactune.rollout.agent import Agent
@@ -37,6 +39,10 @@ class Student(BaseModel):
     instructions: str = ""
     own_systems: bool = False
     """Whether it learnt from conversations that had system prompts of their own."""
+    prompt_template: PromptTemplate | None = None
+    """Of the whole system prompts that it learnt from."""
+    tool_versions: dict[str, list[ToolVersion]] = {}
+    """Of the tools that those conversations listed."""
     chosen_by: str | None = None
     """The judge, if one chose the training episodes."""
     training: TrainingResult

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from reactune.core.errors import ReactuneError
+from reactune.rollout.guardrails import Guardrails
 from reactune.stages.serve.guard import Refusal
 from reactune.stages.serve.modes import Dispatcher
 
@@ -37,7 +38,7 @@ class Failure(BaseModel):
     error: Cause
 
 
-def build_app(routers: Sequence[APIRouter], dispatcher: Dispatcher) -> FastAPI:
+def build_app(routers: Sequence[APIRouter], dispatcher: Dispatcher, guardrails: Guardrails) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from another site.
     # Where an error is described, it adds no 422 of its own, which this server never sends.
     errors: Any = {"default": {"model": Failure, "description": "An error, in OpenAI's shape."}}
@@ -48,9 +49,17 @@ def build_app(routers: Sequence[APIRouter], dispatcher: Dispatcher) -> FastAPI:
         app.add_exception_handler(kind, _as_openai_error)
 
     @app.get("/health")
-    async def health() -> dict[str, str]:
-        """Answers once the student is loaded. It needs no key."""
-        return {"status": "ok"}
+    async def health() -> dict[str, Any]:
+        """Answers once the student is loaded. It needs no key.
+
+        `changes` counts the steps that met another prompt or other tools than the student learnt, once there are any.
+        """
+        state: dict[str, Any] = {"status": "ok"}
+        if dispatcher.recorder:
+            state |= {"recorded": dispatcher.recorder.kept, "not_recorded": dispatcher.recorder.lost}
+        if guardrails.changed_steps:
+            state["changes"] = guardrails.changed_steps
+        return state
 
     @app.get("/metrics", include_in_schema=False)
     async def metrics() -> Response:

@@ -10,7 +10,6 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from reactune.config.schema import Config
-from reactune.core.familiarity import Familiarity
 from reactune.core.records import Episode, Example, Step, Task
 from reactune.envs.base import Session
 from reactune.models.base import Model
@@ -19,9 +18,10 @@ from reactune.policies.prompted import ModelPolicy
 from reactune.policies.required import RequiredCall
 from reactune.rollout.agent import Agent
 from reactune.rollout.arms import TEACHER, Live
-from reactune.rollout.doubts import Doubting
+from reactune.rollout.guardrails import Guardrails
 from reactune.rollout.loop import OnStep, play
 from reactune.rollout.plans import Job
+from reactune.stages.serve.callers import caller_of
 from reactune.stages.serve.guard import Refusal
 from reactune.stages.serve.limits import StopAt, TokenLimit
 from reactune.stages.serve.memory import Memory
@@ -29,10 +29,12 @@ from reactune.stages.serve.modes import Dispatcher
 from reactune.stages.serve.protocol import Completion, Responder, conversation_of, offered_tools, required_tools
 from reactune.stages.serve.recorder import Origin
 from reactune.stages.serve.responses import ResponseWriter
+from reactune.stages.serve.stored_responses import StoredResponses
 from reactune.stages.serve.streams import Runner, event_stream, outcome
 from reactune.tools.tool import Tool, canonical
 from reactune.wire.openai_chat import ChatRequest
 from reactune.wire.openai_responses import ResponsesRequest
+from reactune.wire.raw_chat import Json
 
 
 @dataclass(frozen=True)
@@ -51,21 +53,25 @@ class Teacher:
 
 def chat_routes(
     live: Live,
-    familiarity: Familiarity,
+    guardrails: Guardrails,
     teacher: Teacher | None,
     dispatcher: Dispatcher,
     memory: Memory,
     config: Config,
 ) -> APIRouter:
     router, started = APIRouter(prefix="/v1"), int(time.time())
-    own, student = live.arm.agent, live.arm.student
+    own, student, stored = live.arm.agent, live.arm.student, StoredResponses(config.serve.conversations)
 
     def system_prompt(given: str) -> str:
         """As the student met it in training: in place of the instructions if it learnt so, and else after them."""
         told = own.env.instructions
         if not given or given == own.prompt.system:
             return ""
-        return given if told in given or (student and student.own_systems) else f"{told}\n\n{given}"
+        if told in given:
+            return given
+        both = f"{told}\n\n{given}"
+        stands_alone = student and student.own_systems and not guardrails.template.has_fixed_parts(both)
+        return given if stands_alone else both
 
     @router.get("/models")
     async def models() -> dict[str, Any]:
@@ -93,15 +99,23 @@ def chat_routes(
 
     @router.post("/responses")
     async def respond(request: ResponsesRequest, http: Request) -> Any:
-        """The same, in the shape of the Responses API. Nothing is stored, so each request holds the whole chat."""
+        """The same, in the shape of the Responses API. A request holds the whole chat, or references to it."""
+        caller = caller_of(http)
         try:
-            run, responder = next_turn(request.as_chat(), Origin.of(http), "resp_")
+            chat = request.as_chat(stored.items_named_in(caller, request.model_dump(include={"input"})))
+            run, responder = next_turn(chat, Origin.of(http), "resp_")
         except ValueError as error:
             raise Refusal(400, "invalid_request", str(error)) from None
         writer = ResponseWriter(responder, request.model_dump(exclude={"input"}, exclude_none=True))
+
+        def last_events(episode: Episode) -> list[Json]:
+            events = writer.last_events(episode)
+            stored.add_items(caller, events[-1]["response"]["output"])
+            return events
+
         if not request.stream:
-            return writer.whole(await outcome(run))
-        return event_stream(run, [writer.first_event()], writer.step_event, writer.last_events, writer.failure_event)
+            return last_events(await outcome(run))[-1]["response"]
+        return event_stream(run, [writer.first_event()], writer.step_event, last_events, writer.failure_event)
 
     def next_turn(request: ChatRequest, origin: Origin, id_prefix: str) -> tuple[Runner, Responder]:
         try:
@@ -131,7 +145,7 @@ def chat_routes(
 
         def policy(start: Sequence[Step]) -> Policy:
             def students() -> Policy:
-                return Doubting(within_limits(agent, live.model, start, rated=True), agent, familiarity)
+                return guardrails.around(within_limits(agent, live.model, start, rated=True), agent)
 
             def teachers() -> Policy:
                 assert teacher

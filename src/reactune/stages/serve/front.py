@@ -1,41 +1,47 @@
 """The student in front of an app's provider. Each request is one turn, and the app runs its own tools."""
 
 import json
-from collections.abc import Container
-from dataclasses import dataclass
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
 from functools import partial
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from reactune.core.familiarity import Familiarity
+from reactune.config.schema import ServeConfig
 from reactune.core.records import FINISH, Episode, Step
-from reactune.core.text import from_json, well_formed_json
+from reactune.core.text import well_formed_json
 from reactune.policies.base import Policy
-from reactune.policies.cascade import no_proposal, why_handed_over
+from reactune.policies.cascade import TOO_LONG, decide, no_proposal, why_handed_over
 from reactune.rollout.actions import as_bound
 from reactune.rollout.arms import Live
-from reactune.rollout.doubts import Doubting
+from reactune.rollout.guardrails import Guardrails
+from reactune.stages.serve.callers import AcceptedCallers, caller_of
+from reactune.stages.serve.guard import Refusal
 from reactune.stages.serve.modes import Dispatcher
 from reactune.stages.serve.protocol import Responder, Trace
-from reactune.stages.serve.provider import Provider, is_chat
+from reactune.stages.serve.provider import Keep, Provider, is_chat
 from reactune.stages.serve.recorder import Origin, Recorder
-from reactune.stages.serve.responses import StoredResponses
+from reactune.stages.serve.stored_responses import StoredResponses
 from reactune.stages.serve.student_replies import student_reply
-from reactune.tools.tool import canonical, find_tool
+from reactune.tools.tool import Tool, canonical
 from reactune.wire.live_requests import allows, read_request, reply_steps
 from reactune.wire.raw_chat import Json
+from reactune.wire.replies import events_of, reply_turns
 
 _NOT_ITS_JOB = "not the student's job"
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Asked:
     request: Request
     send: Send
     origin: Origin
+    caller: str
     body: bytes
-    fields: Json
+    """As the provider is to get it."""
+    fields: Json = field(default_factory=dict)
 
 
 @dataclass
@@ -45,90 +51,139 @@ class Front:
     """Those of `app`. Any other is the provider's."""
     provider: Provider
     live: Live
-    familiarity: Familiarity
+    guardrails: Guardrails
     dispatcher: Dispatcher
     recorder: Recorder
-    stored: StoredResponses
+    settings: ServeConfig
+
+    def __post_init__(self) -> None:
+        self._stored, self._accepted = StoredResponses(self.settings.conversations), AcceptedCallers()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] in self.own_paths:
             return await self.app(scope, receive, send)
         request = Request(scope, receive)
         body = await request.body()
-        if not (is_chat(request) and isinstance(given := from_json(body.decode(errors="replace")), dict)):
+        if not is_chat(request):
             return await self.provider.pass_on(request, body, send)
-        if (fields := self.stored.spelt_out(given)) is not given:
-            body = json.dumps(fields).encode()
-        asked = _Asked(request, send, Origin.of(request), body, well_formed_json(fields))
-        if not (episode := self._episode(scope["path"], asked.fields)):
-            return await self._leave_to_provider(asked)
+        asked = _Asked(request, send, Origin.of(request), caller_of(request), body)
+        try:
+            episode = await run_in_threadpool(self._read, asked)
+        except Refusal:
+            raise
+        except Exception:  # what is wrong with a request is for the provider to say, as it is under `record`
+            episode = None
+        if not episode:
+            return await self._leave_to_provider(asked, TOO_LONG if self._is_too_long(asked) else _NOT_ITS_JOB)
         return await (self._shadow if self.dispatcher.mode == "shadow" else self._cascade)(asked, episode)
 
-    def _episode(self, route: str, fields: Json) -> Episode | None:
+    def _is_too_long(self, asked: _Asked) -> bool:
+        return len(asked.body) > self.settings.max_body_bytes
+
+    def _read(self, asked: _Asked) -> Episode | None:
         """None for a request that is of another agent, or that asks for what a student cannot give."""
-        if not (read := read_request(route, fields)):
+        given = json.loads(asked.body)
+        fields = self._stored.for_provider(asked.caller, given)
+        if fields is not given:
+            asked.body = json.dumps(fields).encode()
+        if self._is_too_long(asked):
             return None
-        (task, steps), agent = read, self.live.arm.agent
-        known = [find_tool(one["function"]["name"], agent.prompt.tools) for one in task.tools]
-        # A prompt may hold today's date, and was learnt redacted.
-        is_told_alike = (told := agent.env.instructions) in task.system or Familiarity([task.system]).knows(told)
-        if not (all(known) and bool(known) == bool(agent.prompt.tools) and is_told_alike):
+        asked.fields = well_formed_json(fields)
+        read = read_request(asked.request.scope["path"], self._stored.for_student(asked.caller, asked.fields))
+        if not read:
             return None
-        return Episode.of(task, source="student", steps=[canonical(step, agent.prompt.tools) for step in steps])
+        (task, steps), tools = read, self.live.arm.agent.prompt.tools
+        if not self.guardrails.is_its_job(task.tools):
+            return None
+        return Episode.of(task, source="student", steps=[canonical(step, tools) for step in steps])
 
     def _student(self) -> Policy:
         agent = self.live.arm.agent
-        return Doubting(agent.policy(self.live.model, rated=True), agent, self.familiarity)
+        return self.guardrails.around(agent.policy(self.live.model, rated=True), agent, has_own_prompt=True)
 
-    def _teachers(self, reply: bytes) -> list[Step]:
-        steps = as_bound(reply_steps(reply.decode(errors="replace")), self.live.arm.agent.prompt.tools)
+    def _offered(self, episode: Episode) -> list[Tool]:
+        """Those that the student knows. With any other on offer, it takes no step."""
+        names = {tool["function"]["name"].lower() for tool in episode.tools}
+        return [tool for tool in self.live.arm.agent.prompt.tools if tool.name.lower() in names]
+
+    async def _teachers(self, asked: _Asked, reply: bytes) -> list[Step]:
+        """The steps of the provider's reply, if it is whole."""
+        text = reply.decode(errors="replace")
+        steps = as_bound(await run_in_threadpool(reply_steps, text), self.live.arm.agent.prompt.tools)
+        if steps and "input" in asked.fields and asked.fields.get("store") is not False:
+            self._stored.add_items(asked.caller, await run_in_threadpool(lambda: reply_turns(events_of(text))))
         return [step.model_copy(update={"author": "teacher"}) for step in steps]
 
-    async def _leave_to_provider(self, asked: _Asked) -> None:
-        metrics, step = self.dispatcher.metrics, Step(author="teacher", doubt=_NOT_ITS_JOB)
-        metrics.count_step(step)
+    async def _pass_on(self, asked: _Asked, keep: Keep, trace: Callable[[], Json]) -> None:
+        async def send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self._accepted.note_status(asked.caller, message["status"])
+            await asked.send(message)
+
+        await self.provider.pass_on(asked.request, asked.body, send, keep, trace)
+
+    async def _leave_to_provider(self, asked: _Asked, doubt: str) -> None:
+        metrics = self.dispatcher.metrics
+        metrics.count_step(Step(author="teacher", doubt=doubt))
         if self.dispatcher.mode == "cascade":
-            metrics.count_handover(_NOT_ITS_JOB)
+            metrics.count_handover(doubt)
         else:
             metrics.not_shadowed.inc()
-        keep = partial(self.recorder.add, asked.origin, asked.body)
-        await self.provider.pass_on(asked.request, asked.body, asked.send, keep, lambda: _trace(None, _NOT_ITS_JOB))
+        await self._pass_on(asked, partial(self.recorder.add, asked.origin, asked.body), lambda: _trace(None, doubt))
 
     async def _shadow(self, asked: _Asked, episode: Episode) -> None:
         async def keep(reply: bytes) -> None:
-            if taken := self._teachers(reply):
+            if taken := await self._teachers(asked, reply):
                 shadow.taken.set_result(taken)
             await self.recorder.add(asked.origin, asked.body, reply)
 
-        tools = self.live.arm.agent.prompt.for_episode(episode).tools
-        with self.dispatcher.shadowing(asked.origin, episode, self._student(), tools) as shadow:
-            await self.provider.pass_on(asked.request, asked.body, asked.send, keep, lambda: _trace(shadow.confidence))
+        with self.dispatcher.shadowing(asked.origin, episode, self._student(), self._offered(episode)) as shadow:
+            await self._pass_on(asked, keep, lambda: _trace(shadow.confidence))
 
     async def _cascade(self, asked: _Asked, episode: Episode) -> None:
         async def keep(reply: bytes) -> None:
-            if taken := self._teachers(reply):
+            if taken := await self._teachers(asked, reply):
+                self._accepted.add(asked.caller)  # only now, since a gateway may put its refusal in a 200
                 dispatcher.note(asked.origin, place, proposed, taken)
             await self.recorder.add(asked.origin, asked.body, reply, "teacher")
 
-        dispatcher, place = self.dispatcher, len(episode.steps)
-        tools = self.live.arm.agent.prompt.for_episode(episode).tools
-        proposed = as_bound(await dispatcher.propose(self._student(), episode), tools)
-        proposed = [step for step in proposed if step.tool != FINISH] or proposed[:1]
-        dispatcher.metrics.count_tokens("student", episode.usage)
-        if not allows(asked.fields, len(proposed), episode.usage.completion_tokens):
-            proposed = no_proposal("past the request's limits")
-        if not dispatcher.gate(episode, proposed):
-            trace = partial(_trace, proposed[0].confidence, why_handed_over(proposed))
-            return await self.provider.pass_on(asked.request, asked.body, asked.send, keep, trace)
-        for number, step in enumerate(proposed):
-            step.author, step.parallel = "student", bool(number)
-        episode.steps += proposed
+        dispatcher, place, tools = self.dispatcher, len(episode.steps), self._offered(episode)
+        student = _Answering(dispatcher, self._student(), tools, asked.fields, asked.caller in self._accepted)
+        decision = await decide(student, dispatcher.gate, episode)
+        proposed = decision.proposed
+        if not decision.is_students:
+            return await self._pass_on(asked, keep, partial(_trace, proposed[0].confidence, why_handed_over(proposed)))
+        episode.steps += decision.sign(proposed)
         episode.answer = proposed[0].input_text if proposed[0].tool == FINISH else None
-        whole, response = student_reply(asked.request, asked.fields, episode, Responder(self.live.arm.name, tools))
-        self.stored.add(asked.fields, whole)
+        responder = Responder(self.live.arm.name, tools)
+        whole, response = await run_in_threadpool(student_reply, asked.request, asked.fields, episode, responder)
+        self._stored.add(asked.caller, asked.fields, whole)
         dispatcher.note(asked.origin, place, proposed, proposed)
         await self.recorder.add(asked.origin, asked.body, json.dumps(whole).encode(), "student")
         return await response(asked.request.scope, asked.request.receive, asked.send)
+
+
+@dataclass
+class _Answering(Policy):
+    """The student's turn as the app would get it, and none where the provider would not have given one."""
+
+    dispatcher: Dispatcher
+    student: Policy
+    tools: list[Tool]
+    fields: Json
+    is_key_accepted: bool
+
+    async def next_steps(self, episode: Episode) -> list[Step]:
+        if not self.is_key_accepted:
+            return no_proposal("unconfirmed key")
+        written = as_bound(await self.dispatcher.propose(self.student, episode), self.tools)
+        self.dispatcher.metrics.count_tokens("student", episode.usage)
+        steps = [step for step in written if step.tool != FINISH] or written[:1]
+        for number, step in enumerate(steps):
+            step.parallel = bool(number)
+        if not allows(self.fields, len(steps), episode.usage.completion_tokens):
+            return no_proposal("past the request's limits")
+        return steps
 
 
 def _trace(confidence: float | None, doubt: str = "") -> Json:

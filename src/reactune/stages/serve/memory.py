@@ -66,7 +66,7 @@ class Memory:
         """A chat that is sent again, as to regenerate its reply, repeats no effect. A first message may be anyone's."""
         if not sent:
             return
-        if (name := digest(person, task.shown, _results(sent), call.call)) in self._effects:
+        if (name := digest(person, task.shown, _results(sent), call.exact_call)) in self._effects:
             raise NotRun(f"{call.tool} was already called with this input, and is not run again.")
         self._effects.add(name)
         asyncio.get_running_loop().call_later(self._settings.idle_seconds, self._effects.discard, name)

@@ -10,7 +10,7 @@ from reactune.core.errors import ReactuneError
 from reactune.core.records import Episode, Step, Usage, same_turn
 from reactune.models.base import OutsideFault
 from reactune.policies.base import Policy
-from reactune.policies.cascade import Cascade, Gate, no_proposal, propose, why_handed_over
+from reactune.policies.cascade import Cascade, Gate, has_step, no_proposal, propose, why_handed_over
 from reactune.rollout.actions import as_bound
 from reactune.stages.serve.metrics import Metrics
 from reactune.stages.serve.recorder import Origin, Recorder
@@ -67,9 +67,11 @@ class Dispatcher:
         try:
             proposed, self._is_failing = await propose(student, episode), False
             return proposed
-        except (OutsideFault, ReactuneError) as fault:
+        except Exception as fault:
             if not self._is_failing:
-                self.warn(f"The student failed, so the teacher goes on alone until it is back: {fault}")
+                # Another error's words may quote the request.
+                cause = fault if isinstance(fault, OutsideFault | ReactuneError) else type(fault).__name__
+                self.warn(f"The student failed, so the teacher goes on alone until it is back: {cause}")
             self._is_failing = True
             return no_proposal("the student failed")
         finally:
@@ -98,17 +100,16 @@ class Dispatcher:
         """Count and record one turn. Both sides' steps are bound, and those taken have their author."""
         assert self.recorder and self.mode != "alone"
         own, is_teachers = proposed[0], taken[0].author == "teacher"
-        has_step = bool(own.tool or own.fault)
-        agrees = same_turn(proposed, taken) if is_teachers and has_step else None
+        agrees = same_turn(proposed, taken) if is_teachers and has_step(proposed) else None
         if agrees is not None:
             self.metrics.count_comparison(taken[0], agrees=agrees)
-        if has_step:
+        if has_step(proposed):
             self.metrics.count_confidence(own)
         if self.mode == "cascade":
             self.metrics.count_step(taken[0])
             if is_teachers:
                 self.metrics.count_handover(why_handed_over(proposed))
-        elif not has_step:
+        elif not has_step(proposed):
             self.metrics.not_shadowed.inc()
         proposal = Proposal(
             request=origin.name,

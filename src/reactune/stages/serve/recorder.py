@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ from reactune.wire.recorded import Author, Feedback, Proposal, Recorded
 # Each request holds its whole conversation again.
 _TEXTS_REMEMBERED = 4096
 _MOST_CAUSES = 20
+_THREADS = 32
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
@@ -53,11 +55,11 @@ class _Verdict(BaseModel):
 class Recorder:
     """Once a method returns, what it was given outlives this process."""
 
-    def __init__(self, run: RunContext, thread: ThreadPoolExecutor) -> None:
+    def __init__(self, run: RunContext, threads: ThreadPoolExecutor) -> None:
         self._folder, self._note, redact = run.folder, run.observer.note, run.env.redact
         self._redact = lru_cache(_TEXTS_REMEMBERED)(lambda text: (redact or str)(without_keys(text)))
-        # The user's function may be slow, and would hold up every stream.
-        self._thread = thread if redact else None
+        # A long request, or a slow `redact`, is to hold up no other client. Only the writing itself takes turns.
+        self._threads, self._writing = threads, threading.Lock()
         self._causes: set[str] = set()
         self.kept = self.lost = 0
         mend(self._folder.recorded, Recorded)
@@ -67,8 +69,8 @@ class Recorder:
     @classmethod
     @contextmanager
     def open(cls, run: RunContext) -> Iterator["Recorder"]:
-        with run.folder.recording(), ThreadPoolExecutor(1) as thread:
-            yield (recorder := cls(run, thread))
+        with run.folder.recording(), ThreadPoolExecutor(_THREADS) as threads:
+            yield (recorder := cls(run, threads))
         lost = f" {recorder.lost:,} could not be." * bool(recorder.lost)
         run.observer.note(f"Recorded {counted(recorder.kept, 'request')}.{lost}")
 
@@ -116,7 +118,9 @@ class Recorder:
 
         def write() -> bool:
             try:
-                append_record(path, make(hide), sync=False)
+                record = make(hide)
+                with self._writing:
+                    append_record(path, record, sync=False)
             except Exception as error:
                 if (cause := _cause(error)) not in self._causes and len(self._causes) < _MOST_CAUSES:
                     self._causes.add(cause)
@@ -124,7 +128,7 @@ class Recorder:
                 return False
             return True
 
-        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(write))) if self._thread else write()
+        return await asyncio.shield(asyncio.wrap_future(self._threads.submit(write)))
 
 
 def _cause(error: Exception) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from reactune.core.records import Episode, Step
 from reactune.stages.serve.guard import Refusal
-from reactune.stages.serve.protocol import OURS, Responder
+from reactune.stages.serve.protocol import Responder
 from reactune.wire.raw_chat import Json
 
 
@@ -84,45 +84,3 @@ class ResponseWriter:
 
     def _event(self, kind: str, **fields: Any) -> Json:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
-
-
-class StoredResponses:
-    """The student's latest. The provider has never seen them, and an app may go on from one by its id."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self._items = most, dict[str, list[Any]]()
-
-    def add(self, request: Json, response: Json) -> None:
-        if response.get("object") == "response" and request.get("store") is not False:
-            self._items[response["id"]] = [*_input(request), *response["output"]]
-            if len(self._items) > self._most:
-                del self._items[next(iter(self._items))]
-
-    def spelt_out(self, request: Json) -> Json:
-        """With no id that was made here. One that has none is returned as it is."""
-        before, items = request.get("previous_response_id"), _input(request)
-        if _is_ours(before):
-            if before not in self._items:
-                raise Refusal(
-                    400, "previous_response_not_found", "That response is no longer held. Send the whole chat."
-                )
-            items = [*self._items[before], *items]
-            request = {name: value for name, value in request.items() if name != "previous_response_id"}
-        ours = [isinstance(item, dict) and _is_ours(item.get("id")) for item in items]
-        plain = [_without_id(item) if is_ours else item for item, is_ours in zip(items, ours, strict=True)]
-        return request | {"input": plain} if any(ours) else request
-
-
-def _input(request: Json) -> list[Any]:
-    given = request.get("input")
-    return [{"role": "user", "content": given}] if isinstance(given, str) else given if isinstance(given, list) else []
-
-
-def _is_ours(name: object) -> bool:
-    return isinstance(name, str) and name.partition("_")[2].startswith(OURS)
-
-
-def _without_id(item: Json) -> Json:
-    if item.get("type") == "message" and isinstance(parts := item.get("content"), list):
-        return {"role": "assistant", "content": "".join(str(one.get("text")) for one in parts if isinstance(one, dict))}
-    return {name: value for name, value in item.items() if name != "id"}

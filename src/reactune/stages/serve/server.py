@@ -19,7 +19,7 @@ from reactune.policies.cascade import Gate, Threshold
 from reactune.rollout.arms import FEW_SHOT, TEACHER, Arm, Live, few_shot_exemplars, live_arm
 from reactune.rollout.cascade import stored_calibration, threshold_gate
 from reactune.rollout.context import RunContext
-from reactune.rollout.doubts import familiarity_of
+from reactune.rollout.guardrails import Guardrails
 from reactune.stages.serve.app import OPEN_PATHS, OTHER_PATHS, build_app
 from reactune.stages.serve.chat_routes import Teacher, chat_routes
 from reactune.stages.serve.front import Front
@@ -31,7 +31,6 @@ from reactune.stages.serve.modes import Dispatcher, Mode
 from reactune.stages.serve.page_routes import Side, WhyDropped, page_routes
 from reactune.stages.serve.provider import Provider
 from reactune.stages.serve.recorder import Recorder
-from reactune.stages.serve.responses import StoredResponses
 
 
 def _check_effects(run: RunContext) -> None:
@@ -90,7 +89,8 @@ async def open_server(
         recorder = opened.enter_context(Recorder.open(run)) if mode != "alone" else None
         live = await opened.enter_async_context(Live.open(live_arm(config), run))
         assert live.arm.student
-        familiarity, sides, loading = familiarity_of(live.arm.student, run), {"tuned": live}, asyncio.Lock()
+        guardrails = Guardrails(live.arm.student, run, has_teacher=mode != "alone")
+        sides, loading = {"tuned": live}, asyncio.Lock()
 
         async def open_side(side: Side) -> Live:
             async with loading:
@@ -109,14 +109,12 @@ async def open_server(
         page = page_routes(open_side, run.env, run.folder, why_dropped)
         page_paths = {route.path for route in page.routes if isinstance(route, Route)}
         app: ASGIApp = build_app(
-            [chat_routes(live, familiarity, teacher, dispatcher, memory, config), page], dispatcher
+            [chat_routes(live, guardrails, teacher, dispatcher, memory, config), page], dispatcher, guardrails
         )
         if recorder and base_url:
             provider = await opened.enter_async_context(Provider.open(base_url))
             own = {*OPEN_PATHS, *OTHER_PATHS, *page_paths}
-            app = Front(
-                app, own, provider, live, familiarity, dispatcher, recorder, StoredResponses(config.serve.conversations)
-            )
+            app = Front(app, own, provider, live, guardrails, dispatcher, recorder, config.serve)
         key, is_proxy = api_key(KEY_VARIABLE), bool(base_url)
         guard = Guard(
             app,

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 from reactune.config.schema import Config, ModelConfig, TrainConfig
 from reactune.core.events import Observer
 from reactune.core.files import write_record, write_text
+from reactune.core.prompt_template import PromptTemplate
 from reactune.core.records import Episode, Task
 from reactune.core.report import TrainingResult
+from reactune.core.tool_versions import tool_versions
 from reactune.envs.base import Env
 from reactune.rollout.agent import Agent
 from reactune.rollout.card import model_card
@@ -75,7 +77,13 @@ class Training:
         return put_in_place(self.folder, self.variant, fingerprint, make, self.observer)
 
     def _record(self, fingerprint: str, summary: TrainingResult, seen: Iterable[Episode | Task]) -> Student:
-        systems = {one.question_key: one.system not in ("", self.env.instructions) for one in seen}
+        told = [(one.question_key, one.system or self.env.instructions, one.tools) for one in seen]
+        systems = {key: system != self.env.instructions for key, system, _ in told}
+        if self.parent:
+            template, versions = self.parent.prompt_template, self.parent.tool_versions
+        else:
+            template = PromptTemplate.learn(system for _, system, _ in told)
+            versions = tool_versions(tools for _, _, tools in told)
         config, agent = self.config, self.agent
         was_judged = config.score.uses_judge and (config.filter.success or self.parent)
         return Student(
@@ -90,6 +98,8 @@ class Training:
             tools=[tool.schema for tool in max((one.tools for one in agent.prompts.values()), key=len)],
             instructions=student_instructions(config, self.env),
             own_systems=any(systems.values()) or bool(self.parent and self.parent.own_systems),
+            prompt_template=template,
+            tool_versions=versions,
             chosen_by=config.judge.model if was_judged else None,
             training=summary,
             question_digests=sorted({*systems, *(self.parent.question_digests if self.parent else ())}),
