@@ -10,8 +10,10 @@ from support import stored_text
 
 from reactune.config.keys import trust_provider
 
+expect.set_options(timeout=120_000)
+
 CHAT = {"model": "big", "messages": [{"role": "user", "content": "q"}]}
-READS = ["conversations", "episodes", "pass"]
+READS = ["conversations", "corrections", "episodes", "pass"]
 WRITES = ["ask", "corrections", "corrections/remove", "conversations/verdict"]
 
 

@@ -19,6 +19,7 @@ import pytest
 from servers import free_port, is_up
 from starlette.requests import Request
 from support import COMMAND, command, read_lines, stored_text, wait_until
+from test_provider_replies import INTERACTIONS
 from test_traces import ANSWER, ARGUMENTS, ASKED, CHAT, LOGS, SEEN, chunk, sse
 
 import reactune
@@ -127,6 +128,15 @@ def test_each_providers_bytes_pass_unchanged_and_make_one_episode(provider, tmp_
     ]
     assert gists == [(ASKED, [("quote", ARGUMENTS, SEEN), ("finish", ANSWER, None)])] * 4
     assert KEY not in stored_text(tmp_path / "run")
+
+
+def test_geminis_interactions_are_recorded(provider, tmp_path):
+    with recording(provider.url, tmp_path / "run") as url:
+        for sent, body in INTERACTIONS["stored"]:
+            provider.replies.append((200, {}, (body if isinstance(body, str) else json.dumps(body)).encode()))
+            httpx2.post(f"{url}/v1beta/interactions", json=sent)
+    [episode] = read_lines(tmp_path / "run" / "episodes.jsonl")
+    assert [step["tool"] for step in episode["steps"]] == ["quote", "finish"]
 
 
 def test_errors_and_faults_reach_the_app_as_they_would_have(provider, tmp_path):

@@ -125,7 +125,7 @@ def test_a_correction_keeps_its_task_and_a_wrong_answer_is_not_saved(
         page.locator(".entry summary").click()
         page.get_by_role("button", name="Correct it").click()
         page.get_by_role("button", name="Save for training").click()
-        expect(page.locator("#tuned .bad")).to_contain_text("expected 1")
+        expect(page.locator("#tuned .bad")).to_contain_text("Expected answer: 1")
         server.script(completion("Action: finish[1]"))
         page.locator("#tuned textarea").fill("It is 1.")
         page.get_by_role("button", name="Run on from here").click()

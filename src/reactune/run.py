@@ -303,8 +303,10 @@ class Run(RunContext):
         check_some_kept(funnel, self.folder)
         return funnel
 
-    def why_dropped(self, key: Key) -> str | None:
-        return why_dropped(self, key)
+    def why_dropped(self) -> dict[Key, str]:
+        """As `filter` would say. Other commands may have changed the run's tasks and settings since this opened."""
+        with Run.reopen(self.folder.path, None, quiet=True, may_redact=False) as current:
+            return why_dropped(current)
 
     def _refilter(self) -> None:
         check_some_kept(filter_folder(self), self.folder)

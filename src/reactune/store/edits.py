@@ -48,6 +48,12 @@ def unfiltered_digest(folder: RunFolder) -> str:
     return " ".join(file_digest(path) for path in (folder.episodes, folder.corrections) if path.exists())
 
 
+def is_filtered(folder: RunFolder) -> bool:
+    """Whether the filters have seen the episodes and the edits as they are now."""
+    seen, edits = folder.stage("filter").settings, file_digest(folder.edits) if folder.edits.exists() else None
+    return folder.kept.exists() and (seen.get("episodes"), seen.get("edits")) == (unfiltered_digest(folder), edits)
+
+
 def decide(folder: RunFolder, episodes: Iterable[Episode], action: Action | None) -> None:
     """None leaves them to the filters again."""
     edits = read_edits(folder)

@@ -141,9 +141,9 @@ def _filtered(run: RunContext) -> tuple[list[Episode], list[Dropped], Funnel]:
     return apply_filters(episodes, context, read_edits(folder))
 
 
-def why_dropped(run: RunContext, key: Key) -> str | None:
-    """The reason for which the filters would drop a stored episode, if they ran now. Nothing is written."""
-    return next((one.reason for one in _filtered(run)[1] if one.key == key), None)
+def why_dropped(run: RunContext) -> dict[Key, str]:
+    """The stored episodes that the filters would drop if they ran now, with the reasons. Nothing is written."""
+    return {one.key: one.reason for one in _filtered(run)[1]}
 
 
 def filter_folder(run: RunContext, *, force: bool = False) -> Funnel:

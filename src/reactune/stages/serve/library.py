@@ -1,16 +1,20 @@
-"""A run's episodes for the page to browse, and the corrected ones that it adds."""
+"""A run's episodes for the page to browse, each with why it is kept or dropped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import lru_cache
-from itertools import count
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from reactune.core.files import read_mended, read_records
+from reactune.core.errors import InputError
+from reactune.core.files import read_records
 from reactune.core.funnel import Dropped
 from reactune.core.records import Episode, Key
+from reactune.store.edits import episode_name, is_filtered, read_edits
 from reactune.store.folder import RunFolder
+
+WhyDropped = Callable[[], dict[Key, str]]
+"""The episodes that the filters would drop if they ran now, with the reasons."""
 
 
 class Entry(BaseModel):
@@ -27,60 +31,58 @@ class Entry(BaseModel):
 
 
 class Library:
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
-        self._read = lru_cache(maxsize=1)(self._read_entries)
+    def __init__(self, folder: RunFolder, why_dropped: WhyDropped) -> None:
+        self._folder, self._why_dropped = folder, why_dropped
+        self._episodes = lru_cache(maxsize=1)(self._read_episodes)
+        self._entries = lru_cache(maxsize=1)(self._read_entries)
+
+    def find(self, key: Key) -> Episode | None:
+        """Among those that were collected or imported."""
+        return next((one for one in self._episodes(_versions(self._folder.episodes)) if one.key == key), None)
 
     def entries(self) -> list[Entry]:
         folder = self._folder
-        paths = [folder.corrections, folder.episodes, *sorted(folder.evaluations.glob("*.jsonl"))]
-        changed = tuple(path.stat().st_mtime_ns for path in (*paths, folder.kept, folder.dropped) if path.exists())
-        return self._read(tuple(paths), changed)
+        evaluations = tuple(sorted(folder.evaluations.glob("*.jsonl")))
+        deciding = folder.episodes, folder.corrections, folder.edits, folder.kept, folder.dropped, folder.config
+        return self._entries(evaluations, _versions(*deciding, *evaluations))
 
-    def _read_entries(self, paths: tuple[Path, ...], changed: tuple[int, ...]) -> list[Entry]:
+    def _read_episodes(self, versions: object) -> list[Episode]:
         vars(self._folder).pop("shared", None)  # an import may have added to it
-        kept = {episode.key for episode in self._folder.read(self._folder.kept)}
-        dropped = {one.key: one for one in read_records(self._folder.dropped, Dropped, appended=True)}
+        return list(self._folder.read(self._folder.episodes))
 
-        def fate(episode: Episode) -> tuple[str, str]:
-            if episode.arm:
-                return "evaluated", f"{episode.arm} {'solved' if episode.success else 'failed'} it"
-            if episode.key in kept:
-                return "kept", "passed every filter"
-            if drop := dropped.get(episode.key):
-                return "dropped", drop.reason
-            return "waiting", "the next filter or train keeps or drops it"
-
-        fates = ((path, episode, *fate(episode)) for path in paths for episode in self._folder.read(path))
-        return [
-            Entry(episode=episode, fate=word, why=why, is_saved=path == self._folder.corrections)
-            for path, episode, word, why in fates
-        ]
-
-    def find(self, key: Key) -> Episode | None:
-        return next((one.episode for one in self.entries() if one.episode.key == key and not one.episode.arm), None)
-
-    def save_correction(self, episode: Episode) -> Key:
-        """It takes the place of any earlier save of the same conversation."""
-
-        def what(one: Episode) -> object:
-            return one.task_id, one.corrects, one.user_messages
-
-        others = self._set_aside(lambda one: what(one) == what(episode))
-        taken = {one.key for one in others}
-        episode.sample = next(number for number in count() if (*episode.key[:3], number) not in taken)
-        self._folder.append(self._folder.corrections, episode)
-        return episode.key
-
-    def remove_correction(self, key: Key) -> None:
-        self._set_aside(lambda one: one.key == key)
-
-    def _set_aside(self, is_unwanted: Callable[[Episode], bool]) -> list[Episode]:
-        """Return the corrections that stay."""
+    def _read_entries(self, evaluations: tuple[Path, ...], versions: object) -> list[Entry]:
         folder = self._folder
-        saved = read_mended(folder.corrections, Episode, folder.shared)
-        for episode in filter(is_unwanted, saved):
-            folder.append(folder.superseded / folder.corrections.name, episode)
-        if len(others := [one for one in saved if not is_unwanted(one)]) < len(saved):
-            folder.write(folder.corrections, others)
-        return others
+        vars(folder).pop("shared", None)
+        collected, saved = self._episodes(_versions(folder.episodes)), list(folder.read(folder.corrections))
+        kept, dropped = self._kept_and_dropped({one.key for one in (*saved, *collected)})
+        by_hand = read_edits(folder)
+
+        def entry(episode: Episode, *, is_saved: bool = False) -> Entry:
+            if episode.arm:
+                fate, why = "evaluated", f"{episode.arm} {'solved' if episode.success else 'failed'} it"
+            elif episode.key in dropped:
+                fate, why = "dropped", dropped[episode.key]
+            elif episode.key in kept:
+                fate, why = "kept", "kept by hand" if episode_name(episode) in by_hand else "passed every filter"
+            else:
+                fate, why = "waiting", "the next filter or train keeps or drops it"
+            return Entry(episode=episode, fate=fate, why=why, is_saved=is_saved)
+
+        evaluated = [one for path in evaluations for one in folder.read(path)]
+        return [*(entry(one, is_saved=True) for one in saved), *map(entry, collected), *map(entry, evaluated)]
+
+    def _kept_and_dropped(self, keys: set[Key]) -> tuple[Container[Key], dict[Key, str]]:
+        """One save can change the fate of other episodes, so the stored reasons hold only until then."""
+        folder = self._folder
+        if is_filtered(folder):
+            dropped = {one.key: one.reason for one in read_records(folder.dropped, Dropped, appended=True)}
+            return {one.key for one in folder.read(folder.kept)}, dropped
+        try:
+            return keys, self._why_dropped()
+        except InputError:  # the filters need the tasks, and serving does not
+            return (), {}
+
+
+def _versions(*paths: Path) -> tuple[tuple[int, int, int], ...]:
+    found = (path.stat() for path in paths if path.exists())
+    return tuple((one.st_ino, one.st_size, one.st_mtime_ns) for one in found)

@@ -1,23 +1,27 @@
 """What the web page calls. These routes are the page's own, and are no public interface."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
+from textwrap import shorten
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
-from pydantic import Field, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from reactune.core.errors import InputError
 from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode, Key, Step, Task, final_answer
 from reactune.core.redaction import redact_episode
+from reactune.core.text import mentions
 from reactune.envs.base import Env
 from reactune.rollout.arms import Live
 from reactune.rollout.loop import OnStep, run_episode
 from reactune.rollout.plans import Job
+from reactune.stages.serve.corrections import Corrections
 from reactune.stages.serve.guard import Refusal
-from reactune.stages.serve.library import Library
+from reactune.stages.serve.library import Library, WhyDropped
 from reactune.stages.serve.streams import event_stream
 from reactune.stages.serve.traffic import Show, Traffic
 from reactune.store.folder import RunFolder
@@ -26,7 +30,6 @@ from reactune.wire.openai_chat import Body, read_tools
 PAGE_SIZE = 50
 
 Side = Literal["tuned", "few-shot"]
-WhyDropped = Callable[[Key], str | None]
 
 
 class Draft(Body):
@@ -50,7 +53,14 @@ class Draft(Body):
         )
 
 
-class Saved(Body):
+class Save(BaseModel):
+    file: str
+    key: Key
+    dropped: str | None
+    """Why the filters keep it out of training."""
+
+
+class Removal(Body):
     key: Key
 
 
@@ -64,17 +74,36 @@ class Question(Draft):
     thought: str | None = None
 
 
+def _why_refused(episode: Episode, task: Task, env: Env) -> str:
+    """The scorer's own reason, and all that the task says of a right episode."""
+    wanted = {
+        "Expected answer": " or ".join(episode.expected),
+        "Required calls": ", ".join(task.required),
+        "Forbidden calls": ", ".join(task.forbidden),
+    }
+    is_other_answer = episode.expected and not any(mentions(episode.answer or "", one) for one in episode.expected)
+    # A score function, or an environment, finds what else it wants among the task's other fields.
+    if task.metadata and not (episode.verdict or is_other_answer):
+        wanted["The task's data"] = shorten(json.dumps(task.metadata, ensure_ascii=False), 600)
+    reason = f": {episode.verdict.rstrip('.')}" if episode.verdict else ""
+    details = (f"{name}: {value}" for name, value in (wanted | {"Scored by": env.scorer}).items() if value)
+    return "\n".join([f"Not saved, since the scorer fails it{reason}.", *details])
+
+
 def page_routes(
     open_side: Callable[[Side], Awaitable[Live]], env: Env, folder: RunFolder, why_dropped: WhyDropped
 ) -> APIRouter:
-    router, library = APIRouter(prefix="/api", include_in_schema=False), Library(folder)
-    traffic = Traffic(folder)
+    router = APIRouter(prefix="/api", include_in_schema=False)
+    library, corrections, traffic = Library(folder, why_dropped), Corrections(folder), Traffic(folder)
+
+    def original_of(draft: Draft) -> Episode | None:
+        return (library.find(draft.corrects) or corrections.find(draft.corrects)) if draft.corrects else None
 
     @router.post("/ask")
     async def ask(asked: Question) -> Any:
         async def run(on_step: OnStep) -> Episode:
             live, task = await open_side(asked.side), asked.task()
-            original = library.find(asked.corrects) if asked.corrects else None
+            original = original_of(asked)
             world = task_of(asked, original) if original else task  # a benchmark's task has a world of its own
             agent, policy = live.arm.agent, live.arm.agent.policy(live.model, thought=asked.thought)
             # With no permit, stand-ins run: a question goes to two models, and may be run on many times.
@@ -97,7 +126,7 @@ def page_routes(
         with suppress(InputError):  # the tasks are not needed to serve
             known = {task.id: task for task in env.tasks.held_out} | env.tasks.by_id
         if original:
-            stored = {"id": original.task_id * bool(original.expected), "answers": original.expected}
+            stored = {"id": original.task_id if original.expected else "", "answers": original.expected}
             return known.get(original.task_id) or own.model_copy(update=stored | {"kind": original.kind})
         alike = (task for task in known.values() if task.question_key == own.question_key)
         return next(alike, own)
@@ -107,14 +136,13 @@ def page_routes(
             await session.restore(episode.steps)
             await session.grade(episode)
         if episode.success is False:
-            why = episode.verdict or "expected " * bool(episode.expected) + " or ".join(episode.expected)
-            raise Refusal(400, "invalid_request", f"Not saved: the scorer fails it{f' ({why})' * bool(why)}.")
+            raise Refusal(400, "invalid_request", _why_refused(episode, task, env))
 
     @router.post("/corrections")
-    async def save(draft: Draft) -> dict[str, Any]:
+    async def save(draft: Draft) -> Save:
         if not draft.steps or draft.steps[-1].tool != FINISH:
             raise Refusal(400, "invalid_request", "Only an episode that ends in an answer can be saved.")
-        original = library.find(draft.corrects) if draft.corrects else None
+        original = original_of(draft)
         task = task_of(draft, original)
         episode = Episode.of(draft.task(), source="student", steps=draft.steps, answer=final_answer(draft.steps[-1]))
         episode.task_id, episode.kind = task.id or task.question_key, task.kind
@@ -127,14 +155,21 @@ def page_routes(
         if task.id and not task.logged_answer:
             await check_not_wrong(episode, task)
         episode.success, episode.score, episode.verdict = True, 1.0, "approved on the web page"
-        key, dropped = library.save_correction(redact_episode(episode, env.redact)), None
-        with suppress(InputError):  # the filters need the tasks
-            dropped = await asyncio.to_thread(why_dropped, key)
-        return {"file": folder.corrections.name, "key": key, "dropped": dropped}
+        key = corrections.save(redact_episode(episode, env.redact))
+        dropped = next((one.dropped for one in await asyncio.to_thread(saves) if one.key == key), None)
+        return Save(file=folder.corrections.name, key=key, dropped=dropped)
+
+    @router.get("/corrections")
+    def saves() -> list[Save]:
+        return [
+            Save(file=folder.corrections.name, key=one.episode.key, dropped=one.why if one.fate == "dropped" else None)
+            for one in library.entries()
+            if one.is_saved
+        ]
 
     @router.post("/corrections/remove")
-    async def remove(saved: Saved) -> None:
-        library.remove_correction(saved.key)
+    async def remove(removal: Removal) -> None:
+        corrections.remove(removal.key)
 
     @router.get("/episodes")
     def episodes(

@@ -24,11 +24,12 @@ from reactune.stages.serve.app import OPEN_PATHS, OTHER_PATHS, build_app
 from reactune.stages.serve.chat_routes import Teacher, chat_routes
 from reactune.stages.serve.front import Front
 from reactune.stages.serve.guard import Guard, is_loopback
+from reactune.stages.serve.library import WhyDropped
 from reactune.stages.serve.listening import KEY_VARIABLE, listen, web_server
 from reactune.stages.serve.memory import Memory
 from reactune.stages.serve.metrics import Metrics
 from reactune.stages.serve.modes import Dispatcher, Mode
-from reactune.stages.serve.page_routes import Side, WhyDropped, page_routes
+from reactune.stages.serve.page_routes import Side, page_routes
 from reactune.stages.serve.provider import Provider
 from reactune.stages.serve.recorder import Recorder
 

@@ -1,16 +1,22 @@
 import { listConversations } from "./conversations.js";
 import { button, element } from "./dom.js";
 import { request } from "./server.js";
-import { Trace, openingView, removeButton, stepView } from "./trace.js";
+import { Trace, mayReplace, openingView, removeButton, stepView } from "./trace.js";
 
 const $ = (id) => document.getElementById(id);
-const [tuned, fewShot] = [new Trace("tuned"), new Trace("few-shot")];
+const [tuned, fewShot] = [new Trace("tuned", checkSaves), new Trace("few-shot", checkSaves)];
 const opened = new Set();
 let searching;
 
+function checkSaves() {
+  // Whatever else is asked of the server will say that it is down.
+  for (const trace of [tuned, fewShot]) trace.checkSave().catch(() => {});
+}
+
 $("ask-form").onsubmit = (event) => {
   event.preventDefault();
-  for (const trace of [tuned, fewShot]) trace.run({ question: $("question").value });
+  if (!mayReplace(tuned, fewShot)) return;
+  for (const trace of [tuned, fewShot]) trace.ask({ question: $("question").value });
 };
 
 function entryView({ episode, fate, why, is_saved }) {
@@ -18,10 +24,10 @@ function entryView({ episode, fate, why, is_saved }) {
   const { question, history, opening, system, tools } = episode;
   const task = { question, history, opening, system, tools, corrects: key };
   const correct = button("Correct it", () => {
+    if (!mayReplace(tuned, fewShot)) return;
     $("question").value = episode.question;
-    tuned.show(task, episode.steps);
-    tuned.end(episode);
-    fewShot.show(task, []);
+    tuned.show({ task, steps: episode.steps, episode });
+    fewShot.show({ task });
     location.hash = "ask";
   });
   const facts = [`Task ${episode.task_id}, from ${episode.source}.`];
@@ -64,17 +70,18 @@ const scrolled = {};
 let shown;
 
 function showView() {
-  const lists = { episodes: refreshEpisodes, conversations: listConversations };
+  const lists = { ask: checkSaves, episodes: refreshEpisodes, conversations: listConversations };
   scrolled[shown] = scrollY;
   shown = Object.keys(lists).find((name) => location.hash === `#${name}`) ?? "ask";
   for (const main of document.querySelectorAll("main")) main.hidden = main.id !== `${shown}-view`;
   scrollTo(0, scrolled[shown] ?? 0);
-  lists[shown]?.();
+  lists[shown]();
 }
 
 $("search-form").oninput = () => listEpisodes();
 $("search-form").onsubmit = (event) => event.preventDefault();
 $("more").onclick = () => listEpisodes($("entries").children.length);
 $("key").onchange = window.onhashchange = showView;
+window.onfocus = checkSaves;
 history.scrollRestoration = "manual"; // the browser would scroll before the view is shown
 showView();

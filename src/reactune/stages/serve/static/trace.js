@@ -29,76 +29,153 @@ export function openingView(opening) {
   return opening && element("p", "opening quiet", opening);
 }
 
-// One model's episode, as it arrives.
+export function mayReplace(...traces) {
+  const edited = traces.find(({ draft }) => draft.isEdited && !draft.saved);
+  return !edited || confirm(`Your edits of “${edited.draft.task.question.slice(0, 80)}” are not saved. Discard them?`);
+}
+
+const BLANK = {
+  task: null,
+  steps: [],
+  episode: null, // once it has ended
+  typed: [], // the places of the thoughts that were typed, and not yet run on from
+  isEdited: false,
+  saved: null, // the server's word on it, while what is shown is what it holds
+  earlier: null, // the draft that this one was run on from
+};
+
+// One model's episode, as it arrives and as a person edits it.
 export class Trace {
-  constructor(side) {
-    this.side = side;
-    this.list = element("div", "steps");
+  constructor(side, onSave) {
+    Object.assign(this, { side, onSave, draft: BLANK });
+    this.list = element("fieldset", "steps");
     this.ending = element("div", "ending");
     this.ending.role = "status";
     document.getElementById(side).append(this.list, this.ending);
-    this.restore(JSON.parse(sessionStorage.getItem(side)));
+    const left = JSON.parse(sessionStorage.getItem(side));
+    if (left?.task) this.show(left);
     // So that leaving the page, or reloading it, loses nothing.
-    addEventListener("pagehide", () => sessionStorage.setItem(side, JSON.stringify({ task: this.task, steps: this.steps, episode: this.episode })));
+    addEventListener("pagehide", () => sessionStorage.setItem(side, JSON.stringify(this.lasting)));
   }
 
-  restore(left) {
-    if (!left?.task) return;
-    this.show(left.task, left.steps);
-    if (left.episode) this.end(left.episode);
+  // Until running on has ended, the draft that it started from is the one to keep.
+  get lasting() {
+    return this.draft.episode ? this.draft : (this.draft.earlier ?? this.draft);
   }
 
-  show(task, steps) {
+  show(draft) {
     this.running?.abort(); // the server then stops that episode
-    Object.assign(this, { task, steps: [], episode: null });
-    this.list.replaceChildren(element("div", "", element("p", "asked", task.question), openingView(task.opening)));
-    this.ending.replaceChildren();
-    steps.forEach((step) => this.add(step));
+    this.draft = { ...BLANK, ...draft };
+    const { task, steps } = this.draft;
+    const heading = element("div", "", element("p", "asked", task.question), openingView(task.opening));
+    this.list.replaceChildren(heading, ...steps.map((step, place) => this.editableView(step, place)));
+    this.showEnding();
   }
 
-  async run(task, steps = [], thought = null) {
-    this.show(task, steps);
+  change(fields) {
+    this.draft = { ...this.draft, ...fields };
+  }
+
+  ask(task) {
+    this.show({ task });
+    this.run(null).catch((error) => this.ending.replaceChildren(element("p", "bad", error.message)));
+  }
+
+  runOn(place) {
+    const { task, steps, typed } = this.draft;
+    const earlier = { ...this.draft, earlier: null };
+    this.show({ task, steps: steps.slice(0, place), typed: typed.filter((one) => one < place), isEdited: true, earlier });
+    this.run(steps[place].thought).catch((error) => {
+      this.show(earlier);
+      this.list.querySelectorAll(".step")[place].firstChild.append(element("p", "bad", `It could not run on: ${error.message}`));
+    });
+  }
+
+  async run(thought) {
     const { signal } = (this.running = new AbortController());
-    this.say("Working…", "quiet");
+    const { task, steps } = this.draft;
+    this.ending.prepend(element("p", "quiet", "Working…"));
     try {
-      for await (const event of events(await request("ask", { ...task, side: this.side, steps, thought }, signal))) {
+      for await (const { step, episode } of events(await request("ask", { ...task, side: this.side, steps, thought }, signal))) {
         if (signal.aborted) return;
-        event.step ? this.add(event.step) : this.end(event.episode);
+        if (step) {
+          this.list.append(this.editableView(step, this.draft.steps.length));
+          this.change({ steps: [...this.draft.steps, step] });
+        } else {
+          this.change({ episode });
+          this.showEnding();
+        }
       }
     } catch (error) {
-      if (!signal.aborted) this.say(error.message, "bad");
+      if (!signal.aborted && !this.draft.episode) throw error;
     }
   }
 
-  add(step) {
-    const place = this.steps.push(step) - 1;
+  editableView(step, place) {
     const thought = Object.assign(element("textarea", "thought"), { value: step.thought, rows: 1, ariaLabel: "Thought" });
-    const runOn = button("Run on from here", () => this.run(this.task, this.steps.slice(0, place), thought.value.trim()));
-    runOn.hidden = true;
+    const runOn = button("Run on from here", () => this.runOn(place));
+    runOn.hidden = !this.draft.typed.includes(place);
     thought.oninput = () => {
-      this.steps[place] = { ...step, thought: thought.value.trim(), edited: true };
+      const steps = this.draft.steps.with(place, { ...step, thought: thought.value.trim(), edited: true });
+      this.change({ steps, typed: [...new Set(this.draft.typed).add(place)], isEdited: true, saved: null });
       runOn.hidden = false;
-      if (this.episode) this.end(this.episode); // what was saved is no longer what is shown
+      if (this.draft.episode) this.showEnding();
     };
     thought.placeholder = "No thought. Write one to steer this step.";
-    this.list.append(stepView(step, !step.parallel && element("div", "", thought, runOn)));
+    return stepView(step, !step.parallel && element("div", "", thought, runOn));
   }
 
-  end(episode) {
-    this.episode = episode;
-    if (episode.answer === null) return this.say(ENDINGS[episode.stop_reason] ?? "No answer.", "bad");
-    const save = callButton("Save for training", async () => {
-      const { file, key, dropped } = await (await request("corrections", { ...this.task, steps: this.steps })).json();
-      const saved = dropped
-        ? element("p", "saved bad", `Saved to ${file}, but it will not be trained on: ${dropped}. `)
-        : element("p", "saved good", `Saved to ${file}, for the next training. `);
-      saved.append(removeButton(key, () => saved.replaceWith(save)));
-      save.replaceWith(saved);
+  showEnding(notice) {
+    const { episode, earlier } = this.draft;
+    const undo = earlier && element("p", "", button("Back to the earlier steps", () => this.goBack()));
+    this.ending.replaceChildren(element("div", "", episode && this.outcomeView(notice), undo));
+    this.list.disabled = this.lasting !== this.draft; // what was typed now would go with a failure
+  }
+
+  outcomeView(notice) {
+    const { answer, stop_reason } = this.draft.episode;
+    if (answer === null) return element("p", "bad", ENDINGS[stop_reason] ?? "No answer.");
+    return element("div", "", element("p", "answer", answer), notice && element("p", "notice bad", notice), this.saveView());
+  }
+
+  goBack() {
+    const hasTyped = this.draft.typed.some((place) => this.draft.steps[place].thought !== this.draft.earlier.steps[place]?.thought);
+    if (!hasTyped || mayReplace(this)) this.show(this.draft.earlier);
+  }
+
+  saveView() {
+    const { task, steps, saved } = this.draft;
+    if (!saved) {
+      return callButton("Save for training", async () => {
+        const saved = await (await request("corrections", { ...task, steps })).json();
+        if (this.draft.steps === steps) {
+          this.change({ saved });
+          this.showEnding();
+        }
+        this.onSave();
+      });
+    }
+    const remove = removeButton(saved.key, () => {
+      this.updateSave(saved, null);
+      this.onSave();
     });
-    this.ending.replaceChildren(element("p", "answer", episode.answer), save);
+    return saved.dropped
+      ? element("p", "saved bad", `Saved to ${saved.file}, but it will not be trained on: ${saved.dropped}. `, remove)
+      : element("p", "saved good", `Saved to ${saved.file}, for the next training. `, remove);
   }
 
-  say(text, className) {
-    this.ending.replaceChildren(element("p", className, text));
+  updateSave(was, saved, notice) {
+    if (this.draft.saved !== was || JSON.stringify(saved) === JSON.stringify(was)) return;
+    this.change({ saved });
+    this.showEnding(notice);
+  }
+
+  // A save can be replaced or removed from the other column, from Episodes, or in another tab.
+  async checkSave() {
+    const was = this.draft.saved;
+    if (!was) return;
+    const saves = await (await request("corrections")).json();
+    const saved = saves.find(({ key }) => JSON.stringify(key) === JSON.stringify(was.key)) ?? null;
+    this.updateSave(was, saved, !saved && "This is no longer saved: a later save replaced it, or it was removed.");
   }
 }
