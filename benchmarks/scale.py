@@ -81,7 +81,7 @@ def _rows(home):
 
     with Run.reopen(home / "run", None, quiet=True) as run:
         kept, setup = read_records(run.folder.kept, Episode), student_setup(run.config, run.env, None)
-        return {"rows": make_rows(kept, *setup, run.config.train.max_tokens, home / "rows.arrow").rows}
+        return {"rows": make_rows(kept, *setup, run.config.train.max_tokens, home / "rows.arrow")[0].rows}
 
 
 def _compare(home):

@@ -25,7 +25,14 @@ class Part(NamedTuple):
 
 SCORED_OF_A_KIND = 3
 # Each variant goes three times over the same episodes, or their copies.
-RECIPE = {"train.swaps": 2, "compare.arms": ["student-tuned"]}
+RECIPE = {
+    "train.swaps": 2,
+    "compare.arms": ["student-tuned"],
+    # As they are derived for the whole log. A part of it is too small for that.
+    "agent.format": "compact",
+    "train.prompt": "bare",
+    "train.epochs": 1,
+}
 PARTS = {
     "messages": Part(
         ("calendar", "email"),

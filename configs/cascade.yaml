@@ -11,14 +11,12 @@ teacher:
   model: HuggingFaceTB/SmolLM2-1.7B-Instruct
   base_url: http://127.0.0.1:8417/v1  # benchmarks/local_teacher.py
   timeout: 1800
-student:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
   target_successes: 130
   temperature: 0
   concurrency: 14
 train:
-  learning_rate: 1e-3
+  batch_size: 4
   epochs: 3
 compare:
   arms: [student-tuned, cascade]

@@ -9,15 +9,12 @@ agent:
   max_reply_tokens: 80
 teacher:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
-student:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
   target_successes: 240
   samples: 2
   concurrency: 32
 train:
-  micro_batch_size: 4
-  learning_rate: 1e-3
+  batch_size: 4
   epochs: 2
 compare:
   concurrency: 32

@@ -12,7 +12,6 @@ collect:
   concurrency: 256
 train:
   method: full
-  learning_rate: 1e-5
   epochs: 1
   batch_size: 64
   micro_batch_size: 4

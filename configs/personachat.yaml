@@ -15,9 +15,6 @@ collect:
   samples: 3
   concurrency: 32
 train:
-  learning_rate: 2e-4
-  epochs: 2
-  batch_size: 16
   micro_batch_size: 4
   activation_checkpointing: true
   checkpoint_steps: 100

@@ -7,8 +7,6 @@ env:
 agent:
   max_steps: 7
   max_reply_tokens: 80
-student:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
   teacher_tasks: 0
   guide: true
@@ -16,7 +14,7 @@ collect:
   concurrency: 32
 train:
   micro_batch_size: 4
-  learning_rate: 1e-3
+  batch_size: 4
   epochs: 3
 practice:
   methods: [rounds, corrections, dpo, grpo]

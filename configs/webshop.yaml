@@ -16,9 +16,6 @@ collect:
   concurrency: 32
   guide: true
 train:
-  learning_rate: 2e-4
-  epochs: 2
-  batch_size: 16
   micro_batch_size: 4
   activation_checkpointing: true
   checkpoint_steps: 100

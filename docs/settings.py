@@ -67,9 +67,8 @@ def _table(settings: Settings, names: list[str] | None = None) -> str:
     for name in names or settings.model_fields:
         field = settings.model_fields[name]
         choices = ", ".join(f"`{one}`" for one in _choices(field.annotation))
-        rows.append(
-            f"| `{name}` | {_default(field.default)} | {meanings[name]}{f' Choices: {choices}.' * bool(choices)} |"
-        )
+        default = "[`auto`](defaults.md)" if name in settings.derived_settings() else _default(field.default)
+        rows.append(f"| `{name}` | {default} | {meanings[name]}{f' Choices: {choices}.' * bool(choices)} |")
     return "\n".join(rows)
 
 

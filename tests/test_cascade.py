@@ -274,6 +274,11 @@ def test_the_next_student_learns_its_own_steps_only_from_a_success_and_must_be_n
         ("240", [True, False]),
     ]
     assert student() == first and compare(run).cascade.calibration.threshold == 0.95
+    chosen_on, bound_on = (
+        {one["task_id"] for one in read_lines(run / "eval" / f"{arm}.jsonl")}
+        for arm in ("student-tuned+validation", "cascade+calibration")
+    )
+    assert chosen_on and bound_on and chosen_on.isdisjoint(bound_on)
 
     reactune.train(run, quiet=True)
     assert student()["training"]["episodes_by_source"] == {"teacher": 8, "import": 3}

@@ -2,11 +2,11 @@ import json
 import re
 
 import pytest
-from support import completion, read_lines, refusal, write_lines
+from support import ChatServer, completion, read_lines, refusal, write_lines
 
 import reactune
 from reactune.core.records import Episode
-from reactune.stages.compare.summary import paired
+from reactune.rollout.clusters import TaskClusters
 
 TEACHER = "teacher-few-shot"
 TASKS = [{"question": f"q{number}", "answer": "1"} for number in range(4)]
@@ -96,6 +96,7 @@ def test_episodes_that_the_judge_did_not_grade_get_no_verdict():
     def episodes(success):
         return [Episode(task_id=str(number), source="student", question="q", success=success) for number in range(200)]
 
+    paired = TaskClusters().paired
     assert [paired(episodes(one), episodes(one), 0.05).verdict for one in (False, None)] == ["as good", "withheld"]
 
 
@@ -130,3 +131,18 @@ def test_the_suggested_question_is_one_that_the_student_solved(guided_run, capsy
     write_lines(path, episodes)
     reactune.compare(guided_run)
     assert next(one["question"] for one in episodes if one["success"]) in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_another_server_or_other_weights_behind_one_are_played_again(shop, server, scripted):
+    def solved(settings, arms=("student-served",)):
+        return reactune.compare(shop, arms=arms, settings=settings, quiet=True).arms["student-served"].successes
+
+    server.script(completion("Action: finish[sorry]"))
+    assert solved(scripted | {"compare.arms": ["student-served"]}) == 0
+    server.script(completion("Action: finish[6]"))
+    assert solved({}, arms=()) == 0, "unnamed, it is up to date"
+    assert solved({}) > 0
+    with ChatServer() as other:
+        other.script(completion("Action: finish[sorry]"))
+        assert solved({"student_server.base_url": other.url}, arms=()) == 0
+    assert len(list((shop / "superseded" / "eval").iterdir())) >= 1

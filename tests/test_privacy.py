@@ -6,6 +6,7 @@ from support import chat, completion, in_steps, read_lines, refusal, stored_text
 import reactune
 from reactune.config.loading import load_config
 from reactune.config.sharing import shareable_config
+from reactune.store.folder import RunFolder
 
 REDACT = "import re\ndef redact(text): return re.sub(r'41{3}\\d+', '[card]', text)"
 TASKS = [{"question": f"Is 4111{number} good?", "answer": "yes"} for number in range(6)]
@@ -106,3 +107,23 @@ def test_the_reports_settings_leave_out_how_a_server_is_started():
     shown = shareable_config(load_config(None, {"env.mcp.orders": server, "teacher.headers": {"x": "MY_VARIABLE"}}))
     assert "orders" in shown
     assert not [word for word in ("hunter2", "/opt", "example.com", "MY_VARIABLE") if word in shown]
+
+
+def test_a_redactor_given_to_serve_is_saved_and_its_other_settings_are_not(shop, redacting, monkeypatch):
+    seen = []
+
+    async def serve(run, *_):
+        seen.append((run.config.env.redact, run.config.serve.allow))
+
+    monkeypatch.setattr("reactune.stages.serve.server.serve", serve)
+    reactune.serve(shop, settings=redacting | {"serve.allow": ["refund"]}, quiet=True)
+    reactune.serve(shop, quiet=True)
+    assert seen == [(redacting["env.redact"], ["refund"]), (redacting["env.redact"], [])]
+
+
+def test_a_new_run_and_one_that_is_recorded_into_are_closed_to_other_users(tmp_path):
+    reactune.import_log(log(tmp_path), out=tmp_path / "run", quiet=True)
+    assert (tmp_path / "run").stat().st_mode & 0o777 == 0o700
+    (tmp_path / "run").chmod(0o755)
+    with RunFolder(tmp_path / "run").recording():
+        assert (tmp_path / "run").stat().st_mode & 0o777 == 0o700

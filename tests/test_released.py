@@ -39,6 +39,24 @@ def test_run_asks_no_teacher_and_trains_nothing(home, server, name, config):
     }
 
 
+@pytest.mark.parametrize("is_cut_down", [False, True])
+def test_a_run_keeps_the_settings_that_are_now_derived(home, is_cut_down):
+    shutil.copytree(RELEASED.with_name("format-2"), home, dirs_exist_ok=True)
+    before, config = paid_for(home / "orders"), home / "agent" / "orders.yaml"
+    if is_cut_down:
+        # As the recipes were, once these lines became needless.
+        text = config.read_text()
+        for setting in "max_steps: 30, ", ", instructions: short.txt", "epochs: 1, ", ", reply_weight: 0.1":
+            text = text.replace(setting, "")
+        config.write_text(text)
+    reactune.compare("orders", quiet=True)
+    for _ in range(2):
+        reactune.run(config, out="orders", quiet=True)
+    assert paid_for(home / "orders") == before
+    reactune.train("orders", settings={"train.batch_size": "auto"}, quiet=True)
+    assert paid_for(home / "orders") != before
+
+
 @pytest.mark.parametrize("name", ["shop", "desk"])
 def test_show_gives_every_stored_field(home, name):
     files = [

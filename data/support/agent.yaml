@@ -21,6 +21,3 @@ student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
   concurrency: 4
-train:
-  learning_rate: 1e-3  # suits a student this small; leave it out for a larger one
-  epochs: 2

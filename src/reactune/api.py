@@ -220,6 +220,11 @@ def serve(
     """
     from reactune.stages.serve import server
 
+    redact = (settings or {}).get("env.redact") or (settings or {}).get("env", {}).get("redact")
+    if redact:
+        # The other settings hold for this start only. This one must last, or the next would record raw text.
+        with Run.reopen(folder, {"env.redact": redact}, quiet) as run, run.locked():
+            run.save_config()
     provider = {"record.base_url": base_url} if base_url else {}
     with Run.reopen(folder, {**(settings or {}), **provider}, quiet) as run:
         if base_url:

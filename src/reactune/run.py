@@ -24,7 +24,7 @@ from reactune.models.meter import share_limits
 from reactune.models.provenance import provenance
 from reactune.rollout.arms import TEACHER, TUNED, live_arm, what_it_lacks
 from reactune.rollout.context import RunContext
-from reactune.stages import redacting
+from reactune.stages import agent_defaults, redacting
 from reactune.stages.collect.estimate import dry_run
 from reactune.stages.collect.stage import Collection
 from reactune.stages.compare.stage import check_comparable, run_arms, write_report
@@ -58,6 +58,7 @@ class Run(RunContext):
             observer.note(
                 f"Some of the agent's files are gone, so their copies in {folder.whole.agent_files} are used."
             )
+        agent_defaults.apply_stored(self.config, folder.whole)
         if loaded.remembered:
             observer.note(f"As set on this run before: {', '.join(loaded.remembered)}.")
         self._is_clean = False
@@ -112,7 +113,7 @@ class Run(RunContext):
             with self.folder.recording("env.redact has changed, so stop it, and start it again afterwards."):
                 redacting.redact_stored(self)
             self._is_clean = True
-            self._save_config()
+            self.save_config()
             save_copies(self._as_given, self.env, self.folder)
         else:
             self._check_redacted()
@@ -138,14 +139,19 @@ class Run(RunContext):
         self._import_named_logs()
         check_comparable(self, [])
         collection = self._collection()
-        if collection.jobs_left() or not self.folder.report_json.exists():
+        to_collect = len(collection.jobs_left())
+        if to_collect or not self.folder.report_json.exists():
             self.env.check_effects()
-        self.students.check(by_training=bool(collection.jobs_left()))
+        self.students.check()
+        if to_collect:
+            self.students.try_out(to_collect)
         # One task that a server always refuses should not stand between the user and a report.
         if left := self._collect(collection, replace=True):
             self.observer.note(left)
         del collection  # it holds every episode, and the filters read their own
         self.filter(force=False)
+        if not to_collect and self.students.need_training:
+            self.students.try_out(0)
         for variant in None, *self.config.variants:
             self.students.train(variant)
         report = self.compare([])
@@ -161,8 +167,10 @@ class Run(RunContext):
         return collection.episodes
 
     def _import_named_logs(self) -> None:
-        if import_named_logs(self):
+        is_new = import_named_logs(self)
+        if is_new:
             self._save()
+        agent_defaults.derive(self)
 
     def _collection(self) -> Collection:
         collection = Collection(self)
@@ -254,6 +262,7 @@ class Run(RunContext):
         if change := Collection(self, on_disk=True).what_changed():
             raise InputError(f"{change} Use another --out, or import under those settings.")
         keys = import_logs(self, logs)
+        agent_defaults.derive(self)
         stored = self._score_imported().ledger.episodes
         if unscored := sum(stored[key].success is None for key in keys if key in stored):
             self.observer.note(
@@ -286,6 +295,7 @@ class Run(RunContext):
         self.check_episodes(run_code=True)
         if self.folder.recorded.exists():
             self.import_recorded()
+        agent_defaults.derive(self)
         return self.students.train(variant)
 
     def check_episodes(self, *, run_code: bool) -> None:
@@ -295,11 +305,12 @@ class Run(RunContext):
         chosen = {action: named_episodes(self.folder, names) for action, names in (by_hand or {}).items() if names}
         for action, episodes in chosen.items():
             decide(self.folder, episodes, action)
+        agent_defaults.derive(self)
         funnel = filter_folder(self, force=force)
         self.observer.heading("Filter")
         self.observer.funnel(funnel)
         if force:
-            self._save_config()
+            self.save_config()
         check_some_kept(funnel, self.folder)
         return funnel
 
@@ -320,7 +331,7 @@ class Run(RunContext):
     def compare(self, arms: list[str]) -> Report:
         self.observer.heading("Compare")
         done = run_arms(self, arms, self._outdated(), self._save)
-        self._save_config()
+        self.save_config()
         report = write_report(self, done, collected_otherwise=bool(Collection(self).what_changed()))
         played = done.by_arm[TUNED].episodes() if TUNED in done.by_arm else None
         solved = {one.task_id for one in played or () if one.success}
@@ -340,11 +351,11 @@ class Run(RunContext):
 
     def _save(self) -> None:
         """For the stages that have loaded the tools."""
-        self._save_config()
+        self.save_config()
         describe_env(self._as_given, self.env, self.folder)
         save_copies(self._as_given, self.env, self.folder)
 
-    def _save_config(self) -> None:
+    def save_config(self) -> None:
         folder = self.folder
         folder.record_stage(CONTENTS, StageRecord(settings=folder.contents.model_dump()))
         if self._file_record is not None:

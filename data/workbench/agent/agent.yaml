@@ -10,7 +10,6 @@ score:
   function: score.py
 agent:
   strategy: act  # few logged steps have a thought
-  format: compact  # so the few-shot arm, too, sees results as tables
   max_steps: 20  # GPT-4's limit
   max_reply_tokens: 256
   max_observation_chars: 650
@@ -19,10 +18,7 @@ filter:
 student:
   model: ibm-granite/granite-4.0-350m
 train:
-  prompt: bare
   swaps: 4
-  epochs: 1
-  learning_rate: 6e-4
   batch_size: 2
   reply_weight: 0  # only the calls are scored
 compare:

@@ -6,7 +6,7 @@ A new setting goes in `LATER`, with its first default, and counts only where it 
 
 from typing import Any
 
-from pydantic import BaseModel
+from reactune.config.schema import AUTO, Section
 
 FIRST = {
     "agent": "strategy format max_steps max_reply_tokens max_observation_chars context_tokens votes vote_temperature",
@@ -25,8 +25,11 @@ LATER: dict[str, dict[str, Any]] = {
 }
 
 
-def shaping(name: str, section: BaseModel) -> dict[str, Any]:
+def shaping(name: str, section: Section) -> dict[str, Any]:
     """The part of a config's section that a fingerprint hashes."""
     values = section.model_dump()
+    if name == "train":
+        # These follow from the episodes and the model, which are hashed, so a new rule outdates no student.
+        values |= dict.fromkeys(section.auto, AUTO)
     changed = [key for key, first in LATER.get(name, {}).items() if values[key] != first]
     return {key: values[key] for key in (*FIRST[name].split(), *changed)}

@@ -14,7 +14,7 @@ from reactune.config import yaml_text
 from reactune.config.keys import grant
 from reactune.config.plugins import TOOLS, UnknownEnv, anchored
 from reactune.config.remembering import FileRecord, entries, record_of, remembered
-from reactune.config.schema import ApiConfig, Config, McpServer, Section, StudentServerConfig, env_settings
+from reactune.config.schema import AUTO, ApiConfig, Config, McpServer, Section, StudentServerConfig, env_settings
 from reactune.config.yaml_text import Place
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.files import read_text
@@ -75,6 +75,7 @@ def load(
     A file's paths are relative to that file; those in `settings`, to the working folder.
     """
     (tree, lines), (saved_tree, saved_lines) = _read(path), _read(saved)
+    settings = _cleared_to_auto(settings, ())
     in_file, before = deepcopy(entries(tree)), entries(saved_tree)
     kept = remembered(in_file, before, record or {}) if path else before
     flags: dict[str, Any] = {}
@@ -128,6 +129,18 @@ def load(
     )
 
 
+def _cleared_to_auto(settings: Settings, section: Place) -> dict[str, Any]:
+    """To clear a derived setting is to have it derived again."""
+    cleared = dict(settings)
+    for key, value in settings.items():
+        place = (*section, *str(key).split("."))
+        if isinstance(value, Mapping):
+            cleared[key] = _cleared_to_auto(value, place)
+        elif value is None and place in Config.derived_places():
+            cleared[key] = AUTO
+    return cleared
+
+
 def _read(path: Path | None) -> tuple[dict[str, Any], dict[Place, int]]:
     tree, lines = yaml_text.parse(read_text(path), str(path)) if path else ({}, {})
     if not isinstance(tree, dict | None):
@@ -165,9 +178,12 @@ def with_settings(path: Path, settings: Settings) -> str:
 
 
 def dump_config(config: Config) -> str:
-    return yaml.safe_dump(
-        config.model_dump(mode="json") | {"format_version": FORMAT_VERSION}, sort_keys=False, allow_unicode=True
-    )
+    tree = config.model_dump(mode="json")
+    tree["format_version"] = FORMAT_VERSION
+    for name, section in config:
+        if isinstance(section, Section):
+            tree[name] |= dict.fromkeys(section.auto, AUTO)
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
 
 
 def _put(tree: dict[Any, Any], place: Place, value: Any) -> list[Place]:

@@ -6,6 +6,7 @@ It is a three-way merge of the file, the run's saved config, and a record of how
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from reactune.config.schema import AUTO, Config
 from reactune.config.yaml_text import Place
 from reactune.core.text import digest
 
@@ -25,8 +26,12 @@ def entries(tree: Mapping[str, Any]) -> Entries:
 
 def remembered(file: Entries, saved: Entries, record: FileRecord) -> Entries:
     """The saved settings that did not come from the file, and that the file has not changed since."""
+    # A record without this key is older than derived settings, which took the place of these lines in the recipes.
+    from_recipes = [] if AUTO in record else [*Config.derived_places(), ("student", "instructions")]
 
     def stays(place: Place) -> bool:
+        if place in from_recipes and place not in file:
+            return True
         said, taken = record.get(_name(place), (None, None))
         return taken != digest(saved[place]) and (place not in file or said == digest(file[place]))
 
@@ -34,7 +39,7 @@ def remembered(file: Entries, saved: Entries, record: FileRecord) -> Entries:
 
 
 def record_of(file: Entries, resolved: Entries, is_from_file: Callable[[Place], bool]) -> FileRecord:
-    return {
+    return {AUTO: []} | {
         _name(place): [digest(value), digest(resolved.get(place)) if is_from_file(place) else None]
         for place, value in file.items()
     }

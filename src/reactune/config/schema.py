@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import (
@@ -29,6 +29,7 @@ from reactune.core.tasks import LOG_FIELDS, TASK_FIELDS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 ToolFailure = Literal["empty", "wrong"]
+PromptStyle = Literal["minimal", "bare", "short", "full"]
 ChatShare = Annotated[float, Field(ge=0, lt=1)]
 # It becomes the name of a folder and of an arm.
 VariantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
@@ -36,6 +37,11 @@ VariantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_
 KeyVariable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 _KEY_PARAMETER = re.compile("key|token|secret|pass|auth|sig|code|credential", re.I)
+
+AUTO = "auto"
+Value = TypeVar("Value")
+Derived = Annotated[Value, AUTO]
+"""A setting that follows from the data unless the user gives it. Its default holds where the data says nothing."""
 
 SFT = "sft"
 """The student that has only imitated, where others go on from it."""
@@ -71,6 +77,27 @@ Url = Annotated[str, AfterValidator(_plain_http_url)]
 class Section(BaseModel):
     # Defaults are validated so that 2 is 2.0 before it is saved, as it is after, and has one fingerprint.
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, validate_default=True)
+
+    @classmethod
+    def derived_settings(cls) -> list[str]:
+        return [name for name, field in cls.model_fields.items() if AUTO in field.metadata]
+
+    @property
+    def auto(self) -> list[str]:
+        """The settings that are still to be derived."""
+        return [name for name in self.derived_settings() if name not in self.model_fields_set]
+
+    def with_derived(self, values: dict[str, Any]) -> Self:
+        """What the user has set stays."""
+        return self.model_copy(update={name: values[name] for name in self.auto if name in values})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _auto_is_unset(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        derived = cls.derived_settings()
+        return {name: value for name, value in given.items() if not (name in derived and value == AUTO)}
 
     @field_validator("*", mode="before")
     @classmethod
@@ -199,13 +226,13 @@ def env_settings(name: str, *, run_code: bool) -> type[EnvSettings]:
 class AgentConfig(Section):
     strategy: str = "react"
     """One of the ReAct paper's [methods](stages.md#strategies)."""
-    format: str = "react"
+    format: Derived[str] = "react"
     """How [calls are written](stages.md#formats): `react`, `compact`, `json`, `pause` or `native`."""
-    max_steps: PositiveInt = 7
+    max_steps: Derived[PositiveInt] = 7
     """The most steps after each message of the user's, `finish` included."""
-    max_reply_tokens: PositiveInt = 512
+    max_reply_tokens: Derived[PositiveInt] = 512
     """The most tokens that a model writes in one step."""
-    max_observation_chars: PositiveInt = 10_000
+    max_observation_chars: Derived[PositiveInt] = 10_000
     """A longer result is [cut in the prompt](stages.md#the-loop), visibly."""
     context_tokens: PositiveInt | None = None
     """A limit on the context, below the model's own."""
@@ -389,9 +416,9 @@ class FilterConfig(Section):
 class TrainConfig(Section):
     method: Literal["lora", "qlora", "full"] = "lora"
     """Which weights are trained."""
-    prompt: Literal["bare", "short", "full"] = "short"
-    """The student's [system prompt](stages.md#train): `short` lists the tools, `bare` does not, and `full` describes
-    them and the format."""
+    prompt: Derived[PromptStyle] = "short"
+    """The student's [system prompt](stages.md#train): `full` describes the tools and the format, `short` lists the
+    tools, `bare` does not, and `minimal` also leaves out the instructions that never vary."""
     swaps: int = Field(0, ge=0, le=100)
     """How many [copies with other values](practice.md#growing-a-small-log) to learn from, for each kept episode."""
     reasoning: bool = False
@@ -400,14 +427,14 @@ class TrainConfig(Section):
     """More strategies for the student to learn."""
     sizes: list[PositiveInt] = []
     """Numbers of episodes to [train more students on](practice.md#how-many-episodes-are-enough)."""
-    reply_weight: float = Field(1, ge=0, le=1)
+    reply_weight: Derived[float] = Field(1, ge=0, le=1)
     """What [the words of a reply](stages.md#train) count for in the loss, beside a call's. At most 1. With 0, the
     student ends without a word."""
-    epochs: PositiveFloat = 2
-    """Passes over the episodes. It may be a fraction."""
-    learning_rate: PositiveFloat | None = None
-    """By default 2e-4, or 2e-5 for `full`. The presets use up to 1e-3 for their 135M student."""
-    batch_size: PositiveInt = 4
+    epochs: Derived[PositiveFloat] = 2
+    """Passes over the episodes. It may be a fraction. With `auto`, training may [stop early](defaults.md#training)."""
+    learning_rate: Derived[PositiveFloat | None] = None
+    """The peak of the schedule. In a file, `null` means 2e-4, or 2e-5 for `full`."""
+    batch_size: Derived[PositiveInt] = 4
     """Rows per update, over all processes."""
     micro_batch_size: PositiveInt = 1
     """The most rows per forward pass, a DPO pair being two. More is faster, and takes more memory. SFT on a CPU [sizes
@@ -416,9 +443,9 @@ class TrainConfig(Section):
     """The adapter's rank."""
     lora_alpha: PositiveInt = 32
     """The adapter's scale is this over the rank."""
-    max_tokens: PositiveInt = 4096
+    max_tokens: Derived[PositiveInt] = 4096
     """The most tokens in a row. The turns that pass it are left out."""
-    activation_checkpointing: bool = False
+    activation_checkpointing: Derived[bool] = False
     """It saves memory, and costs time."""
     checkpoint_steps: PositiveInt = 25
     """Updates between checkpoints."""
@@ -604,6 +631,11 @@ class Config(Section):
     serve: ServeConfig = ServeConfig()
     provenance: dict[str, dict[str, str]] = {}
     """Library versions and model revisions, as a run recorded them. Nothing is steered by it."""
+
+    @classmethod
+    def derived_places(cls) -> list[tuple[str, str]]:
+        sections = {name: field.default for name, field in cls.model_fields.items()}
+        return [(name, key) for name, one in sections.items() if isinstance(one, Section) for key in one.auto]
 
     @property
     def all_variants(self) -> dict[str, VariantConfig]:

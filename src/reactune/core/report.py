@@ -107,6 +107,10 @@ class TrainingResult(BaseModel):
     small_talk: int = 0
     """How many of the imported episodes are Persona-Chat's."""
     losses: list[tuple[int, float]] = []
+    validation_losses: list[tuple[int, float]] = []
+    """On the episodes that were set apart to stop on. The student is that of the lowest."""
+    derived: dict[str, bool | int | float] = {}
+    """The `train` settings that were left to `auto`."""
     seconds: float = 0.0
     objective: Literal["sft", "dpo", "grpo"] = "sft"
     rewards: list[tuple[int, float]] = []
@@ -117,6 +121,7 @@ class TrainingResult(BaseModel):
     """The episodes of each round before this one, by source."""
 
     def follow(self, before: "TrainingResult") -> None:
+        self.derived = before.derived
         self.earlier = before.earlier or before.sources_in_words
         self.earlier_rounds = [*before.earlier_rounds, before.episodes_by_source] if before.earlier else []
 
@@ -346,6 +351,8 @@ class Report(BaseModel):
     """It is agreement where the answers to match are only those that a logged agent gave."""
     forbids_calls: bool = False
     """Whether any of those tasks does."""
+    clusters: dict[str, int] = {}
+    """How many `groups` and `kinds` of tasks the intervals allow for."""
     subject: str = "student-tuned"
     """The arm that the others are compared with."""
     cascade: Decision | None = None
@@ -375,6 +382,8 @@ class Report(BaseModel):
 
     @property
     def how_judged(self) -> str:
+        clusters = " and ".join(f"{count:,} {name}" for name, count in self.clusters.items())
+        intervals = f" The intervals allow for {clusters} of tasks." if clusters else ""
         if self.measure == "success":
-            return f"Success is judged by {self.scorer}."
-        return f"This is agreement with logged answers, which may be wrong, and not success: {self.scorer}."
+            return f"Success is judged by {self.scorer}.{intervals}"
+        return f"This is agreement with logged answers, which may be wrong, and not success: {self.scorer}.{intervals}"

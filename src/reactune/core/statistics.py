@@ -5,7 +5,7 @@ from math import ceil, log, sqrt
 from statistics import fmean
 
 from scipy.optimize import brentq
-from scipy.stats import beta, binomtest, norm, t
+from scipy.stats import beta, norm, t
 
 from reactune.core.report import Comparison, Rate, Verdict
 
@@ -18,14 +18,19 @@ _EDGE = 1e-12
 _ROUND_NUMBERS: list[int] = [first * 10**power for power in range(5) for first in (10, 15, 20, 30, 40, 50, 60, 80)]
 
 
-def rate_interval(successes: int, n: int) -> Interval:
-    low, high = binomtest(successes, n).proportion_ci(CONFIDENCE, method="wilson")
-    return float(low), float(high)
+def rate_interval(successes: float, n: float) -> Interval:
+    """Wilson's."""
+    rate, spread = successes / n, _Z**2 / n
+    half = sqrt(spread * rate * (1 - rate) + spread**2 / 4)
+    low, high = ((rate + spread / 2 + side * half) / (1 + spread) for side in (-1, 1))
+    return (low if rate > 0 else 0.0), (high if rate < 1 else 1.0)
 
 
-def rate_of(outcomes: Sequence[bool]) -> Rate:
+def rate_of(outcomes: Sequence[int], size: float | None = None) -> Rate:
+    """Where the outcomes are not independent, `size` is how many they are worth (Korn and Graubard, 1998)."""
     n, successes = len(outcomes), sum(outcomes)
-    return Rate(n=n, successes=successes, rate=successes / n, interval=rate_interval(successes, n))
+    rate, worth = successes / n, size or n
+    return Rate(n=n, successes=successes, rate=rate, interval=rate_interval(rate * worth, worth))
 
 
 def difference_interval(wins: float, losses: float, n: float) -> Interval:
@@ -79,14 +84,9 @@ Clusters = Sequence[Sequence[int]]
 
 
 def clustered_rate(clusters: Clusters) -> Rate | None:
-    """Wilson's interval at the effective sample size (Korn and Graubard, 1998). None if there is no outcome."""
-    if not (n := sum(map(len, clusters))):
-        return None
-    successes, size = sum(map(sum, clusters)), _effective_size(clusters)
-    rate, spread = successes / n, _Z**2 / size
-    half = sqrt(spread * rate * (1 - rate) + spread**2 / 4)
-    low, high = ((rate + spread / 2 + side * half) / (1 + spread) for side in (-1, 1))
-    return Rate(n=n, successes=successes, rate=rate, interval=(max(0.0, min(low, rate)), min(1.0, max(high, rate))))
+    """None if there is no outcome."""
+    flat = [outcome for cluster in clusters for outcome in cluster]
+    return rate_of(flat, effective_size(clusters)) if flat else None
 
 
 def compared(gains: Sequence[int], margin: float, size: float | None = None) -> Comparison:
@@ -118,10 +118,10 @@ def _enough(won: float, lost: float, n: int, worth: float, margin: float) -> int
 
 def clustered_comparison(gains: Clusters, margin: float) -> Comparison | None:
     flat = [gain for cluster in gains for gain in cluster]
-    return compared(flat, margin, _effective_size(gains)) if flat else None
+    return compared(flat, margin, effective_size(gains)) if flat else None
 
 
-def _effective_size(clusters: Clusters) -> float:
+def effective_size(clusters: Clusters) -> float:
     """How many independent outcomes would give as wide an interval. Few clusters widen it, as in a t test."""
     clusters = [one for one in clusters if one]
     groups, outcomes = len(clusters), [outcome for one in clusters for outcome in one]

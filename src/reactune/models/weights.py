@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,14 @@ def load_shape(name: str | Path, revision: str | None) -> Any:
     """The model's config, without its weights."""
     with _loading(name):
         return AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+
+
+@cache
+def count_parameters(name: str, revision: str | None) -> int:
+    """Without reading or downloading any weight."""
+    shape = load_shape(name, revision)
+    with _loading(name), torch.device("meta"):
+        return int(AutoModelForCausalLM.from_config(shape, trust_remote_code=False).num_parameters())
 
 
 def load_network(name: str | Path, revision: str | None, dtype: torch.dtype, **options: Any) -> Any:

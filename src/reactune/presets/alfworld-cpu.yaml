@@ -11,8 +11,6 @@ agent:
   max_steps: 49
   max_reply_tokens: 128
   max_observation_chars: 2000
-student:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
   teacher_tasks: 0
   guide: true
@@ -22,9 +20,6 @@ filter:
   repeated: false
   balance: false
 train:
-  micro_batch_size: 2
-  batch_size: 2
-  learning_rate: 1e-3
   epochs: 1
 compare:
   concurrency: 24

@@ -9,15 +9,12 @@ agent:
   max_steps: 5
   max_reply_tokens: 96
   max_observation_chars: 800
-student:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
   teacher_tasks: 0
   guide: true
 filter:
   balance: 1
 train:
-  micro_batch_size: 4
   learning_rate: 7e-4
   epochs: 1
 compare:

@@ -11,14 +11,12 @@ agent:
   max_observation_chars: 800
 teacher:
   model: HuggingFaceTB/SmolLM2-1.7B-Instruct
-student:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
   teacher_tasks: 160
   concurrency: 24
   guide: true
 train:
-  micro_batch_size: 4
+  batch_size: 4
   learning_rate: 7e-4
   epochs: 1
 variants:

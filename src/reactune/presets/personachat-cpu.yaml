@@ -7,8 +7,6 @@ env:
 agent:
   max_steps: 4
   max_reply_tokens: 80
-student:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
   teacher_tasks: 0
   guide: true
@@ -19,8 +17,7 @@ variants:
   no-chat:
     chat_share: 0
 train:
-  micro_batch_size: 4
-  learning_rate: 1e-3
+  batch_size: 4
   epochs: 2
 compare:
   concurrency: 32

@@ -10,8 +10,6 @@ agent:
   max_reply_tokens: 80
 teacher:
   model: HuggingFaceTB/SmolLM2-360M-Instruct
-student:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
   target_successes: 132
   samples: 2
@@ -19,9 +17,6 @@ collect:
 train:
   prompt: bare
   swaps: 1
-  epochs: 1
-  learning_rate: 1e-3
-  batch_size: 2
 compare:
   arms: [student-few-shot, student-tuned]
   concurrency: 32

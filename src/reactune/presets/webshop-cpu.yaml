@@ -7,16 +7,13 @@ agent:
   max_steps: 14
   max_reply_tokens: 96
   max_observation_chars: 2000
-student:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
 collect:
   teacher_tasks: 0
   guide: true
 filter:
   balance: false
 train:
-  micro_batch_size: 4
-  learning_rate: 1e-3
+  batch_size: 4
   epochs: 1
 compare:
   concurrency: 32

@@ -1,11 +1,11 @@
 """An agent: an environment, a prompt and limits. Give it a model and a task, and it runs the loop."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 from reactune.config.fingerprints import shaping
-from reactune.config.schema import AgentConfig
+from reactune.config.schema import AgentConfig, PromptStyle
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.records import Episode, Example, Source, Task
 from reactune.core.text import digest
@@ -26,7 +26,7 @@ from reactune.rollout.replay import replay
 from reactune.rollout.tool_failures import FaultInjector
 from reactune.tools.tool import Tool
 
-Style = Literal["few-shot", "full", "short", "bare"]
+Style = PromptStyle | Literal["few-shot"]
 Entry = TypeVar("Entry")
 
 
@@ -61,28 +61,39 @@ class Agent:
         exemplars: Sequence[Example] | None = None,
         tools: Sequence[Tool] | None = None,
         mix: Sequence[str] = (),
+        varying: Callable[[str], str] = str,
     ) -> "Agent":
-        """`systems` replaces whole system prompts, by method, and each other option the environment's own."""
+        """`systems` replaces whole system prompts, by method, and each other option the environment's own.
+
+        `varying` gives the part of a conversation's system prompt that the style `minimal` keeps.
+        """
         agent_form = format_named(config.format)
         strategy, *others = (_look_up(STRATEGIES, name, "strategy") for name in (config.strategy, *mix))
+
+        usual = env.instructions if instructions is None else instructions
+
+        def instructions_for(own: str) -> str:
+            """A student may have shorter ones for the part that all conversations share."""
+            if style == "minimal" and own:
+                rest = varying(own)
+                return own if rest == own else f"{usual}\n{rest}".strip()
+            return (own.replace(env.instructions, usual, 1) if env.instructions else own) or usual
 
         def prompt(method: Method) -> Prompt:
             form = method.form or agent_form
             offered = (env.tools if tools is None else tools) if method.uses_tools else []
-            usual = env.instructions if instructions is None else instructions
 
             def system_for(own: str, shown: Sequence[Tool]) -> str:
-                # A student may have shorter instructions for the part that all conversations share.
-                told = (own.replace(env.instructions, usual, 1) if env.instructions else own) or usual
+                told = instructions_for(own)
                 if (learnt := (systems or {}).get(method.name)) is not None and (told, list(shown)) == (
                     usual,
                     list(offered),
                 ):
                     return learnt
                 told = "\n".join(filter(None, [told, method.note]))
-                if style == "bare" and list(shown) == list(offered):
+                if style in ("bare", "minimal") and list(shown) == list(offered):
                     return told
-                return form.system_prompt(told, shown, short=style in ("short", "bare"), thinks=method.thinks)
+                return form.system_prompt(told, shown, short=style not in ("few-shot", "full"), thinks=method.thinks)
 
             examples = _exemplars(method, env, exemplars) if style == "few-shot" else []
             return Prompt(

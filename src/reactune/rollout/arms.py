@@ -28,6 +28,19 @@ LOGGED_ARM = "logged"
 
 
 @dataclass(frozen=True)
+class TimeAllowance:
+    share: float
+    least_seconds: float
+
+    def seconds(self, students_seconds: float) -> float:
+        return max(self.least_seconds, self.share * students_seconds)
+
+
+BASELINE_TIME = {FEW_SHOT: TimeAllowance(0.4, 120), ZERO_SHOT: TimeAllowance(0.1, 30)}
+"""For how long a baseline that nobody named goes on to new tasks, beside the time that the student took."""
+
+
+@dataclass(frozen=True)
 class Arm:
     name: str
     agent: Agent

@@ -12,13 +12,15 @@ from reactune.rollout.arms import SERVED, Arm
 from reactune.rollout.context import RunContext
 from reactune.rollout.driver import Driver
 from reactune.rollout.grading import renamer
-from reactune.rollout.plans import FixedPlan, Job
+from reactune.rollout.plans import FixedPlan, Job, TimedPlan
 from reactune.store.ledger import Ledger
 
 
 class Evaluation:
-    def __init__(self, arm: Arm, jobs: Sequence[Job], run: RunContext, *, whole: bool = False) -> None:
-        """With `whole`, no `compare.subsets` applies."""
+    def __init__(
+        self, arm: Arm, jobs: Sequence[Job], run: RunContext, *, whole: bool = False, seconds: float | None = None
+    ) -> None:
+        """With `whole`, no `compare.subsets` applies. After `seconds`, the jobs that were started are the sample."""
         self.arm, self._run, config = arm, run.but(env=arm.agent.env), run.config
         self._identity = arm.agent.identity | ({"seed": config.seed} if arm.agent.strategy.with_vote else {})
         known = [*map(Job, arm.agent.env.tasks.held_out), *jobs]
@@ -31,6 +33,20 @@ class Evaluation:
         self._scored = [job.task for job in self.jobs if not job.logged]
         self._ledger = Ledger(run.folder, arm.name, self._is_current, renamer([job.task for job in known]))
         self._driver = Driver(self._run, self._ledger, self._fingerprint)
+        self._seconds = seconds
+        self._end_if_out_of_time()
+
+    def _seconds_left(self) -> float | None:
+        if self._seconds is None:
+            return None
+        return self._seconds - (self._run.folder.stage(self.arm.name).seconds if self.finished else 0)
+
+    def _end_if_out_of_time(self) -> None:
+        """Up to the last that has ended: without those before it, the sample would favour the quick ones."""
+        left, finished = self._seconds_left(), self.finished
+        ended = [number for number, job in enumerate(self.jobs) if (job.task.id, job.sample) in finished]
+        if left is not None and left <= 0 and ended:
+            self.jobs = self.jobs[: ended[-1] + 1]
 
     def episodes(self) -> list[Episode] | None:
         """One for each job, or None while any is missing."""
@@ -70,13 +86,18 @@ class Evaluation:
             job if job.task.is_conversation or job.logged else replace(job, voted=votes.get((job.task.id, 0)))
             for job in left
         ]
+        seconds, before = self._seconds_left(), len(self.jobs) - len(left)
+        plan = TimedPlan(left, seconds, done=before) if seconds and seconds > 0 else FixedPlan(left, done=before)
         with run.folder.timing(name, resumed=bool(done)):
             self._driver.score(self._scored)
-            plan, player = (
-                FixedPlan(left, done=len(self.jobs) - len(left)),
-                partial(self.arm.playing, run, evaluated=True),
-            )
+            player = partial(self.arm.playing, run, evaluated=True)
             self._driver.play(name, plan, player, run.config.compare.concurrency, earlier=self.finished.values())
+        self._end_if_out_of_time()
+        if len(self.jobs) < plan.total:
+            run.observer.note(
+                f"{name} played a sample of {len(self.jobs):,} of {plan.total:,}, to save time. "
+                f"For all: reactune compare {run.folder.path} --arms {self.arm.base}"
+            )
 
     def _fingerprint(self, episode: Episode) -> str:
         arm, job = self.arm, self._known[episode.task_id, episode.sample]

@@ -11,6 +11,9 @@ from reactune.rollout.plans import Job
 from reactune.rollout.replay import target_turns
 from reactune.store.folder import PROMOTION
 
+CHOOSING_SHARE = 1 / 3
+"""Of the tasks that are set apart, those on which a new student is chosen. A bound from these would flatter it."""
+
 
 def has_cascade(run: RunContext) -> bool:
     """Whether a part of the held-out tasks is, or has been, used to choose a threshold or a student."""

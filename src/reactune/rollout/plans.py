@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import time
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -70,6 +71,19 @@ class FixedPlan:
 
     def report(self, job: Job, episode: Episode) -> None:
         self.done += 1
+
+
+class TimedPlan(FixedPlan):
+    """These jobs in order, for as long as there is time. Those that have started are played to their end."""
+
+    def __init__(self, jobs: Iterable[Job], seconds: float, *, done: int = 0) -> None:
+        super().__init__(jobs, done=done)
+        self._seconds, self._deadline = seconds, math.inf
+
+    def take(self) -> Job | None:
+        # From the first job on, so that loading a model does not use the time up.
+        self._deadline = min(self._deadline, time.monotonic() + self._seconds)
+        return super().take() if time.monotonic() < self._deadline or not self.done else None
 
 
 class _AdaptivePlan(ABC):

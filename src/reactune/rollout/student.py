@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, field_validator
 
-from reactune.config.schema import Config, ModelConfig
+from reactune.config.schema import Config, ModelConfig, PromptStyle
 from reactune.core.errors import InputError
 from reactune.core.files import read_record
 from reactune.core.prompt_template import PromptTemplate
@@ -37,6 +37,8 @@ class Student(BaseModel):
     tools: list[dict[str, Any]] = []
     """As a chat request lists them."""
     instructions: str = ""
+    prompt_style: PromptStyle | None = None
+    """`train.prompt`, as it was. Earlier students go by the run's."""
     own_systems: bool = False
     """Whether it learnt from conversations that had system prompts of their own."""
     prompt_template: PromptTemplate | None = None
@@ -77,8 +79,16 @@ class Student(BaseModel):
                 tools = sorted(tools, key=lambda tool: list(learnt).index(tool.name))
             else:
                 systems = {}
-        style, mix = config.train.prompt, [] if strategy else list(self.other_prompts)
-        return Agent.build(env, settings, style, instructions=self.instructions, systems=systems, tools=tools, mix=mix)
+        return Agent.build(
+            env,
+            settings,
+            self.prompt_style or config.train.prompt,
+            instructions=self.instructions,
+            systems=systems,
+            tools=tools,
+            mix=[] if strategy else list(self.other_prompts),
+            varying=self.prompt_template.varying if self.prompt_template else str,
+        )
 
     @property
     def system_prompts(self) -> dict[str, str]:

@@ -1,10 +1,13 @@
 """The episodes that one student learns from."""
 
+import textwrap
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from reactune.config.schema import Config, ModelConfig, VariantConfig
 from reactune.core.errors import InputError
 from reactune.core.files import read_text
+from reactune.core.prompt_template import PromptTemplate
 from reactune.core.records import FINISH, Episode, Step
 from reactune.core.text import digest
 from reactune.envs.base import Env
@@ -14,6 +17,8 @@ from reactune.rollout.agent import Agent
 from reactune.rollout.context import RunContext
 from reactune.rollout.student import Student
 from reactune.store.folder import RunFolder
+
+_TITLE_CHARS = 100
 
 
 def check_sources(config: Config) -> None:
@@ -83,7 +88,18 @@ def some_of(episodes: Iterable[Episode], count: int, seed: object) -> list[Episo
 
 
 def student_instructions(config: Config, env: Env) -> str:
-    return read_text(config.student.instructions).strip() if config.student.instructions else env.instructions
+    if config.student.instructions:
+        return read_text(config.student.instructions).strip()
+    if config.train.prompt == "minimal":
+        # With no system prompt at all, a chat template would put in its own.
+        return textwrap.shorten(env.instructions.partition("\n")[0], _TITLE_CHARS, placeholder="")
+    return env.instructions
+
+
+def prompt_template(run: RunContext, variant: str | None) -> PromptTemplate:
+    """Of the system prompts that a student learns from."""
+    episodes = training_episodes(run.config, run.folder, variant)
+    return PromptTemplate.learn(one.system or run.env.instructions for one in episodes)
 
 
 def training_agent(run: RunContext, variant: str | None) -> tuple[Agent, ModelConfig]:
@@ -93,6 +109,14 @@ def training_agent(run: RunContext, variant: str | None) -> tuple[Agent, ModelCo
         return student.agent(run.env, config, student.learnt_tools), student.model(config)
     settings = config.agent.model_copy(update={"format": config.student.format or config.agent.format})
     told, tools = student_instructions(config, run.env), described_tools(folder)
-    return Agent.build(
-        run.env, settings, config.train.prompt, instructions=told, tools=tools, mix=config.train.mix
-    ), config.student
+    template = cache(lambda: prompt_template(run, None))
+    agent = Agent.build(
+        run.env,
+        settings,
+        config.train.prompt,
+        instructions=told,
+        tools=tools,
+        mix=config.train.mix,
+        varying=lambda own: template().varying(own),
+    )
+    return agent, config.student

@@ -7,6 +7,7 @@ from reactune.core.errors import InputError
 from reactune.core.records import Episode
 from reactune.rollout.context import RunContext
 from reactune.rollout.rows import IGNORED, episode_rows
+from reactune.rollout.student import Student
 from reactune.rollout.training_set import kept_episodes, training_agent
 
 Piece = tuple[str, bool]
@@ -15,7 +16,7 @@ Piece = tuple[str, bool]
 
 def marked_rows(run: RunContext, task_id: str) -> Iterator[tuple[Episode, list[list[Piece]], int]]:
     """Each kept episode, with its rows and the number of its turns that are too late for one."""
-    from reactune.models.weights import load_template
+    from reactune.models.weights import context_limit, load_shape, load_template
 
     no_row = f"The task {task_id} has no training row."
     if not run.folder.kept.exists():
@@ -25,8 +26,14 @@ def marked_rows(run: RunContext, task_id: str) -> Iterator[tuple[Episode, list[l
         raise InputError(f"{no_row} It is held out, or none of its episodes was kept.{other}")
     agent, model = training_agent(run, None)
     template = load_template(str(model.model), model.revision)
+    settings, context = run.config.train, run.config.agent.context_tokens
+    if student := Student.find(run.folder.student(None)):
+        settings = settings.with_derived(student.training.derived)
+    settings = settings.with_derived(
+        {"max_tokens": context_limit(load_shape(str(model.model), model.revision), context)}
+    )
     for episode in kept:
-        made, rows = episode_rows(episode, agent, template, run.config.train.max_tokens), []
+        made, rows = episode_rows(episode, agent, template, settings.max_tokens), []
         for row in made.rows:
             runs = groupby(zip(row.input_ids, row.labels, strict=True), lambda pair: pair[1] != IGNORED)
             rows.append([(template.spelt([token for token, _ in pairs]), trained) for trained, pairs in runs])

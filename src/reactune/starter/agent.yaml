@@ -16,6 +16,3 @@ teacher:
   # key_variable: TEACHER_API_KEY
 student:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
-train:
-  learning_rate: 1e-3  # suits a student this small; leave it out for a larger one
-  epochs: 2

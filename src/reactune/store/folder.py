@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -26,6 +26,7 @@ from reactune.store.contents import Contents
 from reactune.store.shard import Shard
 
 CONTENTS, PROMOTION = "contents", "promotion"
+_PRIVATE = 0o700
 
 
 class ModelSettings(Protocol):
@@ -183,7 +184,7 @@ class RunFolder:
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, not a folder")
         is_new, lock_file = not self.path.exists(), self.path / ".lock"
-        self.path.mkdir(parents=True, exist_ok=True)
+        self.path.mkdir(_PRIVATE, parents=True, exist_ok=True)
         try:
             lock = FileLock(lock_file).acquire(blocking=False)
         except Timeout:
@@ -205,6 +206,9 @@ class RunFolder:
         except Timeout:
             raise ReactuneError(f"Another process is recording into {self.path}. {advice}".strip()) from None
         with lock:
+            # Earlier releases left the folder open to every local user.
+            with suppress(PermissionError):
+                self.path.chmod(self.path.stat().st_mode & ~0o077)
             yield
 
     def stages(self) -> dict[str, StageRecord]:

@@ -8,7 +8,8 @@ from reactune.core.records import FINISH, Episode, Step, divergence, solved
 from reactune.core.report import Advice, Report, WeakKind
 from reactune.core.text import counted
 from reactune.rollout.arms import LOGGED_ARM, TEACHER, tuned_arm
-from reactune.stages.compare.summary import Results, paired
+from reactune.rollout.clusters import TaskClusters
+from reactune.stages.compare.summary import Results
 
 _KINDS_SHOWN = 10
 _FEW_EPISODES = 20
@@ -17,7 +18,12 @@ Tools = tuple[str | None, ...]
 
 
 def advise(
-    report: Report, results: Results, kept: Iterable[Episode], cause: Callable[[Episode], str], config: Config
+    report: Report,
+    results: Results,
+    kept: Iterable[Episode],
+    cause: Callable[[Episode], str],
+    config: Config,
+    clusters: TaskClusters,
 ) -> Advice | None:
     """None if the student fails nothing."""
     failures: defaultdict[str, list[Episode]] = defaultdict(list)
@@ -49,7 +55,7 @@ def advise(
 
     def is_rising(fewer: int) -> bool:
         names = tuned_arm(config.imitator), tuned_arm(size_name(fewer))
-        gain = paired(results.get(names[0], ()), results.get(names[1], ()), config.compare.margin)
+        gain = clusters.paired(results.get(names[0], ()), results.get(names[1], ()), config.compare.margin)
         return bool(gain and gain.verdict == "better")
 
     worst = sorted(failures.items(), key=lambda item: (-len(item[1]), item[0]))[:_KINDS_SHOWN]

@@ -12,10 +12,11 @@ from reactune.models.meter import estimate_tokens
 from reactune.policies.cascade import why_handed_over
 from reactune.rollout.arms import CASCADE, RANDOM, TEACHER
 from reactune.rollout.cascade import threshold_gate
+from reactune.rollout.clusters import TaskClusters
 from reactune.rollout.context import RunContext
 from reactune.stages.compare.calibration import played_outcome, replayed, replayed_outcomes
 from reactune.stages.compare.cascade import CascadeTrial
-from reactune.stages.compare.summary import Results, paired
+from reactune.stages.compare.summary import Results
 from reactune.stages.compare.thresholds import TEACHER_ALONE, Outcome, teacher_share
 
 
@@ -37,12 +38,14 @@ def _played(trial: CascadeTrial, results: Results, report: Report, run: RunConte
         return _side(Rate(**dict(arm)), arm.harm, [teachers for teachers, _ in shared], own, run)
 
     margin, episodes = run.config.compare.margin, results[CASCADE]
-    if not (against := paired(episodes, results.get(TEACHER, []), margin)) or against.verdict == "withheld":
+    clusters = TaskClusters(job.task for job in trial.final.jobs)
+    against = clusters.paired(episodes, results.get(TEACHER, []), margin)
+    if not against or against.verdict == "withheld":
         return None
     firsts = (one.steps[turn.start] for one in episodes for turn in turns(one.steps))
     doubts = Counter(step.doubt for step in firsts if step.author == "teacher")
     decision = _decision(trial, list(map(played_outcome, episodes)), side(CASCADE), side(TEACHER), against, doubts)
-    decision.against_random = paired(episodes, results.get(RANDOM, []), margin)
+    decision.against_random = clusters.paired(episodes, results.get(RANDOM, []), margin)
     return decision
 
 

@@ -10,14 +10,17 @@ from reactune.core.errors import InputError
 from reactune.core.files import write_record, write_text
 from reactune.core.records import Episode
 from reactune.core.report import Report
+from reactune.core.text import digest
 from reactune.envs.base import Env
 from reactune.envs.loading import open_small_talk
 from reactune.policies.strategies import STRATEGIES
 from reactune.rollout.agent import Agent
 from reactune.rollout.arms import (
+    BASELINE_TIME,
     CASCADE,
     LOGGED_ARM,
     RANDOM,
+    SERVED,
     TEACHER,
     TUNED,
     Arm,
@@ -30,19 +33,22 @@ from reactune.rollout.arms import (
     what_it_lacks,
 )
 from reactune.rollout.cascade import threshold_gate
+from reactune.rollout.clusters import TaskClusters
 from reactune.rollout.context import RunContext
 from reactune.rollout.evaluation import Evaluation
-from reactune.rollout.held_out import HeldOut, has_cascade
+from reactune.rollout.held_out import CHOOSING_SHARE, HeldOut, has_cascade
 from reactune.rollout.plans import Job
+from reactune.rollout.student import Student
 from reactune.rollout.tool_failures import FaultInjector
 from reactune.stages.compare.caveats import replay_caveats
 from reactune.stages.compare.failures import cause_of_failure
-from reactune.store.folder import RunFolder
+from reactune.store.folder import PROMOTION, RunFolder, StageRecord
 
 if TYPE_CHECKING:
     from reactune.stages.compare.cascade import CascadeTrial
 
 _UNREPORTED = "+validation", "+calibration"
+_SERVER = "student server"
 
 
 def check_comparable(run: RunContext, asked: list[str]) -> None:
@@ -143,10 +149,14 @@ def run_arms(
                 "Run `reactune train` again, go back to those settings, or name other arms with --arms."
             )
     before_running()
+    if SERVED in wanted and is_whole:
+        _forget_other_servers(run, is_named=SERVED in asked)
 
     held_out, apart = HeldOut.of(run), None
     if wants_cascade or has_cascade(run):
         apart, held_out = held_out.parted(config.cascade.calibration_share, config.seed)
+        if PROMOTION in folder.whole.stages():
+            _, apart = apart.parted(CHOOSING_SHARE, config.seed)
     if not (held_out.tasks or held_out.replays):
         raise InputError("The teacher's samples agree on no held-out task, so nothing can be scored.")
     wanted = [*wanted, *[TEACHER] * bool(wants_cascade and held_out.tasks)]
@@ -156,12 +166,13 @@ def run_arms(
     if chat := open_small_talk(config) if config.chat.eval_tasks else None:
         chat.tools = env.tools
     done, injectors, jobs = Evaluations(held_out), _injectors(config, env, folder), list(map(Job, held_out.tasks))
-    for arm in arms:
-        own = []
+    # The baselines go last, since their time depends on the student's.
+    for arm in sorted(arms, key=lambda arm: arm.name in BASELINE_TIME):
+        own, seconds = [], _time_allowed(arm, asked, run)
         if jobs:
-            own.append(done.by_arm.setdefault(arm.name, Evaluation(arm, jobs, run)))
+            own.append(done.by_arm.setdefault(arm.name, Evaluation(arm, jobs, run, seconds=seconds)))
         if held_out.replays:
-            own.append(Evaluation(replace(arm, name=f"{arm.name}+replay"), held_out.replays, run))
+            own.append(Evaluation(replace(arm, name=f"{arm.name}+replay"), held_out.replays, run, seconds=seconds))
             done.replays[arm.name] = own[-1]
         if chat and arm.agent.prompt.tools and not arm.agent.strategy.with_vote:
             own.append(Evaluation(_on_small_talk(arm, chat), list(map(Job, chat.tasks.held_out)), run))
@@ -176,6 +187,11 @@ def run_arms(
         for evaluation in own if arm.name in wanted else filter(lambda one: one.unscored, own[:1]):
             evaluation.run(only_score=arm.name not in wanted, voted=voted, others=done.ran)
             done.ran.append(evaluation)
+    if SERVED in wanted and is_whole:
+        folder.record_stage(_SERVER, StageRecord(settings={"server": _server_digest(config), "finished": True}))
+    for found in done.by_arm, done.replays, done.on_chat:
+        in_order = {arm.name: found.pop(arm.name) for arm in arms if arm.name in found}
+        found |= in_order
     # A threshold is chosen on all of its tasks at once, so shards leave the cascade to the run itself.
     if apart and is_whole and (student := next((arm for arm in arms if arm.name == live_arm(config)), None)):
         from reactune.stages.compare.cascade import CascadeStudy
@@ -186,6 +202,31 @@ def run_arms(
             done.by_arm |= {CASCADE: trial.final} | ({RANDOM: trial.random} if trial.random else {})
         done.ran += filter(None, (trial.final, trial.random)) if trial and wants_cascade else ()
     return done
+
+
+def _time_allowed(arm: Arm, asked: list[str], run: RunContext) -> float | None:
+    """A baseline that the user has not named or sized plays a sample of the tasks, if all would take too long."""
+    settings, folder = run.config.compare, run.folder
+    is_chosen = arm.name in (*asked, *(settings.arms or ()), *settings.subsets)
+    student = Student.find(folder.student(None))
+    if is_chosen or arm.name not in BASELINE_TIME or not student or folder.whole is not folder:
+        return None
+    playing = sum(folder.stage(name).seconds for name in (TUNED, f"{TUNED}+replay"))
+    return BASELINE_TIME[arm.name].seconds(student.training.seconds + playing)
+
+
+def _server_digest(config: Config) -> str:
+    return digest(config.student_server.base_url, config.student_server.extra_body)
+
+
+def _forget_other_servers(run: RunContext, *, is_named: bool) -> None:
+    """Nothing shows whether the weights behind a URL have changed, so to name a finished arm is to play it again."""
+    folder, server = run.folder, _server_digest(run.config)
+    before = folder.stage(_SERVER).settings
+    if before.get("server", server) != server or (is_named and before.get("finished", True)):
+        for path in list(folder.evaluations.glob(f"{SERVED}*.jsonl")):
+            folder.set_aside(path)
+    folder.record_stage(_SERVER, StageRecord(settings={"server": server, "finished": False}))
 
 
 def _cascade_is_usual(run: RunContext) -> bool:
@@ -222,12 +263,13 @@ def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: boo
     report.chat = {
         name: studies.on_chat(episodes) for name, one in done.on_chat.items() if (episodes := one.episodes())
     }
-    report.practice = studies.practice(config, folder, arms, results)
+    clusters = TaskClusters(done.held_out.tasks)
+    report.practice = studies.practice(config, folder, arms, results, clusters)
     report.by_size = studies.by_size(config, arms, report)
     for (name, how), evaluation in done.with_failures.items():
         if name in results and (episodes := evaluation.episodes()):
             report.tool_failures.setdefault(name, {})[how] = studies.with_failures(
-                config, evaluation.arm, episodes, results[name]
+                config, evaluation.arm, episodes, results[name], clusters
             )
     stored = {path.stem for path in folder.evaluations.glob("*.jsonl") if not path.stem.endswith(_UNREPORTED)}
     report.warnings += [
@@ -238,7 +280,7 @@ def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: boo
     def cause(episode: Episode) -> str:
         return cause_of_failure(episode, tasks[episode.task_id], run.env)
 
-    report.advice = advise(report, results, folder.read(folder.kept), cause, config)
+    report.advice = advise(report, results, folder.read(folder.kept), cause, config, clusters)
     page = render_page(report, results, turns, cause, run)  # first, so that a fault in it leaves no mismatched pair
     write_record(folder.report_json, report)
     write_text(folder.report_html, page)

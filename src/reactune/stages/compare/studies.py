@@ -9,7 +9,8 @@ from reactune.core.records import Episode, solved
 from reactune.core.report import ChatResult, FailingTools, PracticeResult, Rate, Report
 from reactune.core.statistics import rate_of
 from reactune.rollout.arms import TUNED, Arm, tuned_arm
-from reactune.stages.compare.summary import Results, paired
+from reactune.rollout.clusters import TaskClusters
+from reactune.stages.compare.summary import Results
 from reactune.store.folder import RunFolder
 
 
@@ -21,7 +22,9 @@ def on_chat(episodes: Sequence[Episode]) -> ChatResult:
     )
 
 
-def practice(config: Config, folder: RunFolder, arms: Mapping[str, Arm], results: Results) -> PracticeResult | None:
+def practice(
+    config: Config, folder: RunFolder, arms: Mapping[str, Arm], results: Results, clusters: TaskClusters
+) -> PracticeResult | None:
     if not (config.practice.methods and folder.practice.exists()):
         return None
 
@@ -34,8 +37,9 @@ def practice(config: Config, folder: RunFolder, arms: Mapping[str, Arm], results
     record, first = read_record(folder.practice, PracticeResult), played_by(SFT)
     for name, candidate in record.candidates.items():
         if episodes := played_by(name):
-            candidate.held_out = rate_of([solved(one) for one in episodes])
-            candidate.against_sft = paired(episodes, first, config.compare.margin) if first and name != SFT else None
+            candidate.held_out = clusters.rate(episodes)
+            if first and name != SFT:
+                candidate.against_sft = clusters.paired(episodes, first, config.compare.margin)
     return record
 
 
@@ -50,11 +54,13 @@ def by_size(config: Config, arms: Mapping[str, Arm], report: Report) -> dict[int
     return dict(sorted(points.items()))
 
 
-def with_failures(config: Config, arm: Arm, episodes: Sequence[Episode], sound: Sequence[Episode]) -> FailingTools:
-    against = paired(episodes, sound, config.compare.margin)
+def with_failures(
+    config: Config, arm: Arm, episodes: Sequence[Episode], sound: Sequence[Episode], clusters: TaskClusters
+) -> FailingTools:
+    against = clusters.paired(episodes, sound, config.compare.margin)
     assert arm.agent.injector and against
     return FailingTools(
-        **dict(rate_of([solved(episode) for episode in episodes])),
+        **dict(clusters.rate(episodes)),
         share=arm.agent.injector.share,
         spoiled_calls=sum(step.spoiled for episode in episodes for step in episode.steps),
         against_sound_tools=against,

@@ -12,9 +12,9 @@ from reactune.core.event_loop import run_to_end
 from reactune.core.files import read_record
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode, Task, Usage, cut_results, solved
-from reactune.core.report import ArmResult, Collected, Comparison, Report
-from reactune.core.statistics import compared, rate_of
+from reactune.core.report import ArmResult, Collected, Report
 from reactune.rollout.arms import SERVED, TEACHER, TUNED, Arm
+from reactune.rollout.clusters import TaskClusters
 from reactune.rollout.context import RunContext
 from reactune.rollout.held_out import HeldOut
 from reactune.stages.compare.caveats import caveats, trained_on
@@ -41,12 +41,13 @@ def summarise(
     others = [name for name in results if name != subject] if subject in results else []
     # One set of weights may run in several arms.
     first_of = {arms[name].weights: name for name in [*reversed(ran), subject] if name in ran}
-    by_id = {task.id: task for task in tasks}
+    by_id, clusters = {task.id: task for task in tasks}, TaskClusters(tasks)
     figures = {
-        name: _arm_result(arms.get(name), one, by_id, run, unscored.get(name, 0)) for name, one in results.items()
+        name: _arm_result(arms.get(name), one, by_id, clusters, run, unscored.get(name, 0))
+        for name, one in results.items()
     }
     margin = config.compare.margin
-    comparisons = {name: one for name in others if (one := paired(results[subject], results[name], margin))}
+    comparisons = {name: one for name in others if (one := clusters.paired(results[subject], results[name], margin))}
     for name, comparison in comparisons.items():
         if any(trained_on(arms[one], played[one]) for one in (subject, name) if one in played):
             comparison.verdict = "withheld"
@@ -56,6 +57,7 @@ def summarise(
         held_out=len(held_out.everything),
         measure="agreement" if tasks and all(task.logged_answer for task in tasks) else "success",
         forbids_calls=any(task.forbidden for task in tasks),
+        clusters=clusters.counts,
         subject=subject,
         arms=figures,
         comparisons=comparisons,
@@ -84,7 +86,12 @@ def _constant_guess(tasks: Sequence[Task]) -> float | None:
 
 
 def _arm_result(
-    arm: Arm | None, episodes: Sequence[Episode], tasks: Mapping[str, Task], run: RunContext, unscored: int
+    arm: Arm | None,
+    episodes: Sequence[Episode],
+    tasks: Mapping[str, Task],
+    clusters: TaskClusters,
+    run: RunContext,
+    unscored: int,
 ) -> ArmResult:
     """Without an arm, the episodes are a log's."""
     config, env = run.config, run.env
@@ -96,10 +103,10 @@ def _arm_result(
     endings = Counter(episode.stop_reason for episode in episodes)
     kinds = sorted({episode.kind for episode in episodes})
     causes = Counter(cause_of_failure(one, tasks[one.task_id], env) for one in episodes if not solved(one))
-    grounded = [env.is_grounded(tasks[one.task_id], one) for one in episodes if one.answer]
-    told = [one for one in grounded if one is not None]
+    grounded = {one.task_id: env.is_grounded(tasks[one.task_id], one) for one in episodes if one.answer}
+    told = [one for one in episodes if grounded.get(one.task_id) is not None]
     return ArmResult(
-        **dict(rate_of([solved(one) for one in episodes])),
+        **dict(clusters.rate(episodes)),
         model=model,
         exemplars=arm.agent.prompt.exemplars_shown if arm else 0,
         f1=fmean(f1_scores) if f1_scores else None,
@@ -118,22 +125,10 @@ def _arm_result(
         cut_results=sum(cut_results(one.steps, config.agent.max_observation_chars) for one in episodes) if arm else 0,
         errors=endings["error"],
         stop_reasons=endings,
-        by_kind={kind: rate_of([solved(one) for one in episodes if one.kind == kind]) for kind in kinds},
+        by_kind={kind: clusters.rate([one for one in episodes if one.kind == kind]) for kind in kinds},
         strategy=(arm.agent.config if arm else config.agent).strategy,
         measures=env.measures(episodes),
         failures={cause: causes[cause] for cause in CAUSES if causes[cause]},
-        grounded=rate_of(told) if told else None,
-        harm=rate_of([not solved(one) and changed_something(one, env) for one in episodes]),
+        grounded=clusters.rate(told, lambda one: bool(grounded[one.task_id])) if told else None,
+        harm=clusters.rate(episodes, lambda one: not solved(one) and changed_something(one, env)),
     )
-
-
-def paired(tuned: Sequence[Episode], other: Sequence[Episode], margin: float) -> Comparison | None:
-    """None if they share no task."""
-    theirs = {episode.task_id: episode for episode in other}
-    if not (pairs := [(one, theirs[one.task_id]) for one in tuned if one.task_id in theirs]):
-        return None
-    comparison = compared([solved(ours) - solved(other) for ours, other in pairs], margin)
-    comparison.rates = fmean(solved(one) for one, _ in pairs), fmean(solved(one) for _, one in pairs)
-    if any(one.stop_reason == "error" or one.success is None for pair in pairs for one in pair):
-        comparison.verdict = "withheld"
-    return comparison

@@ -56,7 +56,8 @@ class Summary:
             yield f"{counted(len(env.tools), 'tool')}, known only from the log. `compare` will replay, and run no call."
         if others := self._told_otherwise:
             yield f"{counted(others, 'conversation')} had other instructions than the run's. Each keeps its own."
-        if longer := sum(count for steps, count in replies.items() if steps > limit):
+        longer = sum(count for steps, count in replies.items() if steps > limit)
+        if longer and "max_steps" not in self._run.config.agent.auto:
             yield f"{counted(longer, 'reply')} took more steps than agent.max_steps ({limit}): up to {max(replies)}."
 
     def _left_out(self) -> Iterator[str]:

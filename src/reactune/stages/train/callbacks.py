@@ -32,7 +32,7 @@ class SaveOnSigterm(TrainerCallback):  # type: ignore[misc]
     """The ranks agree on the step. Under the trainer's own `enable_jit_checkpoint`, each stops when its timer fires."""
 
     def __init__(self) -> None:
-        self._signalled = False
+        self._signalled = self.has_stopped = False
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -46,4 +46,15 @@ class SaveOnSigterm(TrainerCallback):  # type: ignore[misc]
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if on_any_rank(self._signalled):
-            control.should_save = control.should_training_stop = True
+            control.should_save = control.should_training_stop = self.has_stopped = True
+
+
+class StopWhenNoBetter(TrainerCallback):  # type: ignore[misc]
+    """Unlike `EarlyStoppingCallback`, it keeps no count of its own, so a resumed run stops where a whole one would."""
+
+    def __init__(self, patience_steps: int) -> None:
+        self._patience_steps = patience_steps
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.best_global_step and state.global_step - state.best_global_step >= self._patience_steps:
+            control.should_training_stop = True

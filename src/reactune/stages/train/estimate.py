@@ -1,18 +1,24 @@
-"""The memory and time that training will take, from a trial of two steps."""
+"""The memory and time that a run will take, from a trial of two training steps."""
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from reactune.config.schema import ModelConfig
+from reactune.config.schema import ModelConfig, TrainConfig
 from reactune.core.events import Observer
 from reactune.core.text import counted
+from reactune.rollout.arms import BASELINE_TIME, FEW_SHOT, TEACHER, ZERO_SHOT
 from reactune.rollout.context import RunContext
-from reactune.rollout.rows import Row
+from reactune.rollout.held_out import HeldOut
+from reactune.stages.train.hyperparameters import RowSizes
 
-# What a step takes, over what autograd saves: the temporaries, and the gaps that the allocator leaves.
-_OVERHEAD = 1.7
+# To play an episode takes about this share of the arithmetic of one training pass over it.
+_PLAY_BESIDE_TRAINING = 0.7
+# A model writes one token after another, however fast the machine or the API is.
+_SECONDS_PER_WRITTEN_TOKEN = 0.03
+# An untrained model writes more, and takes more steps.
+_BASELINE_BESIDE_STUDENT = 4
 
 
 @dataclass
@@ -35,38 +41,102 @@ class Trial(Observer):
         return (self.step_ends[2] - self.step_ends[1]) / self.tokens
 
 
-def estimate(trial: Trial, typical: Row, shared: int, model: ModelConfig, run: RunContext) -> str:
-    """`shared` counts the tokens that open every row."""
-    from reactune.models import hardware
-    from reactune.models.weights import load_shape
-    from reactune.stages.train.loss import can_pack
+@dataclass(frozen=True)
+class Forecast:
+    """Of one student."""
 
-    settings, shape = run.config.train, load_shape(str(model.model), model.revision)
-    length, packs = len(typical.labels), can_pack(shape, trial.device)
-    memory = f"about {trial.used_bytes / 1e9:.1f} GB"
-    if trial.device == "cpu":
-        per_token = _OVERHEAD * hardware.choose(model)[1].itemsize * _saved(shape, settings.activation_checkpointing)
-        rows = 1 if packs else min(settings.micro_batch_size, settings.batch_size)
-        usual, most = (trial.used_bytes + per_token * (rows * n - length) for n in (length, settings.max_tokens))
-        memory = f"about {usual / 1e9:.1f} GB ({most / 1e9:.1f} if an episode fills train.max_tokens)"
-    tokens = length - (shared * (1 - 1 / settings.batch_size) if packs else 0)
-    episodes = _episodes_to_expect(run)
-    minutes = math.ceil(episodes * (1 + settings.swaps) * settings.epochs * tokens * trial.seconds_per_token / 60)
-    return (
-        f"Training will take {memory}, of {trial.total_bytes / 1e9:.0f} GB here. "
-        f"If {counted(episodes, 'episode')} of {length:,} tokens are kept, it takes about {counted(minutes, 'minute')}."
-    )
+    model: ModelConfig
+    settings: TrainConfig
+    trial: Trial
+    episodes: int
+    sizes: RowSizes
+    """Of all those episodes."""
+    shared: int
+    """The tokens that open every row."""
+
+    @property
+    def memory(self) -> str:
+        from reactune.stages.train.memory import bytes_per_token
+
+        used, settings = float(self.trial.used_bytes), self.settings
+        if self.trial.device == "cpu":  # elsewhere, the trial is as large as a step can be
+            rows = 1 if self._packs else min(settings.micro_batch_size, settings.batch_size)
+            per_token = bytes_per_token(self.model, checkpointing=settings.activation_checkpointing)
+            used += per_token * max(0, rows * self.sizes.longest - self.trial.tokens)
+        return f"Training will take up to {used / 1e9:.1f} GB, of {self.trial.total_bytes / 1e9:.0f} GB here."
+
+    @property
+    def _packs(self) -> bool:
+        from reactune.models.weights import load_shape
+        from reactune.stages.train.loss import can_pack
+
+        return can_pack(load_shape(str(self.model.model), self.model.revision), self.trial.device)
+
+    @property
+    def seconds_per_epoch(self) -> float:
+        saved = self.sizes.rows * self.shared * (1 - 1 / self.settings.batch_size) if self._packs else 0
+        return (self.sizes.tokens - saved) * self.trial.seconds_per_token
+
+    def seconds_to_play(self, model: ModelConfig, concurrency: int) -> float:
+        """An episode like those that the student learns, as one of many."""
+        from reactune.models.weights import count_parameters
+
+        written = (self.sizes.call_tokens + self.sizes.reply_tokens) / self.episodes
+        waiting = written * _SECONDS_PER_WRITTEN_TOKEN / concurrency
+        if not model.local_name:
+            return waiting
+        theirs, ours = (count_parameters(str(one.model), one.revision) for one in (model, self.model))
+        tokens = (self.sizes.tokens - self.sizes.rows * self.shared) / self.episodes
+        return waiting + tokens * self.trial.seconds_per_token * _PLAY_BESIDE_TRAINING * theirs / ours
 
 
-def _saved(shape: Any, checkpointing: bool) -> int:
-    """How many numbers the backward pass needs for each token."""
-    text = shape.get_text_config()
-    inner = size if isinstance(size := getattr(text, "intermediate_size", None), int) else 4 * text.hidden_size
-    layer = 9 * text.hidden_size + 4 * inner
-    return int(text.num_hidden_layers * text.hidden_size + layer if checkpointing else text.num_hidden_layers * layer)
+def whole_run(students: Sequence[Forecast], to_collect: int, run: RunContext) -> str:
+    """The first student is the main one."""
+    main, config = students[0], run.config
+    training = sum(one.seconds_per_epoch * one.settings.epochs for one in students)
+    seconds = {
+        "collect": to_collect * main.seconds_to_play(config.teacher, config.collect.concurrency) if to_collect else 0,
+        "train": training,
+        "practise": _practice_seconds(main, run),
+        "compare": _compare_seconds(students, run),
+    }
+    minutes = {stage: math.ceil(one / 60) for stage, one in seconds.items() if one}
+    parts = ", ".join(f"{count} to {stage}" for stage, count in minutes.items())
+    guess = f" That is if {counted(main.episodes, 'episode')} are kept." if to_collect else ""
+    return f"The run will take about {counted(sum(minutes.values()), 'minute')}: {parts}.{guess}"
 
 
-def _episodes_to_expect(run: RunContext) -> int:
+def _practice_seconds(student: Forecast, run: RunContext) -> float:
+    practice, grpo = run.config.practice, run.config.grpo
+    if not practice.methods:
+        return 0
+    learnt = practice.attempts * (practice.rounds if "rounds" in practice.methods else 1)
+    if "grpo" in practice.methods:
+        learnt += grpo.steps * grpo.tasks_per_step * grpo.group
+    played = learnt + practice.validation_tasks * len(practice.students)
+    playing = played * student.seconds_to_play(student.model, run.config.collect.concurrency)
+    return playing + learnt * student.seconds_per_epoch / student.episodes
+
+
+def _compare_seconds(students: Sequence[Forecast], run: RunContext) -> float:
+    main, config, held_out = students[0], run.config, HeldOut.of(run)
+    settings, tasks = config.compare, len(held_out.tasks) + len(held_out.replays) or len(held_out.everything)
+
+    def to_play(arm: str, student: Forecast, model: ModelConfig) -> float:
+        if arm and settings.arms and arm not in settings.arms:
+            return 0
+        count = min(tasks, settings.subsets.get(arm, tasks))
+        return count * student.seconds_to_play(model, min(count, settings.concurrency) or 1)
+
+    seconds = sum(to_play("", one, one.model) for one in students)
+    students_own = main.seconds_per_epoch * main.settings.epochs
+    for arm in FEW_SHOT, ZERO_SHOT:
+        whole = _BASELINE_BESIDE_STUDENT * to_play(arm, main, main.model)
+        seconds += whole if settings.arms else min(whole, BASELINE_TIME[arm].seconds(students_own))
+    return seconds + (to_play(TEACHER, main, config.teacher) if config.teacher.model else 0)
+
+
+def episodes_to_expect(run: RunContext) -> int:
     """Were all to succeed."""
     collect, tasks = run.config.collect, len(run.env.tasks.collect)
     per_task = min(collect.samples, run.config.filter.per_task or collect.samples)

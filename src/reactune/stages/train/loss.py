@@ -39,7 +39,9 @@ class TrainedPositionsTrainer(SFTTrainer):  # type: ignore[misc]
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         # The count covers all ranks, and their gradients are then averaged.
-        inputs = {**inputs, "weights": inputs["weights"] * self.accelerator.num_processes / num_items_in_batch}
+        # An evaluation gives none, and takes each row's mean.
+        share = self.accelerator.num_processes / num_items_in_batch if model.training else 1 / len(inputs["weights"])
+        inputs = {**inputs, "weights": inputs["weights"] * share}
         return packed_loss(model, self.model, inputs) if self._packs else padded_loss(model, inputs)
 
 

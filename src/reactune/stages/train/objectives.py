@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 
 def _settings(training: Training, rate: float | None, usual_share: float, **changes: Any) -> TrainConfig:
-    first = training.config.train
+    assert training.parent
+    first = training.config.train.with_derived(training.parent.training.derived)
     return first.model_copy(update={"learning_rate": rate or first.rate * usual_share, **changes})
 
 
@@ -54,9 +55,9 @@ def on_preferences(training: Training, attempts: Sequence[Episode]) -> Path:
 
         template = load_template(str(job.model.model), job.model.revision)
         made = [(pair, pair.row(training.agent.prompt, template)) for pair in found]
-        fitting = [(pair, row) for pair, row in made if sum(map(len, row.values())) <= config.train.max_tokens]
+        fitting = [(pair, row) for pair, row in made if sum(map(len, row.values())) <= settings.max_tokens]
         if not (rows := [row for _, row in fitting]):
-            raise InputError(f"Every preference pair is longer than train.max_tokens ({config.train.max_tokens}).")
+            raise InputError(f"Every preference pair is longer than train.max_tokens ({settings.max_tokens}).")
         training.observer.note(f"{job.model.model}: {counted(len(rows), 'pair')} of steps.")
         used = {one.key: one.source for pair, _ in fitting for one in (pair.success, pair.failure)}
         replies = sum(len(row["chosen_ids"]) + len(row["rejected_ids"]) for row in rows)
@@ -90,7 +91,7 @@ def by_reinforcement(training: Training, attempts: Sequence[Episode], tasks: Seq
         from reactune.stages.train.rollouts import Rollouts
 
         training.observer.note(f"{job.model.model}: {counted(len(uneven), 'task')} whose attempts differed in score.")
-        rollouts = Rollouts(training.agent, job.model, training.context)
+        rollouts = Rollouts(training.agent, job.model, training.context, settings.max_tokens)
         curves, played = reinforce(job, rollouts, uneven, training.observer), own.steps * settings.batch_size
         return TrainingResult(
             objective="grpo",

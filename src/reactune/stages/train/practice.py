@@ -10,11 +10,12 @@ from reactune.config.fingerprints import shaping
 from reactune.config.schema import SFT, round_name
 from reactune.core.errors import InputError
 from reactune.core.files import read_record, write_record
-from reactune.core.records import Episode, Task, solved
+from reactune.core.records import Episode, Task
 from reactune.core.report import Candidate, PracticeResult
 from reactune.core.tasks import sample
 from reactune.core.text import digest
 from reactune.rollout.arms import Arm, build_arm, tuned_arm
+from reactune.rollout.clusters import TaskClusters
 from reactune.rollout.context import RunContext
 from reactune.rollout.evaluation import Evaluation
 from reactune.rollout.plans import Job
@@ -129,7 +130,6 @@ class Practice:
         return cost
 
     def _validate(self, name: str, cost: Cost) -> None:
-        from reactune.core.statistics import rate_of
 
         config, arm = self._config, self._arm(name)
         tasks = sample(self._scorable(self._split.validation), config.practice.validation_tasks, config.seed)
@@ -138,7 +138,7 @@ class Practice:
         evaluation.run(others=self._validations)
         self._validations.append(evaluation)
         evaluation.check_whole()
-        rate = rate_of([solved(one) for one in evaluation.episodes() or ()])
+        rate = TaskClusters(job.task for job in evaluation.jobs).rate(evaluation.episodes() or ())
         self._candidates[name] = Candidate(validation=rate, **vars(cost))
         self._observer.note(f"{name} solves {rate.successes} of {rate.n} validation tasks.")
 

@@ -1,11 +1,12 @@
-"""Two training steps on a typical episode, before the teacher is paid."""
+"""Two training steps on a typical episode, before the teacher is paid or a long training starts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from reactune.config.schema import Config, ModelConfig
+from reactune.config.schema import ModelConfig, TrainConfig
 from reactune.core.errors import InputError
 from reactune.core.events import Observer
 from reactune.core.messages import Message
@@ -17,25 +18,50 @@ from reactune.models.template import ChatTemplate
 from reactune.rollout.agent import Agent
 from reactune.rollout.context import RunContext
 from reactune.rollout.rows import IGNORED, Row, episode_rows, write_rows
-from reactune.stages.train.estimate import Trial, estimate
+from reactune.stages.train.estimate import Forecast, Trial, episodes_to_expect, whole_run
+from reactune.stages.train.hyperparameters import RowSizes, derive, row_limit
 
 _SAMPLES = 25
+_LONG_ROW = 4096
 
 
-def check_students(setups: Sequence[tuple[Agent, ModelConfig]], run: RunContext) -> None:
-    """Raise what `train` would: a model that does not load, a template that fails, a device that is too small."""
+def check_students(setups: Sequence[tuple[Agent, ModelConfig]], to_collect: int, run: RunContext) -> None:
+    """Raise what `train` would: a model that does not load, a template that fails, a device that is too small.
+
+    Then say how long the run will take. `to_collect` counts the episodes that the teacher has yet to play.
+    """
+    # A variant with the same model differs only in its rows.
+    by_model: dict[str | None, Forecast] = {}
+    for agent, model in setups:
+        if model.model not in by_model:
+            run.observer.note(f"Checking that {model.model} trains here.")
+            by_model[model.model] = _forecast(agent, model, bool(to_collect), run)
+            run.observer.note(by_model[model.model].memory)
+    run.observer.note(whole_run([by_model[model.model] for _, model in setups], to_collect, run))
+
+
+def _forecast(agent: Agent, model: ModelConfig, will_collect: bool, run: RunContext) -> Forecast:
     from reactune.models.weights import load_template
 
-    # The first of each model, since a variant with the same one differs only in its rows.
-    for agent, model in {model.model: (agent, model) for agent, model in reversed(setups)}.values():
-        run.observer.note(f"Checking that {model.model} trains here.")
-        template = load_template(str(model.model), model.revision)
-        _check_support(agent, model, template, run.observer)
-        row = _typical_row(agent, template, run)
-        shared = common_length(
-            row.input_ids, template.prompt_ids([*agent.prompt.shared, Message(role="user", content=".")])
-        )
-        run.observer.note(estimate(_try_training(row, agent, model, run.config), row, shared, model, run))
+    config, folder = run.config, run.folder
+    template = load_template(str(model.model), model.revision)
+    _check_support(agent, model, template, run.observer)
+    stored = folder.episodes if will_collect else folder.kept
+    count = episodes_to_expect(run) if will_collect else sum(not one.round for one in folder.read(stored))
+    settings = config.train.with_derived({"max_tokens": row_limit(config.train, model, config)})
+    spread = islice(folder.read(stored), 0, None, max(1, count // _SAMPLES))
+    samples = _sample_rows(spread, agent, template, settings.max_tokens, run)
+    rows = sorted((row for one in samples for row in one), key=lambda row: len(row.labels))
+    episodes = count * (1 + settings.swaps)
+    sizes = RowSizes.of(rows).times(episodes / len(samples))
+    if will_collect:  # the teacher's episodes may be far longer than the exemplars
+        observed = agent.config.max_steps * agent.config.max_observation_chars // CHARS_PER_TOKEN
+        sizes.longest = max(sizes.longest, min(sizes.longest + observed, settings.max_tokens, _LONG_ROW))
+    settings = derive(settings, model, sizes, is_logged=not will_collect)
+    typical = rows[len(rows) // 2]
+    opening = template.prompt_ids([*agent.prompt.shared, Message(role="user", content=".")])
+    trial = _try_training(typical, sizes.longest, model, settings, config.seed)
+    return Forecast(model, settings, trial, episodes, sizes, common_length(typical.input_ids, opening))
 
 
 def _check_support(agent: Agent, model: ModelConfig, template: ChatTemplate, observer: Observer) -> None:
@@ -53,40 +79,40 @@ def _check_support(agent: Agent, model: ModelConfig, template: ChatTemplate, obs
         observer.note(f"{name} will write its calls as lines of JSON, which other servers do not read as tool calls.")
 
 
-def _typical_row(agent: Agent, template: ChatTemplate, run: RunContext) -> Row:
-    """The median of the episodes at hand, or else of the exemplars, or else a made-up one."""
+def _sample_rows(
+    at_hand: Iterable[Episode], agent: Agent, template: ChatTemplate, max_tokens: int, run: RunContext
+) -> list[list[Row]]:
+    """By episode: of those at hand, or else of the exemplars, or else of a made-up one."""
     calls = [Step(thought="I ask.", tool=tool.name, input="a", observation="b") for tool in agent.prompt.tools[:1]]
     made_up = Episode(task_id="", source="guide", question="Why?", steps=[*calls, Step(tool=FINISH, input="b")])
     exemplars = (
         Episode(task_id="", source="guide", **one.model_dump(exclude={"only_for"})) for one in run.env.exemplars
     )
 
-    def rows(episodes: Iterator[Episode]) -> list[Row]:
-        made = (episode_rows(one, agent, template, run.config.train.max_tokens) for one in islice(episodes, _SAMPLES))
-        return sorted((one.rows[-1] for one in made if one.rows), key=lambda row: len(row.labels))
+    def rows(episodes: Iterable[Episode]) -> list[list[Row]]:
+        made = (episode_rows(one, agent, template, max_tokens) for one in islice(episodes, 2 * _SAMPLES))
+        return [one.rows for one in made if one.rows]
 
-    found = rows(run.folder.read(run.folder.episodes)) or rows(exemplars) or episode_rows(made_up, agent, template).rows
-    return found[len(found) // 2]
+    return rows(at_hand) or rows(exemplars) or [episode_rows(made_up, agent, template).rows]
 
 
-def _try_training(row: Row, agent: Agent, model: ModelConfig, config: Config) -> Trial:
+def _try_training(row: Row, longest: int, model: ModelConfig, settings: TrainConfig, seed: int) -> Trial:
     from reactune.models import hardware
     from reactune.stages.train.sft import fine_tune
     from reactune.stages.train.trainer import TrainingJob, check_settings
 
-    check_settings(model, config.train)
+    check_settings(model, settings)
     batch, device = 1, hardware.choose(model)[0]
     if device != "cpu":
-        # As large as a real step could be. On a CPU that takes minutes, and memory is seldom the limit.
-        observed = agent.config.max_steps * agent.config.max_observation_chars // CHARS_PER_TOKEN
-        extra = min(observed, config.train.max_tokens - len(row.labels))
-        row = Row(row.input_ids[:1] * extra + row.input_ids, [IGNORED] * extra + row.labels, row.in_reply)
-        batch = min(config.train.micro_batch_size, config.train.batch_size)
+        # As large as a real step will be. On a CPU that takes minutes, and memory is seldom the limit.
+        extra = longest - len(row.labels)
+        row = replace(row, input_ids=row.input_ids[:1] * extra + row.input_ids, labels=[IGNORED] * extra + row.labels)
+        batch = min(settings.micro_batch_size, settings.batch_size)
     # The first step only warms up.
-    settings = config.train.model_copy(update={"epochs": 2, "batch_size": batch, "report_to": []})
+    settings = settings.model_copy(update={"epochs": 2, "batch_size": batch, "report_to": []})
     trial = Trial(device, batch * len(row.labels))
     with TemporaryDirectory() as name:
-        job = TrainingJob(Path(name, "rows.arrow"), model, settings, config.seed, Path(name), None)
+        job = TrainingJob(Path(name, "rows.arrow"), model, settings, seed, Path(name), None)
         write_rows(job.rows, [row] * batch)
         fine_tune(job, trial)
     return trial

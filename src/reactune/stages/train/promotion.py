@@ -8,7 +8,7 @@ from reactune.core.records import same_turn, solved
 from reactune.rollout.arms import TUNED, student_arm, tuned_arm
 from reactune.rollout.context import RunContext
 from reactune.rollout.evaluation import Evaluation
-from reactune.rollout.held_out import HeldOut
+from reactune.rollout.held_out import CHOOSING_SHARE, HeldOut
 from reactune.rollout.plans import Job
 from reactune.rollout.replay import paired_turns
 from reactune.rollout.student import Student
@@ -36,6 +36,7 @@ def promote(run: RunContext) -> Path:
     run.observer.heading("Validate")
     folder.record_stage(PROMOTION, StageRecord())  # from here on, these tasks are kept from the final evaluation
     apart, _ = HeldOut.of(run).parted(run.config.cascade.calibration_share, run.config.seed)
+    apart, _ = apart.parted(CHOOSING_SHARE, run.config.seed)
     is_played = any(not task.logged_answer for task in apart.tasks)
     jobs = list(map(Job, apart.tasks)) if is_played else apart.conversations
     if jobs:

@@ -24,11 +24,12 @@ class Rollouts:
     agent: Agent
     model: ModelConfig
     run: RunContext
+    max_tokens: int
 
     def play(self, tasks: Sequence[Task], network: Any, template: ChatTemplate, step: int) -> dict[str, Any]:
         """One episode for each task, in the columns that TRL asks for."""
         config, by_sample = self.run.config, dict[int, tuple[Transcript, Episode]]()
-        context = min(config.train.max_tokens, config.agent.context_tokens or config.train.max_tokens)
+        context = min(self.max_tokens, config.agent.context_tokens or self.max_tokens)
         model = LocalModel(str(self.model.model), network, template, context_tokens=context, lent=True)
 
         async def play(job: Job, _: OnStep | None) -> Episode:

@@ -7,8 +7,11 @@ from trl import SFTConfig, SFTTrainer
 
 from reactune.core.events import Observer
 from reactune.models import hardware
+from reactune.stages.train.callbacks import StopWhenNoBetter
 from reactune.stages.train.loss import TrainedPositionsTrainer, can_pack
 from reactune.stages.train.trainer import Curves, TrainingJob, arguments, fit, parts, steps_for
+
+_FEWEST_CHECKS_WITHOUT_GAIN = 3
 
 
 def fine_tune(job: TrainingJob, observer: Observer) -> Curves:
@@ -19,12 +22,31 @@ def fine_tune(job: TrainingJob, observer: Observer) -> Curves:
         settings = SFTConfig(
             # A packed batch is cut into passes by its tokens, and the more rows share its opening the better.
             **arguments(job, steps_for(job, len(rows)), whole_batch=packs),
+            **_validation_arguments(job),
             max_length=None,
             dataset_kwargs={"skip_prepare_dataset": True},
             remove_unused_columns=False,
         )
+        if job.validation_rows:
+            half_an_epoch = len(rows) // (2 * job.settings.batch_size)
+            patience = max(half_an_epoch, _FEWEST_CHECKS_WITHOUT_GAIN * job.settings.checkpoint_steps)
+            given["callbacks"].append(StopWhenNoBetter(patience))
+            given["eval_dataset"] = Dataset.from_file(str(job.validation_rows))
         if device == "cuda" and weight == 1:
             return SFTTrainer(args=settings, train_dataset=rows, **given)
         return TrainedPositionsTrainer(args=settings, train_dataset=rows, reply_weight=weight, packs=packs, **given)
 
     return fit(job, build, observer)
+
+
+def _validation_arguments(job: TrainingJob) -> dict[str, Any]:
+    if not job.validation_rows:
+        return {}
+    return {
+        "eval_strategy": "steps",
+        "eval_steps": job.settings.checkpoint_steps,
+        "per_device_eval_batch_size": 1,  # a packed batch of more would be backpropagated
+        "prediction_loss_only": True,
+        "load_best_model_at_end": True,
+        "metric_for_best_model": "loss",
+    }

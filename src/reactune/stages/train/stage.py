@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reactune.config.fingerprints import shaping
-from reactune.config.schema import Config, ModelConfig, TrainConfig
+from reactune.config.schema import ModelConfig, TrainConfig
 from reactune.core.errors import InputError, ReactuneError
 from reactune.core.events import Observer
 from reactune.core.records import FINISH, Episode
@@ -14,11 +16,13 @@ from reactune.core.report import TrainingResult
 from reactune.core.tasks import SMALL_TALK
 from reactune.core.text import counted, cut, digest
 from reactune.rollout.agent import Agent
-from reactune.rollout.rows import IGNORED, Row, episode_rows, write_rows
+from reactune.rollout.rows import Row, episode_rows, write_rows
 from reactune.rollout.student import Student
 from reactune.rollout.training_set import training_episodes
 from reactune.stages.train import ranks
+from reactune.stages.train.hyperparameters import RowSizes, derive, row_limit
 from reactune.stages.train.training import Training
+from reactune.stages.train.validation import validation_part
 
 if TYPE_CHECKING:
     from reactune.stages.train.trainer import TrainingJob
@@ -67,7 +71,7 @@ def imitate(training: Training, episodes: Callable[[], Iterable[Episode]], setti
         fingerprint(training, episodes(), settings),
         settings,
         episodes(),
-        lambda job: _train(episodes(), training.agent, job, training.config, training.observer),
+        lambda job: _train(episodes, training, job),
     )
 
 
@@ -79,52 +83,76 @@ def help_train() -> None:
         fine_tune(job, Observer())
 
 
-def _train(
-    episodes: Iterable[Episode], agent: Agent, job: "TrainingJob", config: Config, observer: Observer
-) -> TrainingResult:
+def _train(episodes: Callable[[], Iterable[Episode]], training: Training, job: "TrainingJob") -> TrainingResult:
     from reactune.stages.train.sft import fine_tune
 
-    model = job.model
-    summary = make_rows(episodes, agent, model, config.train.max_tokens, job.rows)
+    config, agent, model, given, note = training.config, training.agent, job.model, job.settings, training.observer.note
+    settings = given.with_derived({"max_tokens": row_limit(given, model, config)})
+    is_apart = validation_part(episodes() if "epochs" in given.auto else (), training.env.tasks, config.seed)
+    summary, sizes = make_rows(filterfalse(is_apart, episodes()), agent, model, settings.max_tokens, job.rows)
+    _check_rows(summary, settings.max_tokens, training.observer)
+    learnt = sum(summary.episodes_by_source.values())
+    note(
+        f"{model.model}: {counted(learnt, 'episode')}, {counted(summary.rows, 'row')}, "
+        f"{counted(summary.turns, 'turn')}, {summary.tokens:,} tokens, {summary.trained_tokens:,} of them in the loss."
+    )
+    logged = summary.episodes_by_source.get("import", 0) - summary.small_talk
+    job = replace(job, settings=derive(settings, model, sizes, is_logged=2 * logged > learnt))
+    summary.derived = {name: getattr(job.settings, name) for name in given.auto if name not in job.settings.auto}
+    if chosen := ", ".join(f"train.{name} {_spelt(value)}" for name, value in summary.derived.items()):
+        note(f"Chosen for this model and these rows: {chosen}.")
+    if apart := [one for one in episodes() if is_apart(one) and not one.swap]:
+        path = job.rows.with_stem("validation")
+        if make_rows(apart, agent, model, settings.max_tokens, path)[0].rows:
+            job = replace(job, validation_rows=path)
+            note(f"{counted(len(apart), 'more episode')} are set apart. Training stops when their loss stops falling.")
+    ranks.hand_out(job)
+    curves = fine_tune(job, training.observer)
+    summary.losses, summary.validation_losses = curves["loss"], curves["eval_loss"]
+    if summary.validation_losses:
+        step, loss = min(summary.validation_losses, key=lambda point: point[1])
+        note(f"Their loss was lowest at step {step}, at {loss:.3f}, so the student is that of this step.")
+    return summary
+
+
+def _spelt(value: float) -> str:
+    return str(value).lower() if isinstance(value, int) else f"{value:g}"
+
+
+def _check_rows(summary: TrainingResult, max_tokens: int, observer: Observer) -> None:
     if summary.too_long:
         message = (
             f"Left out: {summary.turns_left_out:,} of {counted(summary.turns + summary.turns_left_out, 'turn')}, "
-            f"in {counted(summary.too_long, 'episode')} longer than train.max_tokens ({config.train.max_tokens})."
+            f"in {counted(summary.too_long, 'episode')} longer than train.max_tokens ({max_tokens})."
         )
         if not summary.rows:
             raise InputError(f"{message} None remains.")
         observer.note(message)
     if not summary.rows:
         raise ReactuneError("The kept episodes hold no turn for this student's strategy and source.")
-    learnt = sum(summary.episodes_by_source.values())
-    observer.note(
-        f"{model.model}: {counted(learnt, 'episode')}, {counted(summary.rows, 'row')}, "
-        f"{counted(summary.turns, 'turn')}, {summary.tokens:,} tokens, {summary.trained_tokens:,} of them in the loss."
-    )
-    ranks.hand_out(job)
-    summary.losses = fine_tune(job, observer)["loss"]
-    return summary
 
 
 def make_rows(
     episodes: Iterable[Episode], agent: Agent, model: ModelConfig, max_tokens: int, path: Path
-) -> TrainingResult:
+) -> tuple[TrainingResult, RowSizes]:
     from reactune.models.weights import load_template
 
     template = load_template(str(model.model), model.revision)
     sources: Counter[str] = Counter()
-    counts: Counter[str] = Counter(rows=0, tokens=0, trained_tokens=0, too_long=0)
+    counts: Counter[str] = Counter(too_long=0)
+    sizes = RowSizes()
 
     def rows() -> Iterator[Row]:
         for episode in episodes:
             made = episode_rows(episode, agent, template, max_tokens)
             sources.update([episode.source] * bool(made.rows and not episode.swap))
             counts.update(copies=bool(made.rows and episode.swap))
-            counts.update(small_talk=bool(made.rows) and episode.kind == SMALL_TALK, rows=len(made.rows))
+            counts.update(small_talk=bool(made.rows) and episode.kind == SMALL_TALK)
             counts.update(turns=made.turns, turns_left_out=made.turns_left_out, too_long=bool(made.turns_left_out))
             for row in made.rows:
-                counts.update(tokens=len(row.labels), trained_tokens=len(row.labels) - row.labels.count(IGNORED))
+                sizes.add(row)
                 yield row
 
     write_rows(path, rows())
-    return TrainingResult.model_validate({"episodes_by_source": sources, **counts})
+    counts.update(rows=sizes.rows, tokens=sizes.tokens, trained_tokens=sizes.call_tokens + sizes.reply_tokens)
+    return TrainingResult.model_validate({"episodes_by_source": sources, **counts}), sizes

@@ -43,15 +43,23 @@ class Students:
         with_the_main = [SERVED, *map(tuned_arm, config.practice.students)] if None in outdated else []
         return [*map(tuned_arm, outdated), *with_the_main]
 
-    def check(self, *, by_training: bool) -> None:
-        """Raise now what would stop their training."""
+    def check(self) -> None:
+        """Raise now what their settings would raise later."""
         run = self._run
-        setups = [student_setup(run.config, run.env, variant) for variant in self.variants]
+        for variant in self.variants:
+            student_setup(run.config, run.env, variant)
         check_sources(run.config)
         if practice := self._practice(None):
             practice.check()
-        if by_training:
-            check_students(setups, run)
+
+    def try_out(self, to_collect: int) -> None:
+        """Train each for two steps, and say how long the run will take."""
+        trainings = map(self._training, self.variants)
+        check_students([(one.agent, one.model) for one in trainings], to_collect, self._run)
+
+    @property
+    def need_training(self) -> bool:
+        return any(not self._run.folder.student(one).exists() or self.is_outdated(one) for one in self.variants)
 
     def train(self, variant: str | None) -> Path:
         """The main student comes with its practice, and with the students of `train.sizes`."""

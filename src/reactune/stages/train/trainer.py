@@ -48,6 +48,8 @@ class TrainingJob:
     tensorboard: Path | None = None
     start: Path | None = None
     """A student to go on from."""
+    validation_rows: Path | None = None
+    """Training stops once the loss on these no longer falls."""
 
 
 Curves = dict[str, list[tuple[int, float]]]
@@ -61,7 +63,7 @@ def check_settings(model: ModelConfig, settings: TrainConfig) -> None:
             f"{gpus} GPUs are visible. Choose one with CUDA_VISIBLE_DEVICES=0, or train on all with: "
             f"torchrun --nproc-per-node {gpus} -m reactune train DIR"
         )
-    if settings.batch_size % processes:
+    if "batch_size" not in settings.auto and settings.batch_size % processes:
         raise InputError(f"train.batch_size ({settings.batch_size}) must be a multiple of the {processes} processes")
     if settings.method == "qlora" and not is_bitsandbytes_available():
         raise InputError("train.method qlora needs bitsandbytes: pip install 'reactune[qlora]'")
@@ -120,7 +122,7 @@ def _run(trainer: Any, job: TrainingJob, observer: Observer) -> None:
     with sigterm.listening(), observer.progress("steps", done, steps), no_casts:
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         trainer.accelerator.wait_for_everyone()  # a launcher kills all ranks once one leaves
-    if (done := trainer.state.global_step) < steps:
+    if sigterm.has_stopped and (done := trainer.state.global_step) < steps:
         raise ReactuneError(f"Stopped by SIGTERM, and saved at step {done} of {steps}. Run the same command to go on.")
 
 

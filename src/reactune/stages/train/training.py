@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,14 +20,16 @@ from reactune.rollout.agent import Agent
 from reactune.rollout.card import model_card
 from reactune.rollout.context import RunContext
 from reactune.rollout.student import RECORD_FILE, Student
-from reactune.rollout.training_set import student_instructions
+from reactune.rollout.training_set import prompt_template, student_instructions
 from reactune.store.folder import RunFolder
 
 if TYPE_CHECKING:
     from reactune.stages.train.trainer import TrainingJob
 
 
-def student_setup(config: Config, env: Env, variant: str | None) -> tuple[Agent, ModelConfig]:
+def student_setup(
+    config: Config, env: Env, variant: str | None, varying: Callable[[str], str] = str
+) -> tuple[Agent, ModelConfig]:
     own = config.variants.get(variant or "")
     settings, model = config.agent, config.student
     changes = {"format": (own and own.format) or model.format, "strategy": own and own.strategy}
@@ -35,7 +38,7 @@ def student_setup(config: Config, env: Env, variant: str | None) -> tuple[Agent,
         model = model.model_copy(update={"model": own.model, "revision": None})
     mix = own.mix if own and own.mix is not None else config.train.mix
     instructions = student_instructions(config, env)
-    return Agent.build(env, settings, config.train.prompt, instructions=instructions, mix=mix), model
+    return Agent.build(env, settings, config.train.prompt, instructions=instructions, mix=mix, varying=varying), model
 
 
 @dataclass
@@ -48,9 +51,16 @@ class Training:
     def __post_init__(self) -> None:
         run = self.context
         self.config, self.env, self.folder, self.observer = run.config, run.env, run.folder, run.observer
-        self.agent, self.model = student_setup(self.config, self.env, self.variant)
+        self.agent, self.model = student_setup(self.config, self.env, self.variant, self._varying)
         self.start = self.folder.student(self.after) if self.after else None
         self.parent = Student.load(self.start) if self.start else None
+
+    @cached_property
+    def _template(self) -> PromptTemplate | None:
+        return self.parent.prompt_template if self.parent else prompt_template(self.context, self.variant)
+
+    def _varying(self, prompt: str) -> str:
+        return self._template.varying(prompt) if self._template else prompt
 
     def run(
         self,
@@ -79,11 +89,7 @@ class Training:
     def _record(self, fingerprint: str, summary: TrainingResult, seen: Iterable[Episode | Task]) -> Student:
         told = [(one.question_key, one.system or self.env.instructions, one.tools) for one in seen]
         systems = {key: system != self.env.instructions for key, system, _ in told}
-        if self.parent:
-            template, versions = self.parent.prompt_template, self.parent.tool_versions
-        else:
-            template = PromptTemplate.learn(system for _, system, _ in told)
-            versions = tool_versions(tools for _, _, tools in told)
+        versions = self.parent.tool_versions if self.parent else tool_versions(tools for _, _, tools in told)
         config, agent = self.config, self.agent
         was_judged = config.score.uses_judge and (config.filter.success or self.parent)
         return Student(
@@ -98,7 +104,8 @@ class Training:
             tools=[tool.schema for tool in max((one.tools for one in agent.prompts.values()), key=len)],
             instructions=student_instructions(config, self.env),
             own_systems=any(systems.values()) or bool(self.parent and self.parent.own_systems),
-            prompt_template=template,
+            prompt_style=config.train.prompt,
+            prompt_template=self._template,
             tool_versions=versions,
             chosen_by=config.judge.model if was_judged else None,
             training=summary,
