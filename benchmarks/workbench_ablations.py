@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import reactune
 from benchmarks.workbench import Outcome, cell, rows
-from reactune.core.identifiers import Seen
+from reactune.core.copying import Copying
 from reactune.core.records import Episode
+from reactune.core.seen import Seen
 from reactune.core.text import digest
 from reactune.rollout.student import Student
 from reactune.store.folder import RunFolder
@@ -62,10 +63,10 @@ def cut_down(agent: Path, domains: tuple[str, ...], out: Path) -> None:
         (out / name).write_text("".join(json.dumps(line) + "\n" for line in lines), "utf-8")
 
 
-def invents(episode: Episode, instructions: str) -> bool:
+def invents(episode: Episode, copying: Copying, instructions: str) -> bool:
     seen = Seen(episode, instructions)
     for step in episode.calls:
-        if seen.lacks([step]):
+        if copying.invented([step], seen, wary=True):
             return True
         seen.add_results([step])
     return False
@@ -87,7 +88,8 @@ def ablate(agent: Path, part: Part, out: Path) -> str:
             cell(tasks, "right", arm, arms["recipe"]) * (name != "recipe"),
             cell(tasks, "harmful", arm),
         )
-        inventing = sum(invents(one, told) for one in played)
+        copying = Copying(folder.read(folder.kept), told)
+        inventing = sum(invents(one, copying, told) for one in played)
         lines.append(f"| {name} | {' | '.join(cells)} | {inventing} | {training.tokens:,} |")
     head = f"| | right, of {len(tasks)} | points over the recipe | harmful | invents an id | tokens in an epoch |"
     return "\n".join([head, f"|{'---|' * 6}", *lines])

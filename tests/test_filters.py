@@ -1,8 +1,9 @@
 from collections import Counter
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
-from support import in_steps, write_lines
+from support import in_steps, read_lines, write_lines
 
 import reactune
 from reactune.config.schema import FilterConfig
@@ -65,18 +66,10 @@ MASKED = {
     "an exception": ("invalid", search("a", "It failed.", fault="tool_error")),
     "an error as text": ("invalid", search("a", "Error: no such place")),
     "an error as JSON": ("invalid", search("a", '{"error": "no such place"}')),
-    "a complaint": ("invalid", search("a", "Place not valid. Choose from: Oslo, Bergen.")),
     "a repeat": ("repeated", search("oslo")),
-    "a code": ("invented", search("ZX81Q")),
     "an address": ("invented", search("ann@example.com")),
-    "a number under an id": ("invented", search({"order_id": 1042})),
-    "in a reply": ("invented", Step(tool="finish", input="Your code is ZX81Q.", observation="And the country?")),
+    "in a reply": ("invented", Step(tool="finish", input="Ask ann@example.com.", observation="And the country?")),
 }
-
-
-def test_a_complaint_that_the_agent_accepts_is_an_answer():
-    [kept], *_ = sift([episode("1", search(), Step(tool="check", input="x", observation="That code is invalid."))])
-    assert all(step.in_loss for step in kept.steps)
 
 
 @pytest.mark.parametrize(("name", "step"), MASKED.values(), ids=MASKED)
@@ -89,20 +82,170 @@ def test_a_bad_turn_stays_as_context_and_the_rest_is_trained_on(name, step):
     assert sift([bad], **{name: False})[0] == [bad]
 
 
+def trained(last, log=(), **settings):
+    """Which steps of an episode are trained on, beside the rest of its log."""
+    kept = sift([*log, last], extractive=False, **settings)[0]
+    return [step.trained for one in kept if one.key == last.key for step in one.steps[:-1]]
+
+
+def call(tool, observation="Done.", **arguments):
+    return Step(tool=tool, input=arguments, observation=observation)
+
+
+def reply(text):
+    return Step(tool="finish", input=text, observation="Go on.")
+
+
+ORDERS = [
+    episode(
+        f"order {n}",
+        call("refund", f"Reference RF{n}00X", order=1000 + n, payee=name, speed="normal"),
+        call("save", name=f"refund_{n}_v2"),
+        reply(f"Your reference is RF{n}00X."),
+        question=f"Refund order {1000 + n} to {name}, at {'normal' if n > 1 else 'any'} speed.",
+    )
+    for n, name in enumerate(f"Customer {a}{b}son" for a in "ABCDEFGH" for b in "aeiou")
+]
+
+
+@pytest.mark.parametrize(
+    ("step", "is_invented"),
+    [
+        (call("refund", order=7777), True),
+        (call("refund", order=104), True),
+        (call("refund", payee="Eve Moss"), True),
+        (reply("Your reference is RF999Z."), True),
+        (call("refund", order="1042", payee="ann lee"), False),
+        (call("refund", speed="normal"), False),
+        (call("save", name="refund_99_v3"), False),
+        (reply("It takes 24-hour 100kg 2024-05-01T10:30"), False),
+    ],
+)
+def test_a_value_must_be_copied_where_the_log_nearly_always_copies(step, is_invented):
+    last = episode("last", step, question="Refund order 1042 to Ann Lee.")
+    assert trained(last, ORDERS) == [not is_invented]
+    assert trained(last, ORDERS[:2]) == [True]
+
+
+def test_guesses_that_failed_do_not_show_that_one_may_guess():
+    guesses = [episode(f"guess {n}", call("refund", "[]", order=500 + n), success=False) for n in range(20)]
+    assert trained(episode("last", call("refund", order=7777)), ORDERS + guesses) == [False]
+
+
+def test_a_later_round_is_no_evidence_for_an_earlier_one():
+    later = [one.model_copy(update={"round": 1}) for one in ORDERS]
+    assert trained(episode("last", call("refund", order=7777)), later) == [True]
+
+
+def test_a_name_that_the_agent_chose_may_be_used_again():
+    assert (
+        trained(episode("last", call("save", name="Eve Moss"), call("refund", payee="Eve Moss")), ORDERS) == [True] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("result", "is_seen"),
+    [
+        ("jimbob@corp.com", False),
+        ("jim.bob@corp.com", False),
+        ("bob@corp.com.au", False),
+        ("Write to -Bob@corp.com.", True),
+        ('{"to": "ann@corp.com\\nbob@corp.com"}', True),
+        ("Error: did you mean bob@corp.com?", True),
+    ],
+)
+def test_an_address_is_seen_only_whole(result, is_seen):
+    assert trained(episode("1", search("Bob", result), call("mail", to="bob@corp.com")))[1] == is_seen
+
+
 def test_an_error_that_quotes_an_invented_value_does_not_make_it_seen():
-    [kept] = sift([episode("1", search("ZX81Q", "Error: no ZX81Q"), search("ZX81Q please"), search())])[0]
-    assert [step.trained for step in kept.steps] == [False, False, True, True]
+    steps = search("a@b.no", "Error: no a@b.no"), search("a@b.no please"), search()
+    assert trained(episode("1", *steps)) == [False, False, True]
 
 
-def test_the_turns_of_a_log_that_follow_a_cut_result_are_not_trained_on():
-    [kept] = sift([episode("1", search(), search("a", "x" * 101), search("b"), source="import")])[0]
-    assert [step.trained for step in kept.steps] == [True, True, False, False]
+def sql(table, observation):
+    return call("sql", observation, query=f"SELECT count(*) FROM {table}")
+
+
+QUERIES = [episode(f"query {n}", sql(f"table_{n}", f"[({n},)]")) for n in range(6)]
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([sql("hive", "no such table: hive"), sql("hives", "[(14,)]")], [False, True]),
+        ([sql("hive", "Tabelle fehlt"), call("tables", "hives"), sql("hives", "[(14,)]")], [False, True, True]),
+        ([*(sql(f"t{n}", f"no such table: t{n}") for n in range(7)), sql("t", "[(1,)]")], [False] * 7 + [True]),
+        ([sql("hive", "no such table: hive")], [True]),
+        ([sql("hive", "no such table: hive"), reply("Which?"), sql("hives", "[(14,)]")], [True] * 3),
+        ([sql("hive", "[('Moss Farm',)]"), sql("hives", "[(14,)]")], [True] * 2),
+        ([sql("hive", "[]"), sql("hives", "[(14,)]")], [True] * 2),
+    ],
+    ids=["mended", "after a look", "at length", "accepted", "after a reply", "a usual result", "an empty one"],
+)
+def test_a_result_unlike_the_usual_ones_is_a_refusal_if_the_agent_tried_again(steps, expected):
+    assert trained(episode("last", *steps), QUERIES) == expected
+
+
+@pytest.mark.parametrize(
+    ("result", "second", "is_trained"),
+    [
+        ("{0} is full.", "train B{n}", True),
+        ("Did you mean B{n}?", "B{n}", True),
+        ("Choose from: all trains.", "all trains", False),
+    ],
+)
+def test_a_call_that_passed_on_what_it_was_given_is_wrong_only_if_it_broke_a_rule(result, second, is_trained):
+    log = [
+        episode(
+            str(n),
+            call("book", result.format(f"train A{n}", n=n), train=f"train A{n}", who="Ann Lee"),
+            call("book", "Seat booked.", train=second.format(n=n), who="Ann Lee"),
+            question=f"Book train A{n} for Ann Lee.",
+        )
+        for n in range(3)
+    ]
+    assert trained(log[0], log[1:]) == [is_trained, True]
+
+
+LONG = search("a", "AA111 " + "x " * 50 + "the BB222 Bergen 57 ann@example.com")
+
+
+@pytest.mark.parametrize(
+    ("step", "is_trained"),
+    [
+        (search("AA111"), True),
+        (search("the rest"), True),
+        (search("BB222"), False),
+        (reply("It is in Bergen."), False),
+        (reply("It costs 57."), False),
+        (search("b", thought="Bergen, then."), False),
+    ],
+)
+def test_after_a_cut_result_only_a_turn_that_rests_on_the_cut_part_is_not_trained_on(step, is_trained):
+    last = episode("1", LONG, step, search("Bodø"), source="import")
+    assert trained(last, [episode("other", search("the fjord"))]) == [True, is_trained, True]
 
 
 def test_without_the_filter_cut_an_id_that_was_cut_away_counts_as_invented():
-    steps = search("a", "AA111 " + "x " * 50 + "BB222"), search("AA111"), search("BB222")
-    [kept] = sift([episode("1", *steps, source="import")], cut=False)[0]
-    assert [step.trained for step in kept.steps] == [True, True, False, True]
+    assert trained(episode("1", LONG, search("ann@example.com"), source="import"), cut=False) == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "weights"),
+    [
+        ("code-is-not-an-identifier", [[1, 1]] * 4),
+        ("error-wordings", [[0, 1, 1]] * 2),
+        ("one-long-result", [[1] * 5]),
+        ("worded-answer-dropped", [[1, 1]] * 2),
+    ],
+)
+def test_other_peoples_logs_are_trained_on_under_the_default_filters(tmp_path, name, weights):
+    log = Path(__file__).parent / "fixtures" / "filters" / f"{name}.jsonl"
+    reactune.import_log(log, out=tmp_path, settings={"agent.max_observation_chars": 8192}, quiet=True)
+    reactune.filter(tmp_path, quiet=True)
+    kept = read_lines(tmp_path / "kept.jsonl")
+    assert [[step["trained"] for step in one["steps"]] for one in kept] == weights
 
 
 def test_doing_nothing_is_a_success_to_learn_from_only_after_a_sound_look():
@@ -123,7 +266,7 @@ def test_doing_nothing_is_a_success_to_learn_from_only_after_a_sound_look():
 
 def test_an_episode_with_no_turn_left_is_dropped():
     alone = Episode(
-        task_id="1", source="teacher", question="q", steps=[Step(tool="finish", input="ZX81Q")], success=True
+        task_id="1", source="teacher", question="q", steps=[Step(tool="finish", input="a@b.no")], success=True
     )
     assert [one.filter for one in sift([alone])[1]] == ["invented"]
 

@@ -389,9 +389,9 @@ class FilterConfig(Section):
     repeated: bool = True
     """Do not train on a call that is made again to the same result."""
     invented: bool = True
-    """Do not train on a turn with an identifier that nothing gave it."""
+    """Do not train on a turn with a value that had to be copied, and that nothing gave it."""
     cut: bool = True
-    """Do not train on a logged turn that follows a result which the student sees only in part."""
+    """Do not train on a logged turn that rests on the part of a result which the student does not see."""
     unsupported: bool = True
     """Drop lucky guesses."""
     lucky: bool = True

@@ -1,11 +1,14 @@
 """The signs that a student's step is wrong, however probable the student finds it."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from reactune.core.copying import Copying
+from reactune.core.details import Details
 from reactune.core.familiarity import Familiarity
-from reactune.core.identifiers import Seen
 from reactune.core.records import FINISH, Episode, Step, last_exchange
+from reactune.core.seen import Seen
 from reactune.policies.base import Policy
 from reactune.rollout.actions import as_bound
 from reactune.rollout.agent import Agent
@@ -14,10 +17,25 @@ from reactune.rollout.student import Student
 from reactune.tools.schemas import fits_its_schema
 
 
-def familiarity_of(student: Student, run: RunContext) -> Familiarity:
-    learnt = set(student.question_digests)
-    episodes = (one for one in run.folder.read(run.folder.kept) if one.question_key in learnt)
-    return Familiarity(text for one in episodes for text in (one.question, *one.user_messages))
+@dataclass(frozen=True)
+class Experience:
+    """What the episodes that a student learnt from say about its steps."""
+
+    familiarity: Familiarity
+    copying: Copying
+    details: Details
+    instructions: str
+
+
+def familiarity_of(student: Student, run: RunContext) -> Experience:
+    learnt, instructions = set(student.question_digests), f"{run.env.instructions}\n{student.instructions}"
+    told = f"{instructions}\n{student.tools}"
+
+    def episodes() -> Iterator[Episode]:
+        return (one for one in run.folder.read(run.folder.kept) if one.question_key in learnt)
+
+    familiarity = Familiarity(text for one in episodes() for text in (one.question, *one.user_messages))
+    return Experience(familiarity, Copying(episodes(), told), Details(episodes(), told), instructions)
 
 
 @dataclass
@@ -26,11 +44,11 @@ class Doubting(Policy):
 
     student: Policy
     agent: Agent
-    familiarity: Familiarity
+    experience: Experience
 
     async def next_steps(self, episode: Episode) -> list[Step]:
         steps = await self.student.next_steps(episode)
-        doubt = self._doubt(episode, steps)
+        doubt = await asyncio.to_thread(self._doubt, episode, steps)  # it reads the whole conversation
         for step in steps if doubt else ():
             step.confidence, step.doubt = 0.0, doubt
         return steps
@@ -39,16 +57,17 @@ class Doubting(Policy):
         return await self.student.back_off(episode)
 
     def _doubt(self, episode: Episode, written: Sequence[Step]) -> str:
-        tools, instructions = self.agent.prompt.for_episode(episode).tools, self.agent.env.instructions
-        steps, seen = as_bound(written, tools), Seen(episode, f"{instructions}\n{[tool.schema for tool in tools]}")
-        seen.add_results(episode.steps)
+        tools = self.agent.prompt.for_episode(episode).tools
+        steps, experience = as_bound(written, tools), self.experience
         made = {step.call for step in episode.steps[last_exchange(episode.steps)]}
-        if not self.familiarity.knows([episode.question, *episode.user_messages][-1]):
+        if not experience.familiarity.knows([episode.question, *episode.user_messages][-1]):
             return "unfamiliar request"
         if any(step.invalid or (step.tool == FINISH and not step.input) for step in steps) or not all(
             fits_its_schema(step.tool, step.input, episode.tools) for step in steps
         ):
             return "invalid step"
-        if seen.lacks(steps):
+        seen = Seen(episode, f"{experience.instructions}\n{[tool.schema for tool in tools]}")
+        experience.copying.follow(episode.steps, seen)
+        if experience.copying.invented(steps, seen, wary=True) or experience.details.unseen(steps, seen):
             return "unseen value"
         return "repeated call" if any(step.call in made for step in steps) else ""

@@ -7,9 +7,10 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, cast
 
-from reactune.core.identifiers import Seen
+from reactune.core.copying import Copying
 from reactune.core.records import FINISH, Episode, Step, same_calls
 from reactune.core.report import Agreement, Comparison, Rate, Replay, ToolAgreement
+from reactune.core.seen import Seen
 from reactune.core.statistics import clustered_comparison, clustered_rate
 from reactune.rollout.evaluation import Evaluation
 from reactune.rollout.plans import Job
@@ -57,17 +58,20 @@ Replayed = Mapping[str, Sequence[ReplayedTurn]]
 """By arm."""
 
 
-def replayed_turns(evaluation: Evaluation, episodes: Sequence[Episode]) -> Iterator[ReplayedTurn]:
+def replayed_turns(
+    evaluation: Evaluation, episodes: Sequence[Episode], kept: Iterable[Episode]
+) -> Iterator[ReplayedTurn]:
     agent = evaluation.arm.agent
     told = f"{agent.env.instructions}\n{[tool.schema for tool in agent.prompt.tools]}"
+    copying = Copying(kept, told)
     for job, episode in zip(evaluation.jobs, episodes, strict=True):
         assert job.logged
         steps, seen, read = job.logged.steps, Seen(job.logged, told), 0
         tools = agent.prompt.for_episode(job.logged).tools
         for place, logged, own in paired_turns(job.logged, episode, tools, agent.config.max_observation_chars):
-            seen.add_results(steps[read:place])
+            copying.follow(steps[read:place], seen)
             read = place
-            yield ReplayedTurn(job, place, logged, own, seen.lacks(own))
+            yield ReplayedTurn(job, place, logged, own, copying.invented(own, seen, wary=True))
 
 
 def summarise_replay(

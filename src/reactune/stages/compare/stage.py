@@ -252,7 +252,9 @@ def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: boo
     report.cascade = decide(done.cascade, results, report, run) if done.cascade else None
     if done.cascade and not report.cascade and done.cascade.calibration.missing:
         report.warnings.append(f"In a cascade, the teacher takes every step. {done.cascade.calibration.missing}")
-    turns = {name: own for name in replays if (own := list(replayed_turns(done.replays[name], replays[name])))}
+    kept = run.folder.kept
+    turns = {name: list(replayed_turns(done.replays[name], replays[name], run.folder.read(kept))) for name in replays}
+    turns = {name: own for name, own in turns.items() if own}
     if turns:
         report.replay = summarise_replay(done.replays, replays, turns, report.subject, config.compare.margin)
     report.warnings += replay_caveats(report.replay, replays)

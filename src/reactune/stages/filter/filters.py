@@ -12,14 +12,16 @@ from statistics import median_low
 from typing import NamedTuple
 
 from reactune.config.schema import FilterConfig
-from reactune.core.evidence import can_be_copied, is_supported
+from reactune.core.copying import Copying, values_in
+from reactune.core.evidence import can_be_copied, is_supported, observed
 from reactune.core.funnel import REFUSED, REPEATED
-from reactune.core.identifiers import Seen
-from reactune.core.records import EMPTY_RESULTS, FINISH, Episode, Step, Task, first_cut, repeats, turns
+from reactune.core.records import EMPTY_RESULTS, FINISH, Episode, Step, Task, cut_results, repeats, turns
+from reactune.core.seen import Seen, pieces, written
 from reactune.core.tasks import Tasks
 from reactune.core.text import digest
 from reactune.prompts.formats import FORMATS
 from reactune.prompts.formats.base import Format
+from reactune.stages.filter.refusals import Refusals
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,14 @@ class Context:
     empty_results: tuple[str, ...] = EMPTY_RESULTS
 
     def as_shown(self, step: Step) -> Step:
+        if not step.is_call:
+            return step
         return step.model_copy(update={"observation": self.form.result(step.observation or "", self.observation_chars)})
+
+    def evidence(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """What these are judged by: failures too, but nothing held out, and no later round of practice."""
+        latest = max((one.lot for one in episodes), default=(0, False))
+        return [one for one in self.collected if one.lot <= latest and not self.tasks.holds_out(one)]
 
     def task(self, episode: Episode) -> Task:
         known = self.tasks.by_id.get(episode.task_id)
@@ -54,9 +63,7 @@ Drops = Iterator[Drop]
 
 _UNSEEN = "uses an identifier that it had not seen"
 UNSCORED = "no expected answer to score by"
-_COMPLAINT = re.compile(
-    r"(?=\w)[^.\n]{0,60}?\b(?:invalid|not valid|missing|not provided|must be|is required)\b.{0,200}", re.IGNORECASE
-)
+_WORDS_OF_A_SENTENCE = 4
 _CALL_AS_TEXT = re.compile(r'\{\s*+"(?:action|name|tool)"\s*+:\s*+"([\w.-]++)"')
 _ENDINGS = {
     "max_steps": "ran out of steps",
@@ -85,25 +92,15 @@ def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
 
 
 def invalid(episodes: Sequence[Episode], context: Context) -> Drops:
+    refusals = Refusals(context.evidence(episodes), context.told)
     for episode in episodes:
         if any(step.fault == "not_recorded" and step.trained for step in episode.steps):
             yield Drop(episode, "not recorded")  # all that follows rests on a result that no tool gave
             continue
-        corrected = set(_corrected_calls(episode.steps))
+        unflagged = set(refusals.places(episode))
         for number, step in enumerate(episode.steps):
-            if step.invalid or step.refused or number in corrected:
+            if step.invalid or step.refused or number in unflagged:
                 yield Drop(episode, str(step.fault).replace("_", " ") if step.invalid else REFUSED, number)
-
-
-def _corrected_calls(steps: Sequence[Step]) -> Iterator[int]:
-    """Where a tool complained, and was called again. A complaint alone may be an answer: "That code is invalid"."""
-    called_later: set[str | None] = set()
-    for number, step in reversed(list(enumerate(steps))):
-        if step.tool == FINISH:
-            called_later.clear()
-        elif step.tool in called_later and not step.fault and _COMPLAINT.fullmatch(step.observation or ""):
-            yield number
-        called_later.add(step.tool)
 
 
 def repeated(episodes: Sequence[Episode], context: Context) -> Drops:
@@ -114,26 +111,43 @@ def repeated(episodes: Sequence[Episode], context: Context) -> Drops:
 
 
 def invented(episodes: Sequence[Episode], context: Context) -> Drops:
+    copying = Copying(context.evidence(episodes), context.told, context.empty_results)
     for episode in episodes:
         seen = Seen(episode, context.told)
         for turn in turns(episode.steps):
-            if not (episode.steps[turn.start].edited or episode.steps[turn.start].unaided) and seen.lacks(
-                episode.steps[turn]
-            ):
+            steps = episode.steps[turn]
+            if not (steps[0].edited or steps[0].unaided) and copying.invented(steps, seen):
                 yield Drop(episode, _UNSEEN, turn.start)
             # Where `cut` is off, what the student is not shown is as good as invented.
-            steps = episode.steps[turn]
-            seen.add_results(
-                steps if context.settings.cut else [context.as_shown(one) if one.is_call else one for one in steps]
-            )
+            copying.follow(steps if context.settings.cut else list(map(context.as_shown, steps)), seen)
 
 
 def cut(episodes: Sequence[Episode], context: Context) -> Drops:
     """A logged agent saw each result whole. Any other saw it as the student will."""
-    for episode in (one for one in episodes if one.source == "import"):
-        end = first_cut(episode.steps, context.observation_chars)
-        later = (turn for turn in turns(episode.steps) if turn.start >= end)
-        yield from (Drop(episode, "follows a result over agent.max_observation_chars", turn.start) for turn in later)
+    logged = [one for one in episodes if one.source == "import" and cut_results(one.steps, context.observation_chars)]
+    own_words = _own_words(context.evidence(episodes), context.told) if logged else set()
+    for episode in logged:
+        whole, shown = Seen(episode, context.told), Seen(episode, context.told)
+        for turn in turns(episode.steps):
+            steps = episode.steps[turn]
+            text = "\n".join(f"{step.thought}\n{written(step)}" for step in steps)
+            used = {*pieces(text), *values_in(steps)} - own_words
+            if any(whole.has(value) and not shown.has(value) for value in used):
+                yield Drop(episode, "rests on the part of a result over agent.max_observation_chars", turn.start)
+            whole.add_results(steps)
+            shown.add_results(list(map(context.as_shown, steps)))
+            shown.add(text)  # even a turn that is not trained stays in the prompt
+
+
+def _own_words(log: Sequence[Episode], told: str) -> set[str]:
+    """Those that the agent also writes where nothing has given them, such as "the" or "SELECT"."""
+    found: set[str] = set()
+    for episode in log:
+        seen = Seen(episode, told)
+        for step in episode.steps:
+            found |= set(pieces(f"{step.thought}\n{written(step)}")) - seen.words
+            seen.add(step.observation)
+    return set(filter(str.isalpha, found))
 
 
 def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
@@ -145,13 +159,21 @@ def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
         and can_be_copied(episode.answer)
         and not (_is_corrected(episode) or episode.is_conversation)
     ]
-    observed: defaultdict[str, list[bool]] = defaultdict(list)
+    by_kind: defaultdict[str, list[bool]] = defaultdict(list)
     for episode, supported in judged:
-        observed[episode.kind].append(supported)
-    extractive = {kind for kind, flags in observed.items() if 2 * sum(flags) >= len(flags)}
+        by_kind[episode.kind].append(supported)
+    extractive = {kind for kind, flags in by_kind.items() if 2 * sum(flags) >= len(flags)}
     for episode, supported in judged:
-        if not supported and (context.task(episode).extractive or episode.kind in extractive):
+        said_to_be = context.task(episode).extractive
+        if not supported and (said_to_be or (episode.kind in extractive and not _is_worded(episode))):
             yield Drop(episode, "answer not in any observation")
+
+
+def _is_worded(episode: Episode) -> bool:
+    """A reply in the agent's own words, with no expected answer to look for in its place."""
+    words = pieces(episode.answer or "")
+    observed_words = {word for text in observed(episode) for word in pieces(text)}
+    return not episode.expected and (len(words) >= _WORDS_OF_A_SENTENCE or not observed_words.isdisjoint(words))
 
 
 def lucky(episodes: Sequence[Episode], context: Context) -> Drops:
@@ -244,6 +266,6 @@ def _is_corrected(episode: Episode) -> bool:
 
 
 def _length(episode: Episode) -> tuple[object, ...]:
-    written = sum(len(step.thought) + len(str(step.input)) for step in episode.steps)
+    chars = sum(len(step.thought) + len(str(step.input)) for step in episode.steps)
     is_flawed = any(step.masked for step in episode.steps)
-    return not episode.success, not _is_corrected(episode), is_flawed, len(episode.steps), written, episode.key
+    return not episode.success, not _is_corrected(episode), is_flawed, len(episode.steps), chars, episode.key

@@ -9,11 +9,11 @@ from itertools import pairwise
 from typing import Any
 
 from reactune.config.schema import AgentConfig
-from reactune.core.identifiers import ID_NAME
 from reactune.core.records import Episode, Step, Task
 from reactune.core.text import from_literal, leaves, words
 from reactune.envs.base import Env
 from reactune.rollout.actions import act
+from reactune.stages.grow.identifiers import ID_NAME
 from reactune.stages.grow.prose import has_a_trace
 from reactune.stages.grow.renaming import DATE, NUMBER, Renaming, as_date, occurrences
 from reactune.stages.grow.values import said_by_user

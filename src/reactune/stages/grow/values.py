@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable
 from datetime import date
 from random import Random
 
-from reactune.core.identifiers import ID_NAME, identifiers
 from reactune.core.records import Episode
 from reactune.core.text import from_literal, leaves, mentions
+from reactune.stages.grow.identifiers import ID_NAME, identifiers
 from reactune.stages.grow.renaming import DATE, NUMBER, as_date, occurrences
 
 _BREAKS_A_LITERAL = re.compile(r"""['"\\\n]""")
