@@ -57,7 +57,7 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in LOGS.iterdir()))
+@pytest.mark.parametrize("name", EXPECTED)
 def test_each_odd_log_gives_its_turns(tmp_path, name):
     def gist(turn):
         calls = [
@@ -304,3 +304,56 @@ def test_a_real_tool_that_is_named_finish_is_not_taken_for_the_reply(bring, tmp_
     [episode] = bring([chat("Close it.", LOOKUP, ("finish", {"order": "1", "why": "late"}, "closed"), "Closed.")])
     assert [step.tool for step in episode.steps] == ["find"]
     assert "named finish" in read_lines(tmp_path / "run" / "unread.jsonl")[0]["cause"]
+
+
+def test_a_reward_that_is_a_rating_asks_for_its_worth(tmp_path, capsys):
+    log = write_lines(tmp_path / "log.jsonl", [chat(f"q{n}", "a", reward=n) for n in (1, 3, 5)])
+    assert [one.success for one in reactune.import_log(log, out=tmp_path / "run")] == [None] * 3
+    assert "Say which is which in env.outcomes" in " ".join(capsys.readouterr().out.split())
+    episodes = reactune.import_log(log, out=tmp_path / "named", settings={"env.outcomes": {"3": 0, "5": 1}}, quiet=True)
+    assert [one.success for one in episodes] == [None, False, True]
+
+
+def test_an_empty_reply_is_learnt_only_from_a_log_that_keeps_no_words(bring):
+    wordless = chat("Find it.", LOOKUP, "", "Again.", LOOKUP, "", reward=0)
+    [episode] = bring([wordless])
+    assert [(step.tool, step.trained) for step in episode.steps] == [("find", True), ("finish", True)] * 2
+    assert (episode.answer, episode.stop_reason) == ("", "finished")
+    episode, *_ = bring([wordless, *(chat(f"q{n}", "Hello.") for n in range(3))], "worded")
+    assert [step.trained for step in episode.steps] == [True, False, True]
+    assert episode.stop_reason == "finished"
+
+
+def test_bfcls_conversations_keep_their_last_replies(real_data, tmp_path):
+    log = real_data / "bfcl" / "logs" / "gpt-oss-120b_1.jsonl.gz"
+    episodes = reactune.import_log(log, out=tmp_path, quiet=True)
+    assert (len(episodes), sum(one.success for one in episodes)) == (200, 124)
+    assert {(one.steps[-1].tool, one.stop_reason) for one in episodes} == {("finish", "finished")}
+
+
+def test_a_record_for_each_turn_teaches_each_turn(bring):
+    turns = chat("q", LOOKUP, "a", "r", "b")["messages"]
+    [episode] = bring([{"prompt": turns[:end], "completion": turns[end : end + 1]} for end in (3, 5)])
+    assert [step.trained for step in episode.steps] == [False, True, True]
+
+
+@pytest.mark.parametrize("mark", [{"loss_mask": 0}, {"train": False}, {"Loss": False}, {"masked": True}])
+def test_a_turn_that_a_trainer_would_skip_is_context(bring, mark):
+    record = chat("q", LOOKUP, "a")
+    record["messages"][1] |= mark
+    assert [step.trained for step in bring([record])[0].steps] == [False, True]
+
+
+def test_import_says_why_turns_will_not_be_learnt_and_first_that_there_is_no_call(tmp_path, capsys):
+    def said(name, *records):
+        reactune.import_log(write_lines(tmp_path / name, records), out=tmp_path / f"{name}-run")
+        return " ".join(capsys.readouterr().out.split("\n", 1)[1].split())
+
+    tools = [{"name": "find", "parameters": {"properties": {"order": {"type": "string"}}}}]
+    odd = chat("q", LOOKUP, ("find", {"id": 1}, "?"), ("find", {"id": 2}, "?"), ("lose", {}, "?"), "a", tools=tools)
+    odd["messages"][1]["weight"] = 0
+    text = said("odd.jsonl", odd, chat("[hidden]", "[hidden]"))
+    assert "5 turns will not be learnt: its arguments do not fit the tool (2), logged without its text (1)" in text
+    assert "not to be trained (1), its tool is not on offer (1)." in text
+    assert "No tool call" not in text
+    assert said("talk.jsonl", chat("Hi", "Hello.")).startswith("No tool call was found in talk.jsonl")

@@ -4,6 +4,7 @@ import copy
 import json
 import zipfile
 from dataclasses import replace
+from importlib import import_module
 
 import pytest
 from hypothesis import given
@@ -95,6 +96,70 @@ def flat(prefix, turns):
     return fields
 
 
+CONVERSE = [
+    {"role": "user", "content": [{"text": ASKED}, {"cachePoint": {"type": "default"}}]},
+    {"role": "assistant", "content": [{"toolUse": {"toolUseId": "c", "name": "quote", "input": ARGUMENTS}}]},
+    {"role": "user", "content": [{"toolResult": {"toolUseId": "c", "content": [{"text": SEEN}]}}]},
+    {"role": "assistant", "content": [{"text": ANSWER}]},
+]
+AI_SDK = [
+    {
+        "role": "assistant",
+        "content": [{"type": "tool-call", "toolCallId": "c", "toolName": "quote", "input": ARGUMENTS}],
+    },
+    {
+        "role": "tool",
+        "content": [{"type": "tool-result", "toolCallId": "c", "output": {"type": "text", "value": SEEN}}],
+    },
+    {"role": "assistant", "content": [{"type": "text", "text": ANSWER}]},
+]
+EVENTS = [
+    ("gen_ai.system.message", {"content": SYSTEM}),
+    ("gen_ai.user.message", {"content": ASKED}),
+    ("gen_ai.assistant.message", {"tool_calls": CHAT[2]["tool_calls"]}),
+    ("gen_ai.tool.message", {"id": "c", "content": SEEN}),
+    ("gen_ai.choice", {"index": 0, "finish_reason": "stop", "message": {"content": ANSWER}}),
+]
+DETAILS = {
+    "gen_ai.system_instructions": [{"type": "text", "content": SYSTEM}],
+    "gen_ai.input.messages": PARTS[:3],
+    "gen_ai.output.messages": PARTS[3:],
+}
+ACTIONS = [
+    {"source": "agent", "action": "system", "args": {"content": SYSTEM, "tools": [FUNCTION]}},
+    {"source": "user", "action": "message", "args": {"content": ASKED}},
+    {"source": "user", "action": "recall", "args": {"query": ASKED}},
+    {"source": "environment", "observation": "recall", "cause": 2, "content": "Added context."},
+    {
+        "source": "agent",
+        "action": "call_tool_mcp",
+        "args": {"name": "quote", "arguments": ARGUMENTS},
+        "tool_call_metadata": {"tool_call_id": "c", "model_response": {"choices": [{"message": CHAT[2]}]}},
+    },
+    {"source": "agent", "observation": "mcp", "cause": 4, "content": SEEN, "success": False},
+    {"source": "agent", "action": "finish", "args": {"final_thought": ANSWER}},
+]
+
+
+def typed(value):
+    """As OTLP's JSON writes any value."""
+    if isinstance(value, dict):
+        return {"kvlistValue": {"values": [{"key": key, "value": typed(one)} for key, one in value.items()]}}
+    if isinstance(value, list):
+        return {"arrayValue": {"values": list(map(typed, value))}}
+    return {"intValue" if isinstance(value, int) else "stringValue": str(value)}
+
+
+def log_records(*records):
+    return {
+        "resourceLogs": [{"scopeLogs": [{"logRecords": [{"traceId": "t", "spanId": "1"} | one for one in records]}]}]
+    }
+
+
+def session_line(name, parent, turn, **more):
+    return {"type": turn["role"], "sessionId": "s", "uuid": name, "parentUuid": parent, "message": turn, **more}
+
+
 INSPECT_SAMPLE = {
     "id": 7,
     "scores": {"match": {"value": "C"}},
@@ -179,6 +244,100 @@ LOGS = {
             **flat("llm.output_messages", CHAT[4:]),
         )
     ],
+    "Phoenix": [
+        span("1", **flat("llm.input_messages", CHAT[:4]), **flat("llm.output_messages", CHAT[4:]))
+        | {"span_kind": "LLM"}
+    ],
+    "Phoenix, as a table": [
+        {
+            "context.trace_id": "t",
+            "context.span_id": "1",
+            "span_kind": "LLM",
+            "attributes.tool.name": None,
+            "attributes.llm.input_messages": [
+                {"message": turn | {"tool_calls": [{"tool_call": one} for one in turn.get("tool_calls", ())]}}
+                for turn in CHAT[:4]
+            ],
+            "attributes.llm.output_messages": [{"message.role": "assistant", "message.content": ANSWER}],
+        }
+    ],
+    "span events": [
+        span("1", gen_ai__operation__name="chat")
+        | {
+            "events": [
+                {"name": name, "attributes": {"gen_ai.event.content": json.dumps(body)}} for name, body in EVENTS
+            ]
+        }
+    ],
+    "span events with blocks, also on the span around": [
+        span(name, parent, gen_ai__operation__name=operation)
+        | {
+            "events": [
+                {"name": "gen_ai.system.message", "attributes": {"content": SYSTEM}},
+                *(
+                    {"name": f"gen_ai.{role}.message", "attributes": {"content": json.dumps(turn["content"][:1])}}
+                    for role, turn in zip(("user", "assistant", "tool"), CONVERSE, strict=False)
+                ),
+                {"name": "gen_ai.choice", "attributes": {"message": json.dumps(CONVERSE[3]["content"])}},
+            ]
+        }
+        for name, parent, operation in [("1", None, "execute_event_loop_cycle"), ("2", "1", "chat")]
+    ],
+    "a span's event with the details": [
+        span("1") | {"events": [{"name": "gen_ai.client.inference.operation.details", "attributes": DETAILS}]}
+    ],
+    "log records beside their span": [
+        span("1", gen_ai__operation__name="chat"),
+        log_records(*({"eventName": name, "body": typed(body)} for name, body in EVENTS)),
+    ],
+    "log records, one to a row": [
+        {"trace_id": "t", "span_id": "1", "attributes": {"event.name": name}, "body": body} for name, body in EVENTS
+    ],
+    "a log record with the details": [
+        log_records(
+            {
+                "eventName": "gen_ai.client.inference.operation.details",
+                "attributes": typed(DETAILS)["kvlistValue"]["values"],
+            }
+        )
+    ],
+    "Bedrock's invocation log": [
+        {
+            "input": {"inputBodyJson": {"system": [{"text": SYSTEM}], "messages": CONVERSE[:3]}},
+            "output": {"outputBodyJson": {"output": {"message": CONVERSE[3]}, "stopReason": "end_turn"}},
+        }
+    ],
+    "AI SDK": [{"input": {"system": SYSTEM, "prompt": ASKED}, "output": {"response": {"messages": AI_SDK}}}],
+    "prompt and completion": [{"prompt": CHAT[:2], "completion": CHAT[2:]}],
+    "tau2-bench, whose user has tools too": [
+        {
+            "info": {"environment_info": {"policy": SYSTEM}},
+            "simulations": [
+                {
+                    "messages": [
+                        {"role": "user", "tool_calls": [{"id": "u", "name": "look", "arguments": {}}]},
+                        {"role": "tool", "id": "u", "content": "an empty tin", "requestor": "user"},
+                        *CHAT[1:3],
+                        {"role": "tool", "id": "c", "content": SEEN, "error": False},
+                        CHAT[4],
+                    ]
+                }
+            ],
+        }
+    ],
+    "a session, in which the user went back": [
+        {"type": "file-history-snapshot"},
+        session_line("0", None, CHAT[0]),
+        session_line("1", "0", {"role": "user", "content": "Prize?"}),
+        session_line("2", "1", {"role": "assistant", "content": "There is none."}),
+        session_line("3", "0", BLOCKS[0]),
+        session_line("4", "3", BLOCKS[1]),
+        session_line("5", "4", BLOCKS[2]),
+        session_line("6", "5", {"role": "assistant", "content": "API Error: 529"}, isApiErrorMessage=True),
+        session_line("7", "6", CHAT[4]),
+    ],
+    "actions and observations": ACTIONS,
+    "actions and observations, in one record": [{"instruction": ASKED, "history": ACTIONS}],
     "Langfuse": [
         {
             "id": "1",
@@ -261,6 +420,57 @@ def test_each_format_gives_the_same_conversation(tmp_path, name):
     logs = read(tmp_path, LOGS[name])
     assert (list(map(gist, logs.conversations)), logs.unread) == ([(SYSTEM, ASKED, STEPS)], [])
     assert all(step.trained for step in logs.conversations[0].steps)
+
+
+def with_result(turn):
+    return [{"messages": [*CHAT[:3], turn, CHAT[4]]}]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        with_result(CHAT[3] | {"status": "error"}),
+        with_result(CHAT[3] | {"isError": True}),
+        with_result({"type": "tool", "tool_call_id": "c", "content": SEEN, "status": "error"}),
+        with_result({"role": "user", "content": [BLOCKS[2]["content"][0] | {"is_error": True}]}),
+        with_result({"role": "user", "content": [{"toolResult": {"content": [{"text": SEEN}], "status": "error"}}]}),
+        with_result(
+            {"role": "tool", "content": [{"type": "tool-result", "output": {"type": "error-text", "value": SEEN}}]}
+        ),
+        with_result({"role": "tool", "content": [{"type": "tool-error", "error": SEEN}]}),
+        [{"simulations": with_result({"role": "tool", "id": "c", "content": SEEN, "error": True})}],
+        [*ACTIONS[:5], ACTIONS[5] | {"observation": "error"}, ACTIONS[6]],
+        [
+            model_span("2", None, PARTS),
+            span("1", gen_ai__operation__name="execute_tool", gen_ai__tool__call__id="c") | {"status": {"code": 2}},
+        ],
+        [
+            *LOGS["Langfuse"],
+            {"id": "0", "traceId": "t", "startTime": "0", "type": "TOOL", "level": "ERROR", "output": SEEN},
+        ],
+    ],
+)
+def test_each_formats_own_error_flag_reaches_the_step(tmp_path, rows):
+    [logged] = read(tmp_path, rows).conversations
+    assert [(step.observation, step.fault) for step in logged.steps] == [(SEEN, "tool_error"), (None, None)]
+
+
+def test_one_commands_success_is_not_the_outcome_of_its_events(tmp_path):
+    assert read(tmp_path, ACTIONS).conversations[0].labels.score is None
+
+
+def test_the_observations_of_one_session_are_one_group(tmp_path):
+    [row] = LOGS["Langfuse"]
+    rows = [row | {"traceId": name, "output": name, "sessionId": "s"} for name in "ab"]
+    assert [one.labels.group for one in read(tmp_path, rows).conversations] == ["s", "s"]
+
+
+def test_an_inspect_log_may_be_packed_with_zstd(tmp_path):
+    zstd_zip = zipfile if hasattr(zipfile, "ZIP_ZSTANDARD") else import_module("backports.zstd.zipfile")
+    with zstd_zip.ZipFile(tmp_path / "log.eval", "w", zstd_zip.ZIP_ZSTANDARD) as archive:
+        archive.writestr("header.json", json.dumps({"eval": {"task": "shop"}}))
+        archive.writestr("samples/7_epoch_1.json", json.dumps(INSPECT_SAMPLE))
+    assert list(map(gist, read_log(tmp_path / "log.eval"))) == [(SYSTEM, ASKED, STEPS)]
 
 
 def places(value):

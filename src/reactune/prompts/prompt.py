@@ -12,7 +12,7 @@ from reactune.core.records import FINISH, Episode, Example, Step, final_answer, 
 from reactune.prompts.formats.base import Format
 from reactune.prompts.methods import REACT, Method
 from reactune.tools.arguments import BadArguments
-from reactune.tools.schemas import described_tool
+from reactune.tools.schemas import offered_tools
 from reactune.tools.tool import Arguments, Tool, as_json, find_tool
 
 _MOST_VARIANTS = 64
@@ -46,10 +46,7 @@ class Prompt:
     def _variants(self) -> Callable[[str | None, str, str], "Prompt"]:
         @lru_cache(maxsize=_MOST_VARIANTS)
         def variant(kind: str | None, instructions: str, schemas: str) -> Prompt:
-            # A tool that the agent has is shown as it will be when served.
-            listed = [
-                find_tool(one["function"]["name"], self.tools) or described_tool(one) for one in json.loads(schemas)
-            ]
+            listed = offered_tools(json.loads(schemas), self.tools)
             tools, shown = listed or self.tools, [one for one in self.exemplars if one.only_for in (None, kind)]
             system = self.system_for(instructions, tools) if self.system_for else self.system
             return replace(self, system=system, tools=tools, exemplars=shown, system_for=None)

@@ -1,11 +1,11 @@
 """Tools that describe themselves with a JSON Schema: LangChain's, an MCP server's and a chat request's."""
 
 import operator
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any, Literal
 
-from reactune.tools.tool import Arguments, Parameter, Tool, as_json
+from reactune.tools.tool import Arguments, Parameter, Tool, as_json, callable_name, find_tool
 from reactune.tools.workspace import Workspace
 
 _TYPES: dict[str, Any] = {"string": str, "integer": int, "number": float, "boolean": bool, "object": dict, "null": None}
@@ -30,13 +30,39 @@ def schema_tool(
         )
         for key, one in schema.get("properties", {}).items()
     }
-    return Tool(name, _one_line(description), parameters, run, given_schema=schema)
+    return Tool(callable_name(name), _one_line(description), parameters, run, given_schema=schema)
 
 
 def described_tool(entry: dict[str, Any]) -> Tool:
     """A tool that runs elsewhere, from an entry of a chat request's `tools`."""
     function = entry["function"]
     return schema_tool(function["name"], function.get("description"), function.get("parameters") or {}, None)
+
+
+def offered_tools(entries: Iterable[dict[str, Any]], known: Sequence[Tool]) -> list[Tool]:
+    """The tools of one conversation. Each is the known tool of its name, unless that has since had other parameters.
+
+    A tool that runs here always stands, since its own parameters decide what a call may be.
+    """
+    tools = []
+    for own in map(described_tool, entries):
+        same = find_tool(own.name, known)
+        tools.append(same if same and (same.run or _types(same) == _types(own)) else own)
+    return tools
+
+
+def _types(tool: Tool) -> dict[str, Any]:
+    return {name: (one.annotation, one.required) for name, one in tool.parameters.items()}
+
+
+def without_padding(value: Any, key: str = "") -> Any:
+    """Arrow gives every schema of a table the keys of all, with null for those that it lacked."""
+    if isinstance(value, list):
+        return list(map(without_padding, value))
+    if not isinstance(value, dict):
+        return value
+    may_be_null = () if key == "properties" else ("default", "const")
+    return {name: without_padding(one, name) for name, one in value.items() if one is not None or name in may_be_null}
 
 
 def fits_its_schema(name: str | None, arguments: object, offered: Iterable[dict[str, Any]]) -> bool:

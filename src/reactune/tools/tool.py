@@ -163,7 +163,13 @@ def _plain(value: Any) -> Any:
 
 
 def find_tool(name: str | None, tools: Iterable[Tool]) -> Tool | None:
-    return next((tool for tool in tools if tool.name.lower() == str(name).lower()), None)
+    wanted = callable_name(str(name)).lower()
+    return next((tool for tool in tools if tool.name.lower() == wanted), None)
+
+
+def callable_name(name: str) -> str:
+    """No format can write a call of a tool whose name has spaces."""
+    return "_".join(name.split())
 
 
 def canonical(step: Step, tools: Iterable[Tool]) -> Step:

@@ -1,26 +1,28 @@
-"""The chats of a log in JSON, as steps. Their calls may be native, or ReAct text."""
+"""The chats of a log in JSON, as steps. Their calls may be native, ReAct text, or commands in code blocks."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from reactune.core.messages import Message
+from reactune.core.records import FINISH, Step
 from reactune.core.spool import Spool
-from reactune.prompts.formats.labels import without_reasoning
-from reactune.tools.schemas import described_tool
+from reactune.tools.schemas import described_tool, without_padding
+from reactune.wire import react_chats
+from reactune.wire.fenced_commands import FenceEvidence, Harness
 from reactune.wire.labels import LogLayout
 from reactune.wire.log_rows import ODD_LAYOUT, LogRows
 from reactune.wire.logged import Logged, Unread
 from reactune.wire.openai_chat import read_tools
 from reactune.wire.raw_chat import RawChat
-from reactune.wire.react_text import OBSERVATION, REPLY, add_steps, observe
 from reactune.wire.traces.smolagents import with_real_calls
 from reactune.wire.turns import read_turns
 
-# Some logs put the question and the reply in one opening turn.
-_TRANSCRIPT = re.compile(r"(?!Thought)([^\n]++)\n((?:Thought|Action):.*)", re.DOTALL)
-_REACT_LABEL = re.compile(r"^\**(?:Thought|Observation)(?: \d+)?\**:|^Action: *[\w.-]+\[", re.M)
+# What LiteLLM and OpenInference log when they are told to keep no content.
+_PLACEHOLDERS = ("redacted-by-litellm", "__REDACTED__")
+_MARKER = re.compile(r"\[[^\[\]]++\]|<[^<>]++>")
 
 
 @dataclass
@@ -30,29 +32,36 @@ class _Chat:
     cut_short: str | None
     """Why the message after these could not be read."""
 
-    @property
-    def calls_natively(self) -> bool:
-        return any(message.calls for message in self.messages)
-
 
 def read_chats(rows: Iterable[tuple[int, Any]], layout: LogLayout) -> Iterator[Logged | Unread]:
+    """How a chat is to be read depends on what the whole file shows, so the chats wait until it has ended."""
     chats: Spool[int, _Chat] = Spool()
-    is_native_log = False
+    react, fences, replies_have_words = react_chats.ReactEvidence(), FenceEvidence(), Counter[bool]()
     for found in LogRows(layout).read(rows):
-        if isinstance(read := _read_chat(*found, layout) if isinstance(found, tuple) else found, _Chat):
-            chats[len(chats)], is_native_log = read, is_native_log or read.calls_natively
+        read = _read_chat(*found, layout) if isinstance(found, tuple) else found
+        if isinstance(read, _Chat):
+            chats[len(chats)] = read
+            react.note(read.logged, read.messages)
+            fences.note(read.messages)
+            replies_have_words.update(bool(one.content) for one in read.messages if _is_reply(one))
         else:
             yield read
+    harness, is_wordless = fences.conclude(), replies_have_words[False] > replies_have_words[True]
     for chat in chats.values():
-        has_labels = not is_native_log or any(
-            _REACT_LABEL.search(one.content) for one in chat.messages if one.role != "system"
-        )
-        yield from _as_steps(chat, in_text=has_labels and not chat.calls_natively)
+        logged, problem = chat.logged, chat.cut_short
+        try:
+            if react.is_react(logged, chat.messages):
+                react_chats.add_messages(logged, chat.messages)
+            else:
+                _add_messages(chat, harness, is_wordless=is_wordless)
+        except ValueError as error:
+            problem = str(error)
+        yield from _as_far_as_read(chat, problem)
 
 
 def _read_chat(form: str, raw: RawChat, layout: LogLayout) -> _Chat | Unread:
     try:
-        tools, labels = read_tools(raw.tools), layout.labels(raw.record)
+        tools, labels = list(map(without_padding, read_tools(raw.tools))), layout.labels(raw.record)
         _ = list(map(described_tool, tools))
     except ValueError as error:
         return Unread(line=raw.line, cause=str(error))
@@ -63,60 +72,56 @@ def _read_chat(form: str, raw: RawChat, layout: LogLayout) -> _Chat | Unread:
     chat.logged.requests = [name] if isinstance(name := raw.record.get("recorded_as"), str) else []
     try:
         for message in read_turns(with_real_calls(raw.turns)):
-            chat.messages.append(message)
+            has_failed = message.role == "tool" and not raw.failures.isdisjoint((message.call_id, message.content))
+            chat.messages.append(message.model_copy(update={"is_error": True}) if has_failed else message)
     except ValueError as error:
         chat.cut_short = str(error)
     except ODD_LAYOUT:
         chat.cut_short = "a turn is not laid out as in any format that is read"
+    if placeholder := _placeholder(chat.messages):
+        cause = f"its text was replaced by {placeholder!r:.40} before it was logged; have the content logged"
+        return Unread(line=raw.line, cause=cause, turns=_own_turns(chat))
     return chat
 
 
-def _as_steps(chat: _Chat, *, in_text: bool) -> Iterator[Logged | Unread]:
+def _placeholder(messages: list[Message]) -> str | None:
+    """A known one, or a marker that stands for all that both the user and the agent said."""
+    said = [one for one in messages if one.role in ("user", "assistant") and one.content]
+    for message in said:
+        if message.content in _PLACEHOLDERS:
+            return message.content
+    is_all_one = len({one.content for one in said}) == 1 < len({one.role for one in said})
+    return said[0].content if is_all_one and _MARKER.fullmatch(said[0].content) else None
+
+
+def _is_reply(message: Message) -> bool:
+    return message.role == "assistant" and not message.calls
+
+
+def _add_messages(chat: _Chat, harness: Harness | None, *, is_wordless: bool) -> None:
+    """An empty reply is a mishap, unless the log keeps no words. There it is how the agent ends its turn."""
+    logged, messages = chat.logged, chat.messages
+    if harness and not (logged.tools or any(message.calls for message in messages)):
+        messages = list(harness.with_calls(messages))
+    for message in messages:
+        logged.add(message)
+        if is_wordless and _is_reply(message) and logged.question and not logged.reply:
+            logged.steps.append(Step(tool=FINISH, input="", trained=message.trained))
+    logged.has_ended = bool(messages) and _is_reply(messages[-1])
+
+
+def _own_turns(chat: _Chat) -> int:
+    """A request repeats the turns of those before it."""
+    count = sum(message.role == "assistant" for message in chat.messages)
+    return min(count, 1) if chat.logged.is_request else count
+
+
+def _as_far_as_read(chat: _Chat, problem: str | None) -> Iterator[Logged | Unread]:
     """The turns after one that cannot be read rest on it, and are left out with it."""
-    logged, problem = chat.logged, chat.cut_short
-    try:
-        for before, message, after in zip(
-            [None, *chat.messages], chat.messages, [*chat.messages[1:], None], strict=False
-        ):
-            if not (in_text and _add_react_text(logged, before, message, after)):
-                logged.add(message)
-    except ValueError as error:
-        problem = str(error)
+    logged = chat.logged
     if not (has_turns := any(not step.is_silence for step in logged.steps)):
         problem = problem or ("it has no reply" if logged.question else "no user turn")
     if problem:
-        yield Unread(line=logged.line, cause=problem + "; the turns before that are kept" * has_turns)
+        yield Unread(line=logged.line, cause=f"{problem}; the turns before that are kept" if has_turns else problem)
     if has_turns:
         yield logged
-
-
-def _add_react_text(logged: Logged, before: Message | None, message: Message, after: Message | None) -> bool:
-    """Whether the message was a step or an observation, written as text."""
-    text = without_reasoning(message.content).strip() if message.role == "assistant" else message.content
-    if message.role == "assistant":
-        if not logged.question and (written := _TRANSCRIPT.fullmatch(text)):
-            logged.question, text = written[1], written[2]
-        is_observed = after and _observation(message, after) is not None
-        if not (
-            logged.question and (is_observed or REPLY.match(text) or ("\nAction" in text and "\nObservation" in text))
-        ):
-            return False
-        first = len(logged.steps)
-        add_steps(logged, text.splitlines() or [""])
-        for step in logged.steps[first:]:
-            step.trained = message.trained
-    elif logged.steps and before and (seen := _observation(before, message)) is not None:
-        observe(logged, seen)
-    elif message.role == "user":
-        logged.add(Message(role="user", content=text.removeprefix("Question: ")))
-    else:
-        return False
-    return True
-
-
-def _observation(reply: Message, message: Message) -> str | None:
-    if message.role == "tool":
-        return message.content
-    label = OBSERVATION.match(message.content) if message.role == "user" else None
-    is_observation = label and ("observation" in label[0].lower() or "PAUSE" in reply.content)
-    return message.content[label.end() :] if label and is_observation else None

@@ -71,18 +71,18 @@ class Conversation:
             )
         calls = [call for call in message.calls if call.name.lower() != FINISH]
         if message.calls and not calls:
-            thought, text = _joined(thought, text), _said_by(message.calls[0])
+            thought, text = _once(thought, text), _said_by(message.calls[0])
         if self._waiting and self.steps[-1].observation is not None:
             raise ValueError("each tool call needs one result, with its id")
         if self._waiting and not calls:
             raise ValueError("a reply comes before the results of its calls")
         if calls:
-            steps = call_steps(_joined(thought, text), calls)
+            steps = call_steps(_once(thought, text), calls)
             steps[0].parallel = bool(self._waiting)
             self.call_ids += [call.id for call in calls]
             self._waiting += zip((call.id for call in calls), steps, strict=True)
         else:
-            steps = [Step(thought=thought, tool=FINISH, input=text)] if text else []
+            steps = [Step(thought="" if thought == text else thought, tool=FINISH, input=text)] if text else []
         for step in steps[:1]:
             step.reasoning = reasoning
         for step in steps:
@@ -104,6 +104,13 @@ class Conversation:
         elif isinstance(from_json(self.reply.input_text), dict):
             self.steps.pop()
             raise ValueError("a tool with several parameters is named finish, which here is the reply; rename it")
+
+
+def _once(thought: str, text: str) -> str:
+    """Some agents log a turn's words both as its thought and as its content."""
+    if thought in text:
+        return text
+    return thought if text in thought else _joined(thought, text)
 
 
 def _joined(first: str, second: str, between: str = "\n") -> str:

@@ -28,6 +28,6 @@ def as_openai(turn: Json) -> list[Json]:
                 results.append(result_turn(part.get("id"), result.get("result") if is_wrapped else given))
             case _:
                 raise ValueError("a turn holds something other than text")
-    own = {"role": turn["role"], "content": "\n".join(texts), "thought": "\n".join(thoughts), "tool_calls": calls}
+    own = {"role": turn["role"], "content": "\n".join(texts), "reasoning": "\n".join(thoughts), "tool_calls": calls}
     is_whole = turn.get("finish_reason") not in ("length", "content_filter", "error")
     return results + [own | {"weight": int(is_whole)}] * bool(texts or calls)

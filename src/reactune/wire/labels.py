@@ -113,8 +113,17 @@ class LogLayout:
             number = float(word)
         except ValueError:
             return None
-        # Under another key, a 4 is more likely a rating, among which 1 is no success.
-        return min(max(number, 0.0), 1.0) if 0 <= number <= 1 or (key == "reward" and math.isfinite(number)) else None
+        # A 4 is more likely a rating, among which 1 is no success.
+        if self.has_ratings or not (math.isfinite(number) and number <= 1):
+            return None
+        if number < 0:
+            return 0.0 if key == "reward" else None
+        return number
+
+    @property
+    def has_ratings(self) -> bool:
+        """Whether the user's outcomes are a scale, on which only the numbers that they name have a worth."""
+        return any(isinstance(number, int | float) and number > 1 for number in map(from_json, self.outcomes))
 
 
 def is_side(name: Any) -> bool:

@@ -3,23 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 from reactune.core.records import with_plain_keys
 from reactune.core.spool import Spool
 from reactune.wire import traces
+from reactune.wire.chat_records import with_usual_fields
 from reactune.wire.exchanges import Exchanges, holds_a_request
 from reactune.wire.json_rows import Unreadable
 from reactune.wire.labels import LogLayout
 from reactune.wire.logged import Logged, Unread
-from reactune.wire.raw_chat import Json, RawChat
+from reactune.wire.raw_chat import RawChat
 from reactune.wire.react_text import read_field
 from reactune.wire.replies import is_reply
 from reactune.wire.traces.spans import Span, chats_of
-from reactune.wire.turns import is_turn
+from reactune.wire.turn_rows import TurnRows
 
 ODD_LAYOUT = (AttributeError, LookupError, TypeError, RecursionError)
+_NO_CHAT = "has no list of 'messages' or 'conversations'; name yours with env.columns.messages"
 Found = tuple[str, RawChat] | Logged | Unread
 """A chat comes with the name of its format."""
 
@@ -27,10 +28,12 @@ Found = tuple[str, RawChat] | Logged | Unread
 class LogRows:
     def __init__(self, layout: LogLayout) -> None:
         self._layout, self._exchanges = layout, Exchanges(layout, on_disk=True)
-        # Spans, and turns that are rows of their own, make a chat only once the file has ended.
-        self._parts: Spool[int, Any] = Spool()
+        self._turn_rows = TurnRows(layout)
+        # Spans make chats only once the file has ended.
+        self._spans: Spool[int, Span] = Spool()
         self._traces: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-        self._of_turns: defaultdict[object, list[RawChat]] = defaultdict(list)
+        self._typed_strays: list[int] = []
+        """The lines of rows that have a type, and no turn. In a session, they are its bookkeeping."""
 
     def read(self, rows: Iterable[tuple[int, Any]]) -> Iterator[Found]:
         for line, row in rows:
@@ -40,15 +43,16 @@ class LogRows:
                 yield Unread(line=line, cause=str(error))
             except ODD_LAYOUT:
                 yield Unread(line=line, cause="it is not laid out as its format says")
-        for chat in chain.from_iterable(self._of_turns.values()):
-            yield "a list of messages", replace(chat, turns=[self._parts[number] for number in chat.turns])
+        if not self._turn_rows.has_sessions:
+            yield from (Unread(line=line, cause=_NO_CHAT) for line in self._typed_strays)
+        yield from self._turn_rows.chats()
         for form, traces_of_it in self._traces.items():
             yield from self._read_traces(form, list(traces_of_it.values()))
 
     def _read_traces(self, form: str, parts: list[list[int]]) -> Iterator[Found]:
         is_empty = True
         for numbers in parts:
-            spans = [self._parts[number] for number in numbers]
+            spans = [self._spans[number] for number in numbers]
             try:
                 found: list[Found] = [(form, chat) for chat in chats_of(spans)]
             except ODD_LAYOUT:
@@ -57,11 +61,7 @@ class LogRows:
             yield from found
         if is_empty:
             cause = "its spans hold no messages; have the tracer record their content"
-            yield Unread(line=self._parts[parts[0][0]].line, cause=cause)
-
-    def _put_by(self, part: Any) -> int:
-        self._parts[number := len(self._parts)] = part
-        return number
+            yield Unread(line=self._spans[parts[0][0]].line, cause=cause)
 
     def _read(self, row: Any, line: int) -> Iterator[Found]:
         if isinstance(row, Unreadable):
@@ -74,30 +74,23 @@ class LogRows:
             for found in form.read(row):
                 found.line = line
                 if isinstance(found, Span):
-                    self._traces[form.NAME][found.trace].append(self._put_by(found))
+                    self._traces[form.NAME][found.trace].append(len(self._spans))
+                    self._spans[len(self._spans)] = found
                 else:
                     yield form.NAME, found
             return
-        record = with_plain_keys(row) if isinstance(row, dict) else {"messages": row}
+        name, record = with_usual_fields(with_plain_keys(row) if isinstance(row, dict) else {"messages": row})
         if is_reply(record) and not holds_a_request(record, self._layout):
             raise ValueError("it is a model's reply without its request, and so holds no conversation")
         if exchange := self._exchanges.read(record):
-            yield exchange[0], replace(exchange[1], line=line)
-        elif is_turn(record):
-            self._add_turn(record, line)
-        elif logged := read_field(record, line):
+            yield name or exchange[0], replace(exchange[1], line=line)
+        elif self._turn_rows.add(record, line):
+            return
+        elif not self._turn_rows.has_sessions and (logged := read_field(record, line)):
             labels = self._layout.labels(record)
             logged.labels = labels if labels.score is not None else replace(labels, score=logged.labels.score)
             yield logged
+        elif "type" in record:
+            self._typed_strays.append(line)
         else:
-            raise ValueError("has no list of 'messages' or 'conversations'; name yours with env.columns.messages")
-
-    def _add_turn(self, turn: Json, line: int) -> None:
-        """Turns that are rows of their own belong together by their conversation's id, or else up to a system turn."""
-        key, name = self._layout.find(turn, "conversation_id")
-        chats = self._of_turns[str(name)]
-        if not chats or (name is None and turn.get("role") == "system" != self._parts[chats[-1].turns[-1]].get("role")):
-            chats.append(RawChat([], record={key: name}, line=line))
-        chats[-1].turns.append(self._put_by(turn))
-        outcome_key, outcome = self._layout.find(turn, "reward")
-        chats[-1].record |= {outcome_key: outcome}
+            raise ValueError(_NO_CHAT)

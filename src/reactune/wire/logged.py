@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from reactune.core.records import FINISH, final_answer
 from reactune.core.text import digest
@@ -16,6 +16,8 @@ class Unread(BaseModel):
     file: str = ""
     line: int
     cause: str
+    turns: int = Field(0, exclude=True)
+    """How many of the agent's are lost with it, where that is known."""
 
 
 @dataclass

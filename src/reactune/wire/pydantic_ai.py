@@ -34,7 +34,7 @@ def _reply(turn: Json) -> list[Json]:
     reply = {
         "role": "assistant",
         "content": "\n".join(part["content"] for part in parts("text")),
-        "thought": "\n".join(part["content"] for part in parts("thinking")),
+        "reasoning": "\n".join(part["content"] for part in parts("thinking")),
         "tool_calls": [one["tool_calls"][0] for one in calls],
         "weight": int(turn.get("finish_reason") not in ("length", "content_filter", "error")),
     }

@@ -19,6 +19,8 @@ class RawChat:
     line: int = 0
     is_request: bool = False
     """Its last turn is a provider's response to the turns before it."""
+    failures: frozenset[str] = frozenset()
+    """The calls whose spans ended in an error: each by its id or, where the span has none, by its result."""
 
 
 def system_turns(content: Any) -> list[Json]:

@@ -65,7 +65,7 @@ def add_steps(logged: Logged, lines: Iterable[str]) -> None:
             observe(logged, "\n".join(observation).strip())
 
 
-def observe(logged: Logged, observation: str) -> None:
+def observe(logged: Logged, observation: str, *, is_error: bool = False) -> None:
     """The ReAct and FireAct code put the outcome, and their verdict on a call, in the observation."""
     step = logged.steps[-1]
     if reward := _REWARD.match(observation):
@@ -75,6 +75,7 @@ def observe(logged: Logged, observation: str) -> None:
         step.reply, step.tool, step.input, step.fault = f"{step.tool}[{step.input_text}]", None, None, "no_action"
     if step.tool != FINISH:
         step.observation = observation
+        step.fault = step.fault or ("tool_error" if is_error else None)
 
 
 def read_text_log(lines: Iterable[tuple[int, str]]) -> Iterator[Logged | Unread]:

@@ -190,6 +190,12 @@ def _keep_side(beginning: Logged, longer: Logged) -> None:
 
 def _hand_on(beginning: Logged, whole: Logged, *, with_ids: bool) -> None:
     """What only the earlier request knew. An id that may be another conversation's would bring that one's outcome."""
+    # Some datasets have a record for each turn, in which the turns before it are only context.
+    *_, last = turns(beginning.steps)
+    is_context = not any(step.trained for step in whole.steps[: last.stop])
+    if is_context and not beginning.is_request and beginning.labels.score == whole.labels.score:
+        for step in whole.steps[: last.stop]:
+            step.trained = True
     for earlier, step in zip(beginning.steps, whole.steps, strict=False):
         step.thought, step.reasoning = step.thought or earlier.thought, step.reasoning or earlier.reasoning
         step.author, step.fault = step.author or earlier.author, step.fault or earlier.fault

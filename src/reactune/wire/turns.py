@@ -5,11 +5,22 @@ from typing import Any
 
 from reactune.core.messages import Message
 from reactune.core.records import with_plain_keys
-from reactune.wire import content_parts, gemini, genai_parts, langchain, pydantic_ai, responses_items, sharegpt
+from reactune.wire import (
+    action_events,
+    content_parts,
+    gemini,
+    genai_parts,
+    langchain,
+    pydantic_ai,
+    responses_items,
+    sharegpt,
+)
 from reactune.wire.hermes import untagged
 from reactune.wire.openai_chat import read_message
 
-_LAYOUTS = (pydantic_ai, genai_parts, gemini, responses_items)
+_LAYOUTS = (pydantic_ai, genai_parts, gemini, responses_items, action_events)
+# What trainers call a turn's weight.
+_WEIGHTS = ("weight", "loss_mask", "step_loss_mask", "loss", "train", "training", "trainable")
 
 
 def is_turn(row: Any) -> bool:
@@ -39,4 +50,13 @@ def _messages(turns: Iterable[Any]) -> Iterator[Message]:
         for plain in layout.as_openai(turn) if layout else [langchain.as_openai(turn)]:
             if not (number and plain.get("is_repeated")):
                 for one in content_parts.as_openai(sharegpt.as_openai(plain)):
-                    yield from untagged(read_message(one))
+                    yield from untagged(read_message(one | _flags(turn, one)))
+
+
+def _flags(logged: dict[str, Any], turn: dict[str, Any]) -> dict[str, Any]:
+    """The log's own word that a turn is not to be learnt, or that a call failed."""
+    if turn["role"] in ("tool", "function"):
+        has_failed = turn.get("status") in ("error", "failed") or turn.get("iserror") or turn.get("error")
+        return {"is_error": True} if has_failed else {}
+    is_masked = logged.get("masked") is True or any(logged.get(name) in (0, "0") for name in _WEIGHTS)
+    return {"weight": 0} if is_masked else {}

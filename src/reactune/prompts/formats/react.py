@@ -28,6 +28,8 @@ _CALL_THAT_ENDS_A_TURN = re.compile(r"[ \t`*]*+[\w.-]++\[.*\](?:[ \t`*.]*+$|[ \t
 _INPUT_LABEL = re.compile(r"\s*+[*_]{0,2}" + label("action input"), re.I)
 _BOLD = re.compile(r"\A(?:\*\*)?([^*]+)\*\*\.?\Z")
 _TOOL_NAME = re.compile(r"\s*+(?:```\w*\n)?[\s`*]*+([^\W\d][\w.-]*+)[`*]*+[ \t]*+")
+# LangChain allows such a name. Only the input's label tells it from a sentence.
+_SPACED_NAME = re.compile(r"[ \t]*+[^\W\d][\w.-]*+(?: [\w.-]++){1,7}+(?=" + _INPUT_LABEL.pattern + ")", re.I)
 _SECOND_CALL = re.compile(r"\w\[|" + label("Thought|Action|Observation"))
 # Brackets inside a JSON object's strings close nothing.
 _JSON_INPUT = re.compile(r'\[(\{(?:"(?:[^"\\\n]|\\.)*+"|[^"\[\]\n])*+)(?<=\})\][ \t]*+$', re.M)
@@ -108,6 +110,8 @@ def _read_call(move: re.Match[str], rest: str, cut_off: bool) -> tuple[str, str]
     rest = rest[answer_label.end() :] if answer_label else rest
     if following := _next_label(rest):
         rest, cut_off = rest[: following.start()], False
+    if move["action"] and (spaced := _SPACED_NAME.match(rest)):
+        rest = "_".join(spaced[0].split()) + rest[spaced.end() :]
     name = _TOOL_NAME.match(rest)
     after = rest[name.end() :] if name else ""
     if (answer_label or move["action"] is None) and not (name and name[1].lower() == FINISH and after.startswith("[")):

@@ -9,16 +9,15 @@ from reactune.core.text import digest
 from reactune.envs.base import Env, Session
 from reactune.rollout.actions import bind
 from reactune.rollout.grading import LOGGED
-from reactune.tools.schemas import described_tool
-from reactune.tools.tool import Tool, find_tool
+from reactune.tools.schemas import offered_tools
+from reactune.tools.tool import Tool
 from reactune.wire.logged import Logged
 
 
 def fit_to_tools(logged: Logged, tools: Sequence[Tool]) -> None:
     """Spell the calls as the loop would have, and mark those that the tools would refuse."""
-    session, own = Session(), {one["function"]["name"]: one for one in logged.tools}
-    listed = [find_tool(name, tools) or described_tool(one) for name, one in own.items()]
-    session.tools = listed or tools
+    session = Session()
+    session.tools = offered_tools(logged.tools, tools) or tools
     for step in logged.steps:
         seen, tool = step.observation, session.find(step.tool or "")
         if tool and isinstance(step.input, dict):  # a table pads each call with the parameters of all

@@ -68,7 +68,7 @@ class Logs:
         for name, column in layout.columns.items():
             if name not in layout.found and (name in LOG_FIELDS or (name in ("group", "kind") and not has_tasks)):
                 raise InputError(f"{paths[0]}: no record has {column!r}, which env.columns.{name} names")
-        logs._drop_doubtful_outcomes()
+        logs._drop_doubtful_outcomes(layout)
         stitch(logs.conversations)
         logs.agents = Counter(one.agent for one in logs.conversations.labels.values() if one.agent)
         if isinstance(settings, ToolsConfig) and settings.agent:
@@ -78,7 +78,7 @@ class Logs:
         if outcome_file:
             if not logs._join_outcomes(outcomes := read_outcomes(outcome_file, layout)):
                 raise InputError(f"{outcome_file}: none of its ids, such as {next(iter(outcomes))!r}, is in the log")
-            logs._drop_doubtful_outcomes()
+            logs._drop_doubtful_outcomes(layout)
         return logs
 
     def numbered(self, number: int) -> Logged:
@@ -117,10 +117,12 @@ class Logs:
         self.conversations.move_to_end(sorted(lines, key=lines.__getitem__))
         return sorted(unread, key=lambda one: one.line)
 
-    def _drop_doubtful_outcomes(self) -> None:
+    def _drop_doubtful_outcomes(self, layout: LogLayout) -> None:
         """Where a key holds ratings, its 1 is no success either."""
         labels = self.conversations.labels.values()
         self.unknown_outcomes |= {one.outcome_key: one.unknown_outcome for one in labels if one.unknown_outcome}
+        if layout.has_ratings:
+            return
         rated = {one.outcome_key for one in labels if isinstance(from_json(one.unknown_outcome or ""), int | float)}
         for one in labels:
             one.score = None if one.outcome_key in rated else one.score

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from reactune.core.records import Episode, exchanges, turns
+from reactune.core.records import Episode, Fault, Step, exchanges, turns
 from reactune.core.text import counted
 from reactune.rollout.context import RunContext
 from reactune.rollout.grading import LOGGED
@@ -13,6 +13,11 @@ from reactune.wire.logged import Logged
 
 _CAUSES_SHOWN = 3
 _AGENTS_SHOWN = 12
+_FAULTS: dict[Fault | None, str] = {
+    "no_action": "no action can be read in it",
+    "unknown_tool": "its tool is not on offer",
+    "bad_arguments": "its arguments do not fit the tool",
+}
 
 
 class Summary:
@@ -20,6 +25,7 @@ class Summary:
         self._run, self._logs, self._instructions = run, logs, instructions
         self._forms, self._calls = Counter[str](), Counter[str | None]()
         self._outcomes, self._replies_by_steps = Counter[bool | None](), Counter[int]()
+        self._not_learnt = Counter({"logged without its text": sum(one.turns for one in logs.unread)})
         self._unknown_tools: set[str] = set()
         self._new = self._told_otherwise = 0
 
@@ -30,6 +36,7 @@ class Summary:
             if episode.scored_by == LOGGED:
                 self._outcomes[episode.success] += 1
         own = episode.steps[logged.inherited :]
+        self._not_learnt.update(filter(None, (_why_not_learnt(own[turn]) for turn in turns(own))))
         self._calls.update(step.tool for step in own if step.is_call)
         self._unknown_tools |= {str(step.tool) for step in episode.calls if step.fault == "unknown_tool"}
         self._told_otherwise += bool(episode.system) and self._instructions not in episode.system
@@ -41,9 +48,17 @@ class Summary:
         total, calls, outcomes = self._forms.total(), self._calls, self._outcomes
         steps = counted(sum(steps * count for steps, count in replies.items()), "agent turn")
         names = ", ".join(path.name for path in logs.paths)
+        if not calls:
+            yield (
+                f"No tool call was found in {names}, so a student would learn only to reply. "
+                "If your agent calls tools, log its calls and their results too."
+            )
         yield f"{names}: {counted(total, 'conversation')}, {self._new:,} of them new, with {steps}."
         forms = ", ".join(f"{name} ({n:,})" for name, n in self._forms.most_common())
         yield f"Read as {forms}. They make {counted(calls.total(), 'call')} of {counted(len(calls), 'tool')}."
+        if causes := +self._not_learnt:
+            listed = ", ".join(f"{cause} ({count:,})" for cause, count in causes.most_common())
+            yield f"{counted(causes.total(), 'turn')} will not be learnt: {listed}."
         yield from self._left_out()
         found = f"{counted(outcomes[True], 'success')}, {counted(outcomes[False], 'failure')}"
         yield f"Outcomes in the log: {found}, {total - outcomes.total():,} with none."
@@ -51,7 +66,7 @@ class Summary:
             advice = "Say which is which in env.outcomes."
             yield f"{key!r} holds {value!r}, which is neither a success nor a failure. {advice}"
         if unknown := ", ".join(sorted(self._unknown_tools)[:20]):
-            yield f"The log calls tools that are not on offer: {unknown}. Those turns are not trained on."
+            yield f"The log calls tools that are not on offer: {unknown}."
         if env.tools and not any(tool.run for tool in env.tools):
             yield f"{counted(len(env.tools), 'tool')}, known only from the log. `compare` will replay, and run no call."
         if others := self._told_otherwise:
@@ -75,3 +90,14 @@ class Summary:
             causes = islice(dict.fromkeys(one.cause for one in logs.unread), _CAUSES_SHOWN)
             firsts = (next(one for one in logs.unread if one.cause == cause) for cause in causes)
             yield from (f"  {one.file}, line {one.line}: {one.cause}" for one in firsts)
+
+
+def _why_not_learnt(turn: list[Step]) -> str | None:
+    """The causes that the log itself shows. The filters find others."""
+    if turn[0].is_silence:
+        return None
+    if turn[0].author == "student":
+        return "taken by a student, until its conversation succeeds"
+    if not all(step.trained for step in turn):
+        return "cut off, or marked in the log as not to be trained"
+    return next((_FAULTS[step.fault] for step in turn if step.fault in _FAULTS), None)

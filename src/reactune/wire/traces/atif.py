@@ -36,7 +36,7 @@ def _turns(step: Json) -> Iterator[Json]:
     yield {
         "role": "assistant" if step["source"] == "agent" else step["source"],
         "content": step.get("message"),
-        "thought": step.get("reasoning_content"),
+        "reasoning": step.get("reasoning_content"),
         "tool_calls": calls,
         "weight": int(not (is_unparsed or step.get("is_copied_context"))),
     }

@@ -1,9 +1,9 @@
 """inspect_ai's logs: JSON, or a zip with the ending `.eval`."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
 
 from reactune.core.errors import InputError
 from reactune.core.files import MAX_FILE_CHARS, reading
@@ -20,6 +20,13 @@ def fits(row: Json) -> bool:
 
 def zipped_rows(path: Path) -> Iterator[tuple[int, Json]]:
     """A log of one sample at a time, each with the sample's number."""
+    if sys.version_info >= (3, 14):
+        from zipfile import BadZipFile, ZipFile
+
+        from compression.zstd import ZstdError
+    else:  # its samples are packed with zstd
+        from backports.zstd import ZstdError
+        from backports.zstd.zipfile import BadZipFile, ZipFile
 
     def load(name: str) -> Any:
         if archive.getinfo(name).file_size > MAX_FILE_CHARS:
@@ -31,7 +38,7 @@ def zipped_rows(path: Path) -> Iterator[tuple[int, Json]]:
             header = load("header.json" if "header.json" in archive.namelist() else "_journal/start.json")
             for number, name in enumerate((one for one in archive.namelist() if one.startswith("samples/")), 1):
                 yield number, {"eval": header["eval"], "plan": None, "samples": [load(name)]}
-    except (BadZipFile, KeyError, TypeError, NotImplementedError) as error:
+    except (BadZipFile, ZstdError, KeyError, TypeError, NotImplementedError) as error:
         raise InputError(f"{path}: cannot be unpacked ({error}). Run `inspect log convert --to json` on it.") from error
 
 

@@ -38,7 +38,8 @@ def _span(one: Json) -> Span:
     )
     if isinstance(metadata := decoded(one.get("metadata")), dict):
         otel_genai.fill(span, metadata.get("attributes") or {})
-    span.kind = ""
+    span.kind, span.has_failed = "", one.get("level") == "ERROR"
+    span.session = str(one.get("sessionId") or one.get("session_id") or span.session)
     if one["type"] == "GENERATION":
         fill_request(span, one.get("input"))
         fill_reply(span, one.get("output"))

@@ -29,4 +29,5 @@ def read(row: Json) -> Iterator[Span]:
     elif data["type"] in ("agent", "function"):
         span.kind, span.name = "agent" if data["type"] == "agent" else "tool", data["name"]
         span.arguments, span.result = data.get("input"), data.get("output")
+        span.has_failed = bool(row.get("error"))
     yield span

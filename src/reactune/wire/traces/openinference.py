@@ -4,14 +4,14 @@ from reactune.wire.raw_chat import Json
 from reactune.wire.traces.attributes import listed
 from reactune.wire.traces.spans import Kind, Span, decoded
 
-_KINDS: dict[str, Kind] = {"TOOL": "tool", "AGENT": "agent"}
+KINDS: dict[str, Kind] = {"LLM": "model", "TOOL": "tool", "AGENT": "agent"}
 
 
 def fill(span: Span, attributes: Json) -> None:
     kind = attributes["openinference.span.kind"]
     span.asked = list(map(_turn, listed(attributes, "llm.input_messages")))
     span.replied = list(map(_turn, listed(attributes, "llm.output_messages")))
-    span.kind = "model" if kind == "LLM" and span.asked else _KINDS.get(kind, "")
+    span.kind = "" if kind == "LLM" and not span.asked else KINDS.get(kind, "")
     span.tools = [decoded(one.get("tool.json_schema")) for one in listed(attributes, "llm.tools")]
     span.name = attributes.get("tool.name" if kind == "TOOL" else "agent.name") or ""
     span.session, span.call_id = str(attributes.get("session.id") or ""), attributes.get("tool.id") or ""

@@ -8,6 +8,7 @@ from reactune.wire.traces.attributes import listed
 from reactune.wire.traces.spans import Span, decoded
 
 _ADK = "gcp.vertex.agent"
+_REQUESTS = ("chat", "chat.completions", "text_completion", "generate_content")
 
 
 def fill(span: Span, attributes: Json) -> None:
@@ -34,6 +35,12 @@ def fill(span: Span, attributes: Json) -> None:
         case _ if span.asked:
             span.kind = "model"
             _forget_stray_ids(span.asked)
+
+
+def is_request(attributes: Json) -> bool:
+    """A span around a request may repeat its events."""
+    operation = attributes.get("gen_ai.operation.name")
+    return operation in _REQUESTS or (operation is None and "gen_ai.request.model" in attributes)
 
 
 def _turn(flat: Json) -> Json:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from reactune.core.text import from_json, from_python
-from reactune.wire.content_parts import text_of
 from reactune.wire.raw_chat import Json, RawChat, call_turn, shared_result
 
 NAME = "smolagents"
@@ -53,7 +52,8 @@ def with_real_calls(turns: list[Any]) -> list[Any]:
             mended.append(_reply(f"{before.get('whole', '')}\n{text}".strip(), turn.get("tool_calls")))
         elif role in ("user", "tool-response") and (label := _RESULT.match(text)):
             if waiting:
-                mended += shared_result([call["id"] for call in waiting], text[label.end() :])
+                results = shared_result([call["id"] for call in waiting], text[label.end() :])
+                mended += [result | {"is_error": "Observation:" not in label[0]} for result in results]
             elif not mended[-1].get("is_final"):
                 mended.append({"role": "user", "content": text})
         else:
@@ -63,7 +63,9 @@ def with_real_calls(turns: list[Any]) -> list[Any]:
 
 def _text(turn: Json) -> str:
     content = turn.get("content")
-    return text_of(content, "text") if isinstance(content, list) else str(content or "")
+    if isinstance(content, list):
+        return "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
+    return str(content or "")
 
 
 def _reply(whole: str, calls: Any) -> Json:

@@ -26,11 +26,15 @@ class Span:
     """Times, which are only ever compared with others of their trace."""
     asked: list[Any] = field(default_factory=list)
     replied: list[Any] = field(default_factory=list)
+    asked_in_logs: list[Any] = field(default_factory=list)
+    replied_in_logs: list[Any] = field(default_factory=list)
+    """Log records with its id, each of which holds one turn."""
     system: Any = None
     tools: Any = None
     call_id: str = ""
     arguments: Any = None
     result: Any = None
+    has_failed: bool = False
     session: str = ""
     scores: Json = field(default_factory=dict)
     line: int = 0
@@ -48,8 +52,14 @@ def chats_of(spans: Iterable[Span]) -> Iterator[RawChat]:
     by_id: dict[str, Span] = {}
     for span in spans:
         first = by_id.setdefault(span.id, span)
+        if first is not span:
+            first.asked_in_logs += span.asked_in_logs
+            first.replied_in_logs += span.replied_in_logs
         for one in fields(span):  # some tools send a span's start and its end apart
             setattr(first, one.name, getattr(first, one.name) or getattr(span, one.name))
+    for span in by_id.values():
+        if span.asked_in_logs and not (span.asked or span.kind):
+            span.kind, span.asked, span.replied = "model", span.asked_in_logs, span.replied_in_logs
     return _Trace(by_id).chats()
 
 
@@ -57,6 +67,8 @@ class _Trace:
     def __init__(self, spans: dict[str, Span]) -> None:
         self._by_id, self._spans = spans, sorted(spans.values(), key=_began)
         self._calls = {span.call_id: span for span in self._spans if span.kind == "tool" and span.call_id}
+        failed = [span for span in self._spans if span.kind == "tool" and span.has_failed]
+        self._failures = frozenset(str(one.call_id or one.result or one.id).strip() for one in failed)
         self._record = {name: value for span in self._spans for name, value in span.scores.items()}
         self._session = next((span.session for span in self._spans if span.session), "")
 
@@ -115,7 +127,7 @@ class _Trace:
         # An agent and its sub-agents are on one side of the split.
         record = self._record | {"group": self._session or span.trace}
         ids = [one for one in (span.trace, self._session) if one]
-        return RawChat(turns, tools, record, agent, ids, span.line, is_request=True)
+        return RawChat(turns, tools, record, agent, ids, span.line, is_request=True, failures=self._failures)
 
 
 def _has_system(turns: list[Any]) -> bool:
