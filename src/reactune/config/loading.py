@@ -146,10 +146,17 @@ def _read(path: Path | None) -> tuple[dict[str, Any], dict[Place, int]]:
     if not isinstance(tree, dict | None):
         raise InputError(f"{path}: expected settings, such as 'teacher: {{model: NAME}}'")
     tree = _without_empty_sections(tree or {})
-    for section in tree.values() if tree.get("format_version") == "1" else ():
+    if tree.get("format_version") == "1":
+        _upgrade_format_1(tree)
+    return tree, lines
+
+
+def _upgrade_format_1(tree: dict[str, Any]) -> None:
+    for section in tree.values():
         if isinstance(section, dict) and section.get("key_variable") == OPENAI_KEY:
             del section["key_variable"]  # format 1 saved its default, which nobody chose
-    return tree, lines
+    if isinstance(tree.get("train"), dict):
+        tree["train"].setdefault("reply_weight", "1")  # it had no such setting, so none is derived
 
 
 def _without_empty_sections(tree: dict[str, Any]) -> dict[str, Any]:
