@@ -351,9 +351,27 @@ def test_import_says_why_turns_will_not_be_learnt_and_first_that_there_is_no_cal
 
     tools = [{"name": "find", "parameters": {"properties": {"order": {"type": "string"}}}}]
     odd = chat("q", LOOKUP, ("find", {"id": 1}, "?"), ("find", {"id": 2}, "?"), ("lose", {}, "?"), "a", tools=tools)
+    odd |= {"reward": 1, "split": "train"}
     odd["messages"][1]["weight"] = 0
     text = said("odd.jsonl", odd, chat("[hidden]", "[hidden]"))
     assert "5 turns will not be learnt: its arguments do not fit the tool (2), logged without its text (1)" in text
     assert "not to be trained (1), its tool is not on offer (1)." in text
     assert "No tool call" not in text
     assert said("talk.jsonl", chat("Hi", "Hello.")).startswith("No tool call was found in talk.jsonl")
+
+
+@pytest.mark.parametrize("settings", [{}, {"filter.success": False}, {"filter.repeated": False}])
+def test_import_counts_the_turns_that_the_filters_then_leave_out(tmp_path, capsys, settings):
+    records = [
+        chat("Failed?", LOOKUP, "a", reward=0, split="test"),
+        chat("Held out?", LOOKUP, "b", reward=1, split="test"),
+        chat("Unscored?", "c", split="train"),
+        chat("Twice?", LOOKUP, LOOKUP, "shipped", reward=1, split="train"),
+        chat("Refused?", ("find", {"order": "two"}, "No."), "No.", reward=1, split="train"),
+    ]
+    records[-1]["messages"][2]["is_error"] = True
+    reactune.import_log(write_lines(tmp_path / "log.jsonl", records), out=tmp_path / "run", settings=settings)
+    said = " ".join(capsys.readouterr().out.split())
+    assert f"{10 - reactune.filter(tmp_path / 'run', quiet=True).trained_turns} turns will not be learnt" in said
+    causes = "failed (2)", "evaluation (2)", "no outcome (1)", "repeated action (1)", "refused by the tool (1)"
+    assert settings or all(cause in said for cause in causes)

@@ -4,20 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from reactune.core.records import Episode, Fault, Step, exchanges, turns
+from reactune.core.records import Episode, exchanges, turns
 from reactune.core.text import counted
 from reactune.rollout.context import RunContext
 from reactune.rollout.grading import LOGGED
 from reactune.stages.importing.reading import Logs
+from reactune.stages.importing.unlearnt import UnlearntTurns
 from reactune.wire.logged import Logged
 
 _CAUSES_SHOWN = 3
 _AGENTS_SHOWN = 12
-_FAULTS: dict[Fault | None, str] = {
-    "no_action": "no action can be read in it",
-    "unknown_tool": "its tool is not on offer",
-    "bad_arguments": "its arguments do not fit the tool",
-}
 
 
 class Summary:
@@ -25,7 +21,7 @@ class Summary:
         self._run, self._logs, self._instructions = run, logs, instructions
         self._forms, self._calls = Counter[str](), Counter[str | None]()
         self._outcomes, self._replies_by_steps = Counter[bool | None](), Counter[int]()
-        self._not_learnt = Counter({"logged without its text": sum(one.turns for one in logs.unread)})
+        self._unlearnt = UnlearntTurns(run.config.filter)
         self._unknown_tools: set[str] = set()
         self._new = self._told_otherwise = 0
 
@@ -36,7 +32,7 @@ class Summary:
             if episode.scored_by == LOGGED:
                 self._outcomes[episode.success] += 1
         own = episode.steps[logged.inherited :]
-        self._not_learnt.update(filter(None, (_why_not_learnt(own[turn]) for turn in turns(own))))
+        self._unlearnt.add(episode, logged.inherited)
         self._calls.update(step.tool for step in own if step.is_call)
         self._unknown_tools |= {str(step.tool) for step in episode.calls if step.fault == "unknown_tool"}
         self._told_otherwise += bool(episode.system) and self._instructions not in episode.system
@@ -56,9 +52,10 @@ class Summary:
         yield f"{names}: {counted(total, 'conversation')}, {self._new:,} of them new, with {steps}."
         forms = ", ".join(f"{name} ({n:,})" for name, n in self._forms.most_common())
         yield f"Read as {forms}. They make {counted(calls.total(), 'call')} of {counted(len(calls), 'tool')}."
-        if causes := +self._not_learnt:
+        without_text = Counter({"logged without its text": sum(one.turns for one in logs.unread)})
+        if causes := without_text + self._unlearnt.by_cause(env):
             listed = ", ".join(f"{cause} ({count:,})" for cause, count in causes.most_common())
-            yield f"{counted(causes.total(), 'turn')} will not be learnt: {listed}."
+            yield f"{counted(causes.total(), 'turn')} will not be learnt: {listed}. `filter` may find more."
         yield from self._left_out()
         found = f"{counted(outcomes[True], 'success')}, {counted(outcomes[False], 'failure')}"
         yield f"Outcomes in the log: {found}, {total - outcomes.total():,} with none."
@@ -90,14 +87,3 @@ class Summary:
             causes = islice(dict.fromkeys(one.cause for one in logs.unread), _CAUSES_SHOWN)
             firsts = (next(one for one in logs.unread if one.cause == cause) for cause in causes)
             yield from (f"  {one.file}, line {one.line}: {one.cause}" for one in firsts)
-
-
-def _why_not_learnt(turn: list[Step]) -> str | None:
-    """The causes that the log itself shows. The filters find others."""
-    if turn[0].is_silence:
-        return None
-    if turn[0].author == "student":
-        return "taken by a student, until its conversation succeeds"
-    if not all(step.trained for step in turn):
-        return "cut off, or marked in the log as not to be trained"
-    return next((_FAULTS[step.fault] for step in turn if step.fault in _FAULTS), None)

@@ -1,0 +1,60 @@
+"""Why turns of a log will not be learnt, as far as one conversation at a time can tell. The filters may find more."""
+
+from collections import Counter, defaultdict
+
+from reactune.config.schema import FilterConfig
+from reactune.core.funnel import REFUSED, REPEATED
+from reactune.core.records import Episode, Fault, Step, repeats, turns
+from reactune.envs.base import Env
+
+_FAILED = "in a conversation that failed"
+_FAULTS: dict[Fault | None, str] = {
+    "no_action": "no action can be read in it",
+    "unknown_tool": "its tool is not on offer",
+    "bad_arguments": "its arguments do not fit the tool",
+}
+
+
+class UnlearntTurns:
+    def __init__(self, filters: FilterConfig) -> None:
+        self._filters = filters
+        # A task's side, and whether it can be scored, are known only once the whole log is in the run.
+        self._by_task: defaultdict[tuple[str, bool], Counter[str | None]] = defaultdict(Counter)
+
+    def add(self, episode: Episode, inherited: int) -> None:
+        """The first `inherited` steps are counted with an earlier piece of the conversation."""
+        needs_a_score = self._filters.success and episode.success is None and not episode.is_cascade
+        causes, repeated = self._by_task[episode.task_id, needs_a_score], set(repeats(episode.steps))
+        for turn in turns(episode.steps):
+            if turn.start >= inherited and not episode.steps[turn.start].is_silence:
+                is_repeated = not repeated.isdisjoint(range(turn.start, turn.stop))
+                causes[self._cause(episode, episode.steps[turn], is_repeated=is_repeated)] += 1
+
+    def by_cause(self, env: Env) -> Counter[str]:
+        """Each turn counts once, in the order of the filters."""
+        total = Counter[str]()
+        for (name, needs_a_score), causes in self._by_task.items():
+            task, of_task = env.tasks.by_id.get(name), None
+            if task and needs_a_score and not env.can_score(task):
+                of_task = "in a conversation with no outcome"
+            elif task and self._filters.overlap and env.tasks.overlaps(task.question_key, task.group):
+                of_task = "held out for evaluation"
+            for own, count in causes.items():
+                cause = of_task if of_task and own != _FAILED else own
+                if cause:
+                    total[cause] += count
+        return total
+
+    def _cause(self, episode: Episode, turn: list[Step], *, is_repeated: bool) -> str | None:
+        if self._filters.success and episode.success is False:
+            return _FAILED
+        if turn[0].author == "student":
+            return None if episode.success else "taken by a student, until its conversation succeeds"
+        if not all(step.trained for step in turn):
+            return "cut off, or marked in the log as not to be trained"
+        for step in turn:
+            if step.fault in _FAULTS:
+                return _FAULTS[step.fault]
+            if self._filters.invalid and step.refused:
+                return REFUSED
+        return REPEATED if self._filters.repeated and is_repeated else None
