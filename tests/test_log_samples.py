@@ -20,6 +20,8 @@ class Right:
     """The turns that have the weight 0, and are learnt nowhere."""
     shown: dict[str, list[str]] = field(default_factory=dict)
     """For a turn, some of the text that comes before it."""
+    described: str = ""
+    """Words of a schema, which the calls alone would not give."""
     said: str = ""
     """By `import`."""
 
@@ -124,7 +126,8 @@ SAMPLES = {
     ),
     "converse-blocks.jsonl": Right(
         actions("last_ferry[Eyot]", "finish[21:40]"),
-        shown={"last_ferry[Eyot]": ["You know ferries.", "last_ferry[to]", "Look it up."]},
+        shown={"last_ferry[Eyot]": ["You know ferries.", "last_ferry[to]"]},
+        described="Look it up.",
     ),
     "ai-sdk-span.jsonl": Right(actions("gate[front]", "finish[It is shut.]"), [None], said=NO_OUTCOME),
 }
@@ -136,9 +139,11 @@ def test_each_sample_teaches_its_sound_turns_once(tmp_path, capsys, name):
     episodes = reactune.import_log(LOGS / name, out=tmp_path)
     assert right.said in " ".join(capsys.readouterr().out.split())
     assert [episode.success for episode in episodes] == right.outcomes
+    assert right.described in str(episodes[0].tools)
 
-    # A log with no outcomes is trained on only if the user asks.
-    reactune.filter(tmp_path, settings={"filter.success": False} if None in right.outcomes else {}, quiet=True)
+    # A bare conversation has no outcome and no side, and is trained on only if the user asks.
+    settings = {"filter.success": False, "env.eval_share": 0} if right.outcomes == [None] else {}
+    reactune.filter(tmp_path, settings=settings, quiet=True)
     chats = [row["messages"] for row in read_lines(reactune.export(tmp_path, "messages"))]
     turns = [turn for chat in chats for turn in chat if turn["role"] == "assistant"]
     learnt = [turn["content"] for turn in turns if turn.get("weight") != 0]

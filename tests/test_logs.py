@@ -363,9 +363,9 @@ def test_import_says_why_turns_will_not_be_learnt_and_first_that_there_is_no_cal
 @pytest.mark.parametrize("settings", [{}, {"filter.success": False}, {"filter.repeated": False}])
 def test_import_counts_the_turns_that_the_filters_then_leave_out(tmp_path, capsys, settings):
     records = [
-        chat("Failed?", LOOKUP, "a", reward=0, split="test"),
+        chat("Failed?", LOOKUP, "shipped", reward=0, split="test"),
         chat("Held out?", LOOKUP, "b", reward=1, split="test"),
-        chat("Unscored?", "c", split="train"),
+        chat("Unscored?", "That is not for me to say.", split="train"),
         chat("Twice?", LOOKUP, LOOKUP, "shipped", reward=1, split="train"),
         chat("Refused?", ("find", {"order": "two"}, "No."), "No.", reward=1, split="train"),
     ]
