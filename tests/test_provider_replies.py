@@ -5,7 +5,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import completion, read_lines, write_lines
+from support import completion, read_lines, tool_call, write_lines
 from test_traces import (
     ANSWER,
     ARGUMENTS,
@@ -155,6 +155,18 @@ def test_streamed_calls_stay_apart_however_they_are_numbered(calls, index, call_
             pieces.append(index(number) | head | {"function": name | {"arguments": spelt[start : start + width]}})
     steps = reply_steps(sse(*(chunk(tool_calls=[piece]) for piece in pieces), chunk("tool_calls")))
     assert [(step.tool, step.input) for step in steps] == [("quote", one) for one in calls]
+
+
+@both_ways
+def test_two_calls_under_one_index_make_one_conversation(tmp_path, written):
+    calls = [tool_call("quote", item, item=item) for item in ("tea", "jam")]
+    results = [{"role": "tool", "tool_call_id": call["id"], "content": SEEN} for call in calls]
+    first = sse(*(chunk(tool_calls=[call | {"index": 0}]) for call in calls), chunk("tool_calls"))
+    later = [*CHAT[:2], {"role": "assistant", "tool_calls": calls}, *results]
+    exchanges = [({"messages": CHAT[:2]}, first), ({"messages": later}, sse(chunk("stop", content=ANSWER)))]
+    logs = read(tmp_path, written(exchanges))
+    inputs = [[step.input for step in one.steps] for one in logs.conversations]
+    assert (inputs, logs.unread) == ([[{"item": "tea"}, {"item": "jam"}, ANSWER]], [])
 
 
 def named(*ids):

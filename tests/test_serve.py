@@ -111,6 +111,37 @@ def test_a_caller_with_tools_runs_them_itself(url, server, streamed):
     assert "quote[item, count] echo[text] refund[order]" in system
 
 
+@pytest.mark.parametrize(
+    ("call", "label", "next_call", "answer"),
+    [
+        ("Action: echo[a]", "Observation", "Action: quote[tea, 3]", "Action: finish[b]"),
+        (
+            'Action: echo\nAction Input: {"text": "a"}',
+            "Observation",
+            'Action: quote\nAction Input: {"item": "tea", "count": 3}',
+            "Final Answer: b",
+        ),
+        ("Request: echo: a\nPAUSE", "Result", "Request: quote: tea, 3\nPAUSE", "Answer: b"),
+    ],
+)
+def test_a_client_that_calls_tools_in_text_gets_the_next_step_in_its_format(
+    url, server, call, label, next_call, answer
+):
+    within = [{"role": "assistant", "content": f"Thought: t\n{call}\n{label}: b"}]
+    apart = [{"role": "assistant", "content": f"Thought: t\n{call}"}, {"role": "user", "content": f"{label}: b"}]
+    for after, written, expected in (within, "finish[b]", answer), (apart, "quote[tea, 3]", next_call):
+        server.script(completion(f"Thought: u\nAction: {written}"))
+        [choice] = chat(url, after=after, stop=["\nObservation:"]).choices
+        assert (choice.message.content, choice.finish_reason) == (f"Thought: u\n{expected}", "stop")
+        shown = [turn["content"] for turn in server.requests[-1]["messages"][1:]]
+        assert shown == ["Question: q", "Thought: t\nAction: echo[a]", "Observation: b"]
+
+
+def test_labels_that_name_none_of_the_students_tools_stay_words(url):
+    before = [{"role": "user", "content": "Plan?"}, {"role": "assistant", "content": "Action: boil[water]"}]
+    assert chat(url, "Observation: it is hot", before=before).choices[0].message.content == "Observation: it is hot"
+
+
 def test_a_chat_fronts_own_tools_do_not_displace_the_runs(url):
     reply = chat(url, tools=[offered("search_notes", text="string")])
     assert (reply.choices[0].message.content, reply.reactune["steps"][0]["tool"]) == ("q", "echo")
@@ -259,7 +290,7 @@ def test_a_real_student_gives_64_clients_their_own_answers_and_ends_cleanly(fini
     arguments = [*COMMAND, "serve", finished[1], "--port", "0"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
-            url = re.search(r"http://\S+", process.stdout.readline())[0]
+            url = re.search(r"http://[^/]+", process.stdout.readline())[0]
             with ThreadPoolExecutor(64) as clients:
                 replies = list(clients.map(lambda number: chat(url, f"What is {number} plus 34?"), range(500, 564)))
             assert all(str(number) in str(one.reactune["steps"][0]["input"]) for number, one in enumerate(replies, 500))

@@ -119,14 +119,14 @@ def chat_routes(
 
     def next_turn(request: ChatRequest, origin: Origin, id_prefix: str) -> tuple[Runner, Responder]:
         try:
-            said = conversation_of(request)
+            said, form = conversation_of(request, own.prompt.tools)
             offered = offered_tools(request, own.prompt.tools)
             agent = student.agent(own.env, config, offered) if student and offered is not None else own
             required = required_tools(request, agent.prompt.tools)
         except ValueError as error:
             raise Refusal(400, "invalid_request", str(error)) from None
         task = Task(id="", question=said.question, history=said.history, system=system_prompt(said.system))
-        caller_runs_tools = offered is not None or not own.env.can_run(task)
+        caller_runs_tools = offered is not None or bool(form) or not own.env.can_run(task)
         sent = [canonical(step, agent.prompt.tools) for step in said.steps]
 
         def within_limits(player: Agent, model: Model, start: Sequence[Step], *, rated: bool) -> Policy:
@@ -187,7 +187,9 @@ def chat_routes(
             return episode
 
         responder = Responder(
-            TEACHER if dispatcher.mode == "shadow" else live.arm.name, agent.prompt.tools if caller_runs_tools else []
+            TEACHER if dispatcher.mode == "shadow" else live.arm.name,
+            agent.prompt.tools if caller_runs_tools else [],
+            form,
         )
         return run, responder
 

@@ -9,6 +9,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from reactune.core.records import FINISH, Episode, Source, Step, StopReason, last_exchange
+from reactune.prompts.formats.text import TextFormat
+from reactune.stages.serve.text_agents import read_text_chat, write_step
 from reactune.tools.schemas import described_tool
 from reactune.tools.tool import Tool, find_tool
 from reactune.wire.conversation import Conversation
@@ -18,11 +20,14 @@ OURS = "reactune"
 """In each id that is made here, so that none is mistaken for a provider's."""
 
 
-def conversation_of(request: ChatRequest) -> Conversation:
-    """Raises `ValueError` unless it is the agent's turn."""
+def conversation_of(request: ChatRequest, own: Sequence[Tool]) -> tuple[Conversation, TextFormat | None]:
+    """With the format of a client that calls tools in text. Raises `ValueError` unless it is the agent's turn."""
+    messages = [read_message(turn.model_dump()) for turn in request.messages]
+    if not request.tools and (in_text := read_text_chat(messages, own)):
+        return in_text
     conversation = Conversation()
-    for turn in request.messages:
-        conversation.add(read_message(turn.model_dump()))
+    for message in messages:
+        conversation.add(message)
     last_said = next((turn.text.strip() for turn in reversed(request.messages) if turn.role == "user"), "")
     if not last_said:
         raise ValueError("the request needs a user turn with text in it")
@@ -30,7 +35,7 @@ def conversation_of(request: ChatRequest) -> Conversation:
         raise ValueError("each tool call needs one result, with its id")
     if conversation.reply:
         raise ValueError("only tool calls and their results may follow the last user turn")
-    return conversation
+    return conversation, None
 
 
 def offered_tools(request: ChatRequest, own: Sequence[Tool]) -> list[Tool] | None:
@@ -95,6 +100,8 @@ class Responder:
     model: str
     tools: Sequence[Tool]
     """The caller's."""
+    form: TextFormat | None = None
+    """Set where the caller reads each step as text."""
     name: str = field(default_factory=lambda: f"{OURS}{uuid.uuid4().hex[:24]}")
     created: int = field(default_factory=lambda: int(time.time()))
 
@@ -108,6 +115,8 @@ class Responder:
         answered = bool(waiting or episode.answer)
         # The thought goes with the calls, so that it comes back in the next request.
         text = waiting[0].thought or None if waiting else episode.answer or ""
+        if self.form and answered:
+            text, waiting = write_step(waiting[0] if waiting else steps[-1], self.form, self.tools), []
         message = Turn(role="assistant", content=text, tool_calls=list(map(self._call, waiting)) or None)
         ending: Any = "tool_calls" if waiting else "stop" if episode.stop_reason == "finished" else "length"
         return Completion(
