@@ -133,7 +133,7 @@ class ResponsesRequest(Body):
     temperature: float | None = Field(None, ge=0, le=2)
     user: str | None = None
     text: _TextOptions | None = None
-    previous_response_id: str | None = Field(None, description="Refused, as no response is stored.")
+    previous_response_id: str | None = Field(None, description="Refused: send the whole conversation.")
     conversation: Any = Field(None, description="The same.")
 
     @field_validator("input", "tools", mode="before")

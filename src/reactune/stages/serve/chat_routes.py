@@ -120,13 +120,13 @@ def chat_routes(
     def next_turn(request: ChatRequest, origin: Origin, id_prefix: str) -> tuple[Runner, Responder]:
         try:
             said, form = conversation_of(request, own.prompt.tools)
-            offered = offered_tools(request, own.prompt.tools)
+            offered = offered_tools(request, own.prompt.tools, in_text=bool(form))
             agent = student.agent(own.env, config, offered) if student and offered is not None else own
             required = required_tools(request, agent.prompt.tools)
         except ValueError as error:
             raise Refusal(400, "invalid_request", str(error)) from None
         task = Task(id="", question=said.question, history=said.history, system=system_prompt(said.system))
-        caller_runs_tools = offered is not None or bool(form) or not own.env.can_run(task)
+        caller_runs_tools = offered is not None or not own.env.can_run(task)
         sent = [canonical(step, agent.prompt.tools) for step in said.steps]
 
         def within_limits(player: Agent, model: Model, start: Sequence[Step], *, rated: bool) -> Policy:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 
+from starlette.concurrency import run_in_threadpool
 from starlette.types import Message, Send
 
 from reactune.models.endpoint import Refusal
@@ -26,8 +27,10 @@ class Forwarder:
         demands = self._demands.get(model, set())
         while True:
             filled = with_placeholders(messages, demands)
+            if filled != messages:
+                body = (await run_in_threadpool(json.dumps, fields | {"messages": filled})).encode()
             reply = _RefusalHeldBack(send)
-            await pass_on(body if filled == messages else json.dumps(fields | {"messages": filled}).encode(), reply)
+            await pass_on(body, reply)
             demands = demands | demanded_by(reply.cause)
             if with_placeholders(messages, demands) == filled:
                 return await reply.release()

@@ -18,6 +18,7 @@ from reactune.rollout.actions import as_bound
 from reactune.rollout.arms import Live
 from reactune.rollout.guardrails import Guardrails
 from reactune.stages.serve.callers import AcceptedCallers, caller_of
+from reactune.stages.serve.forwarding import Forwarder
 from reactune.stages.serve.guard import Refusal
 from reactune.stages.serve.modes import Dispatcher
 from reactune.stages.serve.protocol import Responder, Trace
@@ -58,6 +59,7 @@ class Front:
 
     def __post_init__(self) -> None:
         self._stored, self._accepted = StoredResponses(self.settings.conversations), AcceptedCallers()
+        self._forwarder = Forwarder()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] in self.own_paths:
@@ -120,7 +122,8 @@ class Front:
                 self._accepted.note_status(asked.caller, message["status"])
             await asked.send(message)
 
-        await self.provider.pass_on(asked.request, asked.body, send, keep, trace)
+        pass_on = partial(self.provider.pass_on, asked.request, keep=keep, trace=trace)
+        await self._forwarder.send(asked.fields, asked.body, send, pass_on)
 
     async def _leave_to_provider(self, asked: _Asked, doubt: str) -> None:
         metrics = self.dispatcher.metrics

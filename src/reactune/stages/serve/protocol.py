@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -38,8 +38,10 @@ def conversation_of(request: ChatRequest, own: Sequence[Tool]) -> tuple[Conversa
     return conversation, None
 
 
-def offered_tools(request: ChatRequest, own: Sequence[Tool]) -> list[Tool] | None:
+def offered_tools(request: ChatRequest, own: Sequence[Tool], *, in_text: bool = False) -> list[Tool] | None:
     """None where the run's tools apply. A chat front offers its own to every model, and the student knows none."""
+    if in_text:  # such a client runs the same tools itself
+        return [replace(tool, run=None) for tool in own]
     try:
         tools = [described_tool(one.model_dump()) for one in request.tools or ()]
     except (AttributeError, TypeError):
