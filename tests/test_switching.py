@@ -1,9 +1,14 @@
 """An unchanged app and its provider, through every step: record, run, shadow, cascade, and training again."""
 
 import asyncio
+import gzip
 import json
+import pkgutil
 import re
 import shutil
+import threading
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
@@ -282,6 +287,68 @@ def test_the_student_answers_only_a_key_that_the_provider_accepts(front, provide
         monkeypatch.setattr("reactune.stages.serve.callers._SECONDS_TRUSTED", 0)
         assert [outcome(good), outcome(good)] == ["teacher", "teacher"]
     assert KEY not in stored_text(front[0])
+
+
+ODD_BODIES = [
+    b"",
+    b"[1]",
+    b"{not json",
+    b"[" * 100_000,
+    b'{"messages": %s}' % (b"[" * 900 + b"]" * 900),
+    b'{"messages": 7, "input": [7, {"id": []}], "previous_response_id": {}}',
+    json.dumps(CHAT).encode().replace(b"cost", b"co\xfft"),
+    json.dumps(CHAT | {"tools": "quote"}).encode(),
+    gzip.compress(json.dumps(CHAT).encode()),
+]
+
+
+@pytest.mark.parametrize("mode", ["shadow", "cascade"])
+def test_odd_bodies_and_other_methods_reach_the_provider_as_they_came(front, provider, monkeypatch, mode):
+    def echo(handler):
+        body = handler.rfile.read(int(handler.headers.get("content-length", 0)))
+        handler.send_response(200)
+        handler.send_header("x-got", f"{handler.command} {zlib.crc32(body)}")
+        handler.end_headers()
+
+    sent = [("POST", body) for body in ODD_BODIES]
+    sent += [("PUT", b"{}"), ("PATCH", b"{}"), ("DELETE", b""), ("HEAD", b""), ("OPTIONS", b"")]
+    with serving(*front, mode=mode) as url:
+        vouch(url, provider)
+        for method, body in sent:
+            monkeypatch.setattr(provider.RequestHandlerClass, f"do_{method}", echo, raising=False)
+            reply = httpx2.request(method, f"{url}/v1/chat/completions", content=body)
+            assert reply.headers["x-got"] == f"{method} {zlib.crc32(body)}"
+        assert httpx2.get(f"{url}/health").json() == {"status": "ok", "recorded": 1, "not_recorded": len(ODD_BODIES)}
+
+
+@pytest.mark.parametrize("mode", ["shadow", "cascade"])
+@pytest.mark.parametrize("slow", ["stages.serve.front.read_request", "stages.serve.recorder.well_formed_json"])
+def test_a_request_that_is_slow_to_read_or_to_record_holds_up_no_other(front, provider, monkeypatch, mode, slow):
+    work, has_begun, go_on = pkgutil.resolve_name(f"reactune.{slow}"), threading.Event(), threading.Event()
+
+    def held_up(*given):
+        if given[-1].get("user") == "slow":
+            has_begun.set()
+            go_on.wait()
+        return work(*given)
+
+    monkeypatch.setattr(f"reactune.{slow}", held_up)
+    with serving(*front, mode=mode) as url, ThreadPoolExecutor() as clients:
+        long = clients.submit(httpx2.post, f"{url}/v1/chat/completions", json=CHAT | {"user": "slow"}, timeout=120)
+        try:
+            assert has_begun.wait(60)
+            assert httpx2.post(f"{url}/v1/chat/completions", json=CHAT, timeout=60).is_success
+        finally:
+            go_on.set()
+        assert long.result().is_success
+
+
+def test_a_body_past_the_students_limit_goes_to_the_provider_and_is_recorded(front, provider, server):
+    with serving(front[0], front[1] | {"serve.max_body_bytes": 1000}, mode="cascade") as url:
+        vouch(url, provider)
+        reply = httpx2.post(f"{url}/v1/chat/completions", json=CHAT | {"user": "x" * 1000}).json()
+    assert reply["reactune"]["steps"][0]["doubt"] == "too long for the student" and not server.requests
+    assert len(read_lines(front[0] / "recorded.jsonl")) == 2
 
 
 def test_a_student_that_is_down_is_asked_once_and_a_stream_opens_with_its_author(front, provider, server):

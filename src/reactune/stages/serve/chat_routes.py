@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastapi import APIRouter, Request
+from starlette.concurrency import run_in_threadpool
 
 from reactune.config.schema import Config
 from reactune.core.records import Episode, Example, Step, Task
@@ -86,7 +87,7 @@ def chat_routes(
     @router.post("/chat/completions", response_model=Completion)
     async def complete(request: ChatRequest, http: Request) -> Any:
         """Take the agent's next turn in a conversation. With `stream`, each step arrives as it happens."""
-        run, responder = next_turn(request, Origin.of(http), "chatcmpl-")
+        run, responder = await run_in_threadpool(next_turn, request, Origin.of(http), "chatcmpl-")
         if not request.stream:
             return responder.completion(await outcome(run))
         with_usage = bool((request.stream_options or {}).get("include_usage"))
@@ -102,8 +103,9 @@ def chat_routes(
         """The same, in the shape of the Responses API. A request holds the whole chat, or references to it."""
         caller = caller_of(http)
         try:
-            chat = request.as_chat(stored.items_named_in(caller, request.model_dump(include={"input"})))
-            run, responder = next_turn(chat, Origin.of(http), "resp_")
+            held = stored.items_named_in(caller, request.model_dump(include={"input"}))
+            chat = await run_in_threadpool(request.as_chat, held)
+            run, responder = await run_in_threadpool(next_turn, chat, Origin.of(http), "resp_")
         except ValueError as error:
             raise Refusal(400, "invalid_request", str(error)) from None
         writer = ResponseWriter(responder, request.model_dump(exclude={"input"}, exclude_none=True))
