@@ -56,13 +56,25 @@ def test_filter_scores_again_what_a_corrected_answer_has_outdated(collect, serve
     assert (reactune.filter(tmp_path / "run", quiet=True).kept, len(server.requests)) == (3, 4)
 
 
-def test_what_format_1s_scorer_misjudged_is_scored_again_with_no_request(collect, server, tmp_path):
-    server.script(completion("Action: finish[.5 mg]"))
-    tasks, path = [TASKS[0] | {"answer": "5 mg"}, TASKS[1] | {"answer": "0.5 mg"}], tmp_path / "run" / "episodes.jsonl"
-    collect(tasks=tasks, settings={"env.eval_share": 0})
-    write_lines(path, [one | {"format_version": 1, "success": not one["success"]} for one in read_lines(path)])
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("wrong", "right"),
+    [
+        ({"answer": "5 mg"}, {"answer": "0.5 mg"}),
+        ({"answer": "", "required": "echo[7]"}, {"answer": "", "required": "echo[0.5]"}),
+        ({"answer": "0.5 mg", "forbidden": "echo[0.5]"}, {"answer": "0.5 mg", "forbidden": "echo[7]"}),
+    ],
+)
+def test_what_an_earlier_scorer_misjudged_is_scored_again_with_no_request(
+    collect, server, tmp_path, version, wrong, right
+):
+    server.respond = in_steps("Action: echo[0.5 mg]", "Action: finish[.5 mg]")
+    path = tmp_path / "run" / "episodes.jsonl"
+    collect(tasks=[TASKS[0] | wrong, TASKS[1] | right], settings={"env.eval_share": 0, "filter.unsupported": False})
+    misjudged = {False: {"success": True, "verdict": None}, True: {"success": False, "verdict": "never called echo"}}
+    write_lines(path, [one | misjudged[one["success"]] | {"format_version": version} for one in read_lines(path)])
     reactune.filter(tmp_path / "run", quiet=True)
-    assert ([one["task_id"] for one in read_lines(tmp_path / "run" / "kept.jsonl")], len(server.requests)) == (["1"], 2)
+    assert ([one["task_id"] for one in read_lines(tmp_path / "run" / "kept.jsonl")], len(server.requests)) == (["1"], 4)
 
 
 @pytest.mark.slow

@@ -157,9 +157,14 @@ class ToolsEnv(Env):
         return [shaping("score", self.scoring), function and code_digest(function), *modules]
 
     def was_misjudged(self, episode: Episode, task: Task) -> bool:
-        by_text = not (self.scoring.function or self.needs_judge(task) or episode.verdict or episode.redacted_from)
-        if not (episode.format_version == 1 and by_text and task.answers):
+        is_approved = episode.success and episode.verdict
+        is_redacted = episode.redacted_from or (self.redact and self.recording)
+        if self.scoring.function or self.needs_judge(task) or is_approved or is_redacted:
             return False
+        if forbidden_calls(episode, task) or missing_calls(episode, task):
+            return episode.success is not False
+        if not task.answers:
+            return bool(task.required) and episode.success != (episode.stop_reason == "finished")
         score = score_answer(episode.answer, task.answers, self.scoring)
         return (score.success, score.f1) != (episode.success, episode.f1)
 
