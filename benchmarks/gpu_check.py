@@ -23,10 +23,10 @@ from benchmarks.workloads import DESK, Conversations, Questions
 from reactune.core.events import Observer
 from reactune.models import hardware, open_model
 from reactune.models.weights import load_template
-from reactune.rollout.rows import episode_rows, write_rows
 from reactune.stages.train.sft import fine_tune
-from reactune.stages.train.trainer import TrainingJob
-from reactune.stages.train.training import student_setup
+from reactune.stages.train.trl_setup import TrainingJob
+from reactune.student.rows import episode_rows, write_rows
+from reactune.student.setup import student_agent
 
 # The shape of Llama 3.2 1B, less its large vocabulary.
 FULL = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_attention_heads": 32}
@@ -79,7 +79,7 @@ class _Notes(Observer):
 
 def training(work, method, home):
     """The loss falls, and a run that is stopped and resumed ends with nearly the adapter of one that is not."""
-    agent, model = student_setup(work.config, work.env, None)
+    agent, model = student_agent(work.config, work.env, None)
     template, rows = load_template(model.model), home / "rows.arrow"
     write_rows(rows, (row for one in work.guided(8) for row in episode_rows(one, agent, template).rows))
     settings = work.config.train.model_copy(update={"method": method, "epochs": 3, "checkpoint_steps": _STOP_AT - 1})

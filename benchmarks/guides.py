@@ -10,11 +10,11 @@ from statistics import fmean
 from reactune.benchmarks.fever.guide import page_named_in
 from reactune.config.loading import find_config, load_config
 from reactune.core.records import Step
-from reactune.core.statistics import rate_interval
 from reactune.envs.loading import open_env
-from reactune.policies.guide import GuidePolicy
+from reactune.evaluation.statistics import rate_interval
 from reactune.rollout.loop import run_episode
 from reactune.rollout.plans import Job
+from reactune.rollout.policies.guide import GuidePolicy
 
 
 def share(outcomes):

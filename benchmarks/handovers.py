@@ -7,13 +7,13 @@ know a task's kind, nor its tools the task's prices.
 import asyncio
 import sys
 
+from reactune.cascade.arm import CascadeArm, stored_calibration, threshold_gate
+from reactune.cascade.calibration import played_outcome
 from reactune.core.records import solved
-from reactune.rollout.arms import CASCADE, TEACHER, TUNED, build_arm
-from reactune.rollout.cascade import CascadeArm, stored_calibration, threshold_gate
+from reactune.evaluation.arms import CASCADE, TEACHER, TUNED, build_arm
 from reactune.rollout.plans import Job
 from reactune.run import Run
-from reactune.stages.compare.calibration import played_outcome
-from reactune.stages.serve.recorder import Origin, Recorder
+from reactune.server.recorder import Origin, Recorder
 
 
 async def main(run, count):

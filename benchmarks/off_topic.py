@@ -4,11 +4,11 @@ import asyncio
 import sys
 from collections import Counter
 
+from reactune.cascade.arm import stored_calibration, threshold_gate
+from reactune.cascade.guardrails import Guardrails
+from reactune.cascade.policy import propose, why_handed_over
 from reactune.core.records import Episode, Task
-from reactune.policies.cascade import propose, why_handed_over
-from reactune.rollout.arms import TUNED, Live
-from reactune.rollout.cascade import stored_calibration, threshold_gate
-from reactune.rollout.guardrails import Guardrails
+from reactune.evaluation.arms import TUNED, Live
 from reactune.run import Run
 
 MESSAGES = 100

@@ -11,9 +11,9 @@ import torch
 from reactune.config.schema import ApiConfig
 from reactune.core.messages import Reply
 from reactune.models import open_model
+from reactune.models.api.remote import RemoteModel
 from reactune.models.gguf_file import usual_context, write_gguf
-from reactune.models.llama_cpp import SLOTS, llama_server
-from reactune.models.remote import RemoteModel
+from reactune.models.servers.llama_cpp import SLOTS, llama_server
 from reactune.models.weights import load_for_inference, load_merged
 from reactune.rollout.plans import Job
 

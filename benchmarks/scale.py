@@ -76,11 +76,11 @@ def _filter(home):
 
 def _rows(home):
     from reactune.run import Run
-    from reactune.stages.train.stage import make_rows
-    from reactune.stages.train.training import student_setup
+    from reactune.stages.train.imitation import make_rows
+    from reactune.student.setup import student_agent
 
     with Run.reopen(home / "run", None, quiet=True) as run:
-        kept, setup = read_records(run.folder.kept, Episode), student_setup(run.config, run.env, None)
+        kept, setup = read_records(run.folder.kept, Episode), student_agent(run.config, run.env, None)
         return {"rows": make_rows(kept, *setup, run.config.train.max_tokens, home / "rows.arrow")[0].rows}
 
 
@@ -96,7 +96,7 @@ STAGES = {"collect": _collect, "filter": _filter, "rows": _rows, "compare": _com
 
 def timed(home, stage):
     model = Replay(home)
-    with patch("reactune.rollout.arms.open_model", return_value=model):
+    with patch("reactune.evaluation.arms.open_model", return_value=model):
         began = time.perf_counter()
         return STAGES[stage](home) | {"seconds": time.perf_counter() - began}
 

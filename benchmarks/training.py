@@ -14,15 +14,15 @@ from trl import SFTConfig, SFTTrainer
 from reactune.core.events import Observer
 from reactune.models import hardware
 from reactune.models.weights import load_network, load_template
-from reactune.rollout.rows import episode_rows, write_rows
 from reactune.stages.train.sft import fine_tune
-from reactune.stages.train.trainer import TrainingJob
-from reactune.stages.train.training import student_setup
+from reactune.stages.train.trl_setup import TrainingJob
+from reactune.student.rows import episode_rows, write_rows
+from reactune.student.setup import student_agent
 
 
 def _timed(train, work):
     """Both sides' times include loading the model."""
-    agent, model = student_setup(work.config, work.env, None)
+    agent, model = student_agent(work.config, work.env, None)
     template, episodes = load_template(model.model), work.episodes()
     with TemporaryDirectory() as folder:
         rows = Path(folder, "rows.arrow")

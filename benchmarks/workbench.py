@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from reactune import InputError, ReactuneError
 from reactune.core.records import Episode
-from reactune.core.statistics import clustered_comparison, clustered_rate
-from reactune.rollout.arms import FEW_SHOT, TUNED
+from reactune.evaluation.arms import FEW_SHOT, TUNED
+from reactune.evaluation.statistics import clustered_comparison, clustered_rate
 from reactune.run import Run
 from reactune.stages.compare.failures import changed_something
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import reactune
 from benchmarks.workbench import Outcome, cell, rows
-from reactune.core.copying import Copying
 from reactune.core.records import Episode
-from reactune.core.seen import Seen
 from reactune.core.text import digest
-from reactune.rollout.student import Student
+from reactune.scoring.copying import Copying
+from reactune.scoring.seen import Seen
 from reactune.store.folder import RunFolder
+from reactune.student.card import Student
 
 
 class Part(NamedTuple):

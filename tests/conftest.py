@@ -4,10 +4,20 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from servers import program
-from support import DESK, SMALL_MODEL, TINY_RUN, ChatServer, command, tiny_network, tool_call, write_lines, write_tools
 
 import reactune
+from tests.servers import program
+from tests.support import (
+    DESK,
+    SMALL_MODEL,
+    TINY_RUN,
+    ChatServer,
+    command,
+    tiny_network,
+    tool_call,
+    write_lines,
+    write_tools,
+)
 
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 
 import httpx2
 import pytest
-from support import COMMAND, wait_until
 
 from reactune.run import Run
-from reactune.stages.serve.listening import open_listener
-from reactune.stages.serve.server import open_server
+from reactune.server.listening import open_listener
+from reactune.server.serve import open_server
+from tests.support import COMMAND, wait_until
 
 PAGE_TOKEN = "the-token-of-the-page"
 AS_THE_PAGE = {"x-reactune-key": PAGE_TOKEN}

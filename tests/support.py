@@ -16,7 +16,9 @@ from reactune.core.errors import InputError
 from reactune.tools.toolbox import load_toolbox
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-DESK = str(Path(__file__).parents[1] / "configs" / "desk-simple.yaml")
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+DESK = str(ROOT / "configs" / "desk-simple.yaml")
 COMMAND = [sys.executable, "-m", "reactune"]
 MARKUP = "</p></textarea><img src=x><script>document.title = 'ran'</script>{{ 6 * 7 }}"
 _TINY = [
@@ -121,9 +123,9 @@ def play(env, task, steps=None, max_steps=50):
 
     from reactune.config.schema import AgentConfig
     from reactune.core.records import Step
-    from reactune.policies.guide import GuidePolicy
     from reactune.rollout.loop import run_episode
     from reactune.rollout.plans import Job
+    from reactune.rollout.policies.guide import GuidePolicy
 
     def scripted(task, opening, done):
         tool, text = [*steps, ("finish", "")][len(done)]

@@ -3,10 +3,8 @@ import os
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
-from support import command, completion, write_lines
 
 import reactune
 from reactune.config.loading import load_config
@@ -14,8 +12,7 @@ from reactune.envs.loading import open_env
 from reactune.store.folder import RunFolder
 from reactune.terminal.observer import time_left
 from reactune.tools.workspace import Workspace
-
-ROOT = Path(__file__).parents[1]
+from tests.support import ROOT, command, completion, write_lines
 
 
 def imported(*arguments):

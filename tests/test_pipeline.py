@@ -2,15 +2,14 @@
 
 import asyncio
 import shlex
-from pathlib import Path
 
 import pytest
 import torch
 import yaml
-from support import SMALL_MODEL, TINY_RUN, command, completion, read_lines
 
 import reactune
 from reactune.models.weights import load_network
+from tests.support import ROOT, SMALL_MODEL, TINY_RUN, command, completion, read_lines
 
 
 def test_the_student_learns_the_job_from_a_short_prompt(finished):
@@ -94,7 +93,7 @@ def test_the_gpu_recipe_runs_through_on_real_hotpotqa_with_tiny_models(real_data
         "student.model": str(tiny_model),
         "collect": {"teacher_tasks": 1, "guide": True},
     }
-    recipe = Path(__file__).parents[1] / "configs" / "hotpotqa.yaml"
+    recipe = ROOT / "configs" / "hotpotqa.yaml"
     report = reactune.run(recipe, out=tmp_path, settings=settings, quiet=True)
     tuned, no_tools = report.training["student-tuned"], report.training["student-no-tools"]
     assert tuned.episodes_by_source == no_tools.episodes_by_source

@@ -1,12 +1,12 @@
 """What is stored has been redacted, and what is made to be sent tells nothing of the machine."""
 
 import pytest
-from support import chat, completion, in_steps, read_lines, refusal, stored_text, write_lines
 
 import reactune
 from reactune.config.loading import load_config
 from reactune.config.sharing import shareable_config
 from reactune.store.folder import RunFolder
+from tests.support import chat, completion, in_steps, read_lines, refusal, stored_text, write_lines
 
 REDACT = "import re\ndef redact(text): return re.sub(r'41{3}\\d+', '[card]', text)"
 TASKS = [{"question": f"Is 4111{number} good?", "answer": "yes"} for number in range(6)]
@@ -115,7 +115,7 @@ def test_a_redactor_given_to_serve_is_saved_and_its_other_settings_are_not(shop,
     async def serve(run, *_):
         seen.append((run.config.env.redact, run.config.serve.allow))
 
-    monkeypatch.setattr("reactune.stages.serve.server.serve", serve)
+    monkeypatch.setattr("reactune.server.serve.serve", serve)
     reactune.serve(shop, settings=redacting | {"serve.allow": ["refund"]}, quiet=True)
     reactune.serve(shop, quiet=True)
     assert seen == [(redacting["env.redact"], ["refund"]), (redacting["env.redact"], [])]

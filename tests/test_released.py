@@ -6,14 +6,14 @@ from pathlib import Path
 
 import openai
 import pytest
-from servers import serving
-from support import read_lines
 
 import reactune
 from reactune.config.fingerprints import FIRST, LATER
 from reactune.config.schema import Config
+from tests.servers import serving
+from tests.support import TESTS, read_lines
 
-RELEASED = Path(__file__).parent / "fixtures" / "format-1"
+RELEASED = TESTS / "fixtures" / "format-1"
 
 
 @pytest.fixture

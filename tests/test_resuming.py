@@ -5,9 +5,9 @@ import subprocess
 import time
 
 import pytest
-from support import COMMAND, DESK, command, completion, read_lines, refusal, write_lines
 
 import reactune
+from tests.support import COMMAND, DESK, command, completion, read_lines, refusal, write_lines
 
 TASKS = [{"id": str(number), "question": f"Question {number}?", "answer": "1"} for number in range(12)]
 

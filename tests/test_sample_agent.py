@@ -3,17 +3,18 @@
 import asyncio
 import runpy
 import shutil
-from pathlib import Path
 
 import pytest
 
 from reactune.config.loading import load_config
 from reactune.config.schema import AgentConfig
 from reactune.envs.loading import open_env
+from reactune.envs.safeguards import check_bulk_use
 from reactune.rollout.actions import act
 from reactune.store.folder import RunFolder
+from tests.support import ROOT
 
-SAMPLE = Path(__file__).parents[1] / "data" / "support"
+SAMPLE = ROOT / "data" / "support"
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def test_its_data_is_what_the_generator_writes(tmp_path):
 
 def test_its_tools_give_every_exemplars_observations(folder):
     env = open_env(load_config(folder / "agent.yaml", {}), RunFolder(folder / "run"))
-    env.check_bulk_use()
+    check_bulk_use(env)
     assert (len(env.tools), len(env.tasks.collect)) == (5, 320)
     for step in (step for example in env.exemplars for step in example.steps[:-1]):
         again = step.model_copy(update={"observation": None})

@@ -3,10 +3,10 @@ import subprocess
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import COMMAND, ChatServer, command, completion, read_lines, refusal, wait_until
 
 import reactune
 from reactune.store.shard import Shard, slurm_shard
+from tests.support import COMMAND, ChatServer, command, completion, read_lines, refusal, wait_until
 
 TASKS = [{"id": str(number), "question": f"Question {number}?", "answer": "1"} for number in range(24)]
 

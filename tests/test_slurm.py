@@ -9,12 +9,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from servers import free_port, program
-from support import read_lines, wait_until
+
+from tests.servers import free_port, program
+from tests.support import ROOT, read_lines, wait_until
 
 pytestmark = pytest.mark.slow
 
-SUBMIT = Path(__file__).parents[1] / "train" / "submit.sh"
+SUBMIT = ROOT / "train" / "submit.sh"
 # A requeued job waits for its credential to expire, which by default takes two minutes.
 CONFIG = """
 ClusterName=test

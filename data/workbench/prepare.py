@@ -14,7 +14,7 @@ from reactune import InputError, ReactuneError
 from reactune.benchmarks.files import Files, benchmark_files, unpacked
 from reactune.core.files import write_text
 from reactune.core.text import digest
-from reactune.wire.json_rows import Unreadable, json_rows
+from reactune.logs.readers.json_rows import Unreadable, json_rows
 
 RUNS = "gpt-4_all", "gpt-4_domains"  # the first is the arm `logged`
 DATABASES = (

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from reactune.core.errors import InputError, ReactuneError
     from reactune.core.funnel import Funnel
     from reactune.core.records import Episode, Step
-    from reactune.core.report import Report
+    from reactune.evaluation.report import Report
 
 __all__ = [
     "Episode",

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from reactune import shards
 from reactune.config.keys import trust_provider
 from reactune.config.loading import PRESETS, Settings, load_config, with_settings
 from reactune.core.errors import InputError, did_you_mean
@@ -16,14 +17,15 @@ from reactune.core.events import Observer
 from reactune.core.files import write_text
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
-from reactune.core.report import Report
-from reactune.rollout.student_server import check_student_server
-from reactune.run import STARTER_CONFIG, Run
+from reactune.evaluation.report import Report
+from reactune.opening import STARTER_CONFIG
+from reactune.run import Run
 from reactune.stages.show import marked_rows
 from reactune.stages.train import ranks
-from reactune.stages.train.stage import help_train
+from reactune.stages.train.imitation import help_train
 from reactune.store.folder import RunFolder
 from reactune.store.shard import Shard
+from reactune.student.server import check_student_server
 from reactune.terminal.episodes import print_overview, print_rows, print_trajectories
 from reactune.terminal.observer import Terminal
 
@@ -60,7 +62,7 @@ def collect(
     """
     with Run.open(config, out, settings, quiet) as run:
         if (share := Shard.parse(shard)).count > 1:
-            return run.collect_shard(share, replace=replace)
+            return shards.collect_shard(run, share, replace=replace)
         with run.locked(will_collect=True):
             return run.collect(replace=replace)
 
@@ -102,13 +104,13 @@ def record(
     quiet: bool = False,
 ) -> None:
     """Stand between an app and its provider until interrupted, and then add its conversations to the run."""
-    from reactune.stages.serve import proxy
+    from reactune.server.proxy import record
 
     with Run.open(config, out, {**(settings or {}), "record.base_url": base_url}, quiet) as run:
         trust_provider(base_url)
         with run.locked():
             run.begin_recording()
-        run_to_end(proxy.record(run, host, port))
+        run_to_end(record.record(run, host, port))
     # Other commands may have changed the run meanwhile.
     with Run.reopen(out, None, quiet) as run, run.locked():
         run.import_recorded()
@@ -167,7 +169,7 @@ def compare_shard(
 ) -> None:
     """Run the arms on a share of the tasks, such as "3/16". `compare` then merges the shards into a report."""
     with Run.reopen(folder, settings, quiet) as run:
-        run.compare_shard(Shard.parse(shard), _listed(arms))
+        shards.compare_shard(run, Shard.parse(shard), _listed(arms))
 
 
 def ask(
@@ -218,7 +220,7 @@ def serve(
     In the mode `shadow` the teacher answers, and in `cascade` it takes the steps of which the student is unsure. It is
     the provider at `base_url`, or the one that the run was recorded from, or else the run's own.
     """
-    from reactune.stages.serve import server
+    from reactune.server import serve
 
     redact = (settings or {}).get("env.redact") or (settings or {}).get("env", {}).get("redact")
     if redact:
@@ -229,7 +231,7 @@ def serve(
     with Run.reopen(folder, {**(settings or {}), **provider}, quiet) as run:
         if base_url:
             trust_provider(base_url)
-        run_to_end(server.serve(run, mode, host, port, run.why_dropped))
+        run_to_end(serve.serve(run, mode, host, port, run.why_dropped))
 
 
 def check(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> None:

@@ -1,6 +1,7 @@
 """Where a benchmark's files are: in the folder that is set, in `REACTUNE_DATA`, or downloaded from its home."""
 
 import os
+import re
 import shutil
 import tarfile
 import zipfile
@@ -23,6 +24,7 @@ from reactune.store.cache import built_once
 
 DATA_VARIABLE = "REACTUNE_DATA"
 _ARCHIVES = (".zip", ".tgz", ".tar", ".tar.gz", ".tar.bz2", ".tar.xz")
+_TOKENISER_SPACE = re.compile(r" (?=[,.;:!?%)\]](?!\d)|n't\b|'(?:s|m|d|re|ve|ll)\b)|(?<=[(\[]) ")
 
 
 class BenchmarkConfig(EnvSettings):
@@ -101,3 +103,8 @@ def _download(name: str, url: str, folder: Path) -> None:
     if name.endswith(_ARCHIVES):
         _unpack(path, folder)
         path.unlink()
+
+
+def detokenised(text: str) -> str:
+    """Text as people write it, from a corpus that puts spaces around punctuation."""
+    return _TOKENISER_SPACE.sub("", " ".join(text.split()))

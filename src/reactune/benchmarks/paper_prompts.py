@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from reactune.core.errors import InputError
 from reactune.core.records import FINISH, Example, Step
-from reactune.wire.large_json import read_object
+from reactune.logs.readers.large_json import read_object
 
 Key = TypeVar("Key")
 

@@ -11,14 +11,15 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
-from reactune.benchmarks.files import benchmark_files
+from reactune.benchmarks.files import benchmark_files, detokenised
+from reactune.benchmarks.metrics import token_f1
 from reactune.config.schema import EnvSettings
 from reactune.core.errors import InputError
 from reactune.core.files import file_digest, numbered_lines
 from reactune.core.records import Episode, Step, Task
 from reactune.core.tasks import SMALL_TALK, Tasks, hold_out, sample
-from reactune.core.text import detokenised, token_f1
-from reactune.envs.base import Env, NotRun, Score, Session
+from reactune.envs.base import Env, NotRun, Session
+from reactune.scoring.score import Score
 from reactune.tools.tool import Tool
 
 DOWNLOADS = {"personachat.tgz": "https://parl.ai/downloads/personachat/personachat.tgz"}

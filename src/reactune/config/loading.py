@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from reactune.config import yaml_text
 from reactune.config.keys import grant
 from reactune.config.plugins import TOOLS, UnknownEnv, anchored
-from reactune.config.remembering import FileRecord, entries, record_of, remembered
+from reactune.config.saved_settings import FileRecord, entries, record_of, remembered
 from reactune.config.schema import AUTO, ApiConfig, Config, McpServer, Section, StudentServerConfig, env_settings
 from reactune.config.yaml_text import Place
 from reactune.core.errors import InputError, did_you_mean

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode, Step, Task
-from reactune.core.report import Report
 
 
 class Observer:
@@ -24,9 +22,6 @@ class Observer:
 
     def funnel(self, funnel: Funnel) -> None:
         """The filters have run."""
-
-    def report(self, report: Report, folder: Path, example_question: str | None) -> None:
-        """The comparison has been written. There is no example where a question alone is not a whole task."""
 
     @contextmanager
     def progress(self, label: str, done: int, total: int) -> Iterator[None]:

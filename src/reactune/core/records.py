@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 from operator import not_
@@ -21,7 +20,6 @@ from pydantic import (
     model_validator,
 )
 
-from reactune.core.answers import same_answer
 from reactune.core.errors import did_you_mean
 from reactune.core.messages import Message
 from reactune.core.text import digest, from_json, letters_digest, question_digest, was_cut, well_formed
@@ -287,18 +285,6 @@ def divergence(first: Sequence[Step], second: Sequence[Step]) -> int | None:
     return None
 
 
-def same_turn(own: Sequence[Step], theirs: Sequence[Step]) -> bool:
-    """Whether it replies in the same words, or makes the same calls."""
-    if FINISH in (own[0].tool, theirs[0].tool):
-        return own[0].tool == theirs[0].tool and same_answer(own[0].input_text, theirs[0].input_text)
-    return own[0].tool is not None and same_calls(own, theirs)
-
-
-def same_calls(own: Sequence[Step], theirs: Sequence[Step]) -> bool:
-    """All of them and no more, letter for letter. Of calls made together, any may come first."""
-    return Counter(step.exact_call for step in own) == Counter(step.exact_call for step in theirs)
-
-
 def final_answer(step: Step) -> str:
     named = from_json(step.input_text)
     is_named = isinstance(named, dict) and list(named) == ["answer"]
@@ -456,7 +442,7 @@ class Episode(CompactModel):
         return self.round > 0 and self.source != "student"
 
     @property
-    def lot(self) -> tuple[int, bool]:
+    def cohort(self) -> tuple[int, bool]:
         """What is collected first, each round, and each round's corrections are learnt apart."""
         return self.round, self.is_correction
 

@@ -1,20 +1,16 @@
-"""Words in any script, HotpotQA's official comparison of texts, and naming values by their content."""
+"""Words in any script, values written as text, and naming values by their content."""
 
 import ast
 import hashlib
 import json
 import re
-import string
 import unicodedata
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import regex
 
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _KATAKANA = r"\p{Katakana}\u30fc"
 WORD_START = "\u2581"
@@ -24,33 +20,12 @@ SYLLABLE = rf"[{_KATAKANA}]++|{WORD_START}?(?=\w)[{_UNSPACED}]\p{{M}}*+"
 """Stands for a word in the other scripts, and in Korean, whose words take endings."""
 _KOREAN_WORD = regex.compile(r"(?<!\p{Hangul})(?=\p{Hangul})")
 _OTHER_WIDTH = re.compile("[\uff00-\uffef]+")
-_WORD = regex.compile(rf"{SYLLABLE}|\d+(?:[.,:]\d+)*(?!{LETTER})|{LETTER}+")
-_SIGNED_WORD = regex.compile(rf"(?:(?<!{LETTER}|[-)\]%])-(?=\d))?(?:{_WORD.pattern})")
-_MINUS = regex.compile(r"[-\u2212]\p{Sc}?(?=\d)")
+WORD = regex.compile(rf"{SYLLABLE}|\d+(?:[.,:]\d+)*(?!{LETTER})|{LETTER}+")
 _MARK = regex.compile(r"\p{M}")
 _KEY_WORD = re.compile(r"\d+(?:[.,:]\d+)*(?!\w)|\w+")
 _OPERATORS = re.compile(r"[+*/^=<>%]|-(?= ?\d)")
-_TOKENISER_SPACE = re.compile(r" (?=[,.;:!?%)\]](?!\d)|n't\b|'(?:s|m|d|re|ve|ll)\b)|(?<=[(\[]) ")
 _CUT = re.compile(r" \[cut: \d+ more characters\]")
 _LONGEST_LITERAL = 100_000
-
-YES_OR_NO = frozenset({"yes", "no", "noanswer"})
-
-
-def normalise(text: str) -> str:
-    return " ".join(_ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split())
-
-
-def token_f1(answer: str, expected: str) -> float:
-    ours, theirs = normalise(answer), normalise(expected)
-    if ours != theirs and {ours, theirs} & YES_OR_NO:
-        return 0.0
-    return overlap_f1(ours.split(), theirs.split())
-
-
-def overlap_f1(ours: Sequence[str], theirs: Sequence[str]) -> float:
-    shared = (Counter(ours) & Counter(theirs)).total()
-    return 2 * shared / (len(ours) + len(theirs)) if shared else 0.0
 
 
 def folded(text: str) -> str:
@@ -63,29 +38,13 @@ def folded(text: str) -> str:
 
 def words(text: str) -> str:
     """The text without case, punctuation or spacing. A number such as 3.5 or 08:15 stays whole."""
-    return " ".join(_WORD.findall(folded(text)))
-
-
-def signed_words(text: str) -> str:
-    """As `words`, but a negative number keeps its sign. The dash in 10-12 or A-12 is none."""
-    return " ".join(_SIGNED_WORD.findall(_MINUS.sub("-", folded(text))))
-
-
-def mentions(text: str, phrase: str) -> bool:
-    """Whether `phrase` stands in `text` as whole words: 42 is neither in 420 nor in -42."""
-    wanted = signed_words(phrase)
-    return f" {wanted} " in f" {signed_words(text)} " if wanted else bool(phrase.strip()) and phrase in text
+    return " ".join(WORD.findall(folded(text)))
 
 
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many opening characters or tokens the two share."""
     differences = (place for place, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
     return next(differences, min(len(first), len(second)))
-
-
-def detokenised(text: str) -> str:
-    """Text as people write it, from a corpus that puts spaces around punctuation."""
-    return _TOKENISER_SPACE.sub("", " ".join(text.split()))
 
 
 def counted(number: int, noun: str) -> str:

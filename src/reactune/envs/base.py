@@ -3,19 +3,20 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 from reactune.config.schema import EnvSettings
 from reactune.core.errors import ReactuneError
-from reactune.core.evidence import can_be_copied, is_supported, observed, shows
 from reactune.core.records import EMPTY_RESULTS, Episode, Example, Fault, Step, Task
 from reactune.core.redaction import Redact
 from reactune.core.tasks import Tasks
 from reactune.core.text import digest
 from reactune.core.user_code import blaming, code_digest, imported_neighbours
+from reactune.scoring.answers import shows
+from reactune.scoring.evidence import can_be_copied, is_supported, observed
+from reactune.scoring.score import Score
 from reactune.tools.outages import is_outage
 from reactune.tools.tool import Arguments, Tool, find_tool
 from reactune.tools.workspace import Workspace
@@ -33,23 +34,6 @@ class NotRun(Exception):
     def __init__(self, observation: str, fault: Fault = "not_run") -> None:
         super().__init__(observation)
         self.fault = fault
-
-
-@dataclass(frozen=True)
-class Score:
-    success: bool
-    f1: float | None = None
-    reason: str | None = None
-    reward: float | None = None
-    """Where a failure may earn partial credit."""
-    changed: bool | None = None
-    """Whether the end state differs from the start. A failure that changed something is harm."""
-
-    def mark(self, episode: Episode) -> None:
-        episode.success = self.success and episode.stop_reason != "refused"  # to do nothing may pass a scorer
-        episode.score = float(episode.success if self.reward is None else self.reward)
-        episode.f1, episode.verdict = self.f1, self.reason
-        episode.changed = episode.changed if self.changed is None else self.changed
 
 
 class Session:
@@ -112,20 +96,42 @@ class Session:
         await self.workspace.close()
 
 
+class Scoring:
+    """How stored episodes are scored. Here each session scores its own, once. `TaskScoring` can score them again."""
+
+    needs_state = True
+    """Whether an episode's calls must be made again to score it."""
+
+    def __init__(self, env: "Env") -> None:
+        self._start = env.start
+
+    def can_score(self, task: Task) -> bool:
+        return self._start(task).score(None) is not None
+
+    def needs_judge(self, task: Task) -> bool:
+        return False
+
+    def identity(self, task: Task) -> str | None:
+        """What, if it changed, would call for a new score. None where an episode is never scored again."""
+        return None
+
+    def is_stale(self, episode: Episode, task: Task) -> bool:
+        return False
+
+
 class Env(ABC):
     """A subclass needs `tasks` and `start`. The rest has defaults."""
 
     Settings: ClassVar[type[EnvSettings]] = EnvSettings
     instructions = ""
-    scorer = "the environment"
-    """How success is judged, in words for the report."""
     guide: Guide | None = None
     is_question_answering = True
     """Whether a task could be solved by its answer alone."""
-    scores_the_state = True
-    """Whether an episode's calls must be made again to score it."""
     empty_results: tuple[str, ...] = EMPTY_RESULTS
     """How an observation starts when a call found nothing."""
+    scorer = "the environment"
+    """How success is judged, in words for the report."""
+    redact: Redact | None = None
 
     def __init__(self, settings: Any, seed: int) -> None:
         self.settings, self.seed = settings, seed
@@ -142,17 +148,6 @@ class Env(ABC):
         return []
 
     @property
-    def identity(self) -> dict[str, Any]:
-        """What, beside the task and the prompt, decides how an episode goes. It enters fingerprints."""
-        code = digest(*map(code_digest, [self._source, *imported_neighbours(self._source)]))
-        return {**self.settings.model_dump(mode="json", exclude={"name"}), "code": code}
-
-    @property
-    def unredacted_exemplars(self) -> Sequence[Example]:
-        """Before any redaction, so reading them runs none of the user's code."""
-        return self.exemplars
-
-    @property
     def student_exemplars(self) -> Sequence[Example]:
         """For the few-shot student, where it does better with others than the teacher's."""
         return []
@@ -161,6 +156,30 @@ class Env(ABC):
     def exemplars_by_method(self) -> Mapping[str, Sequence[Example]]:
         """Written for one method. The other methods cut theirs from `exemplars`."""
         return {}
+
+    def close(self) -> None:  # noqa: B027
+        """Stop whatever it started."""
+
+    @cached_property
+    def tools(self) -> Sequence[Tool]:
+        with blaming(self._source):
+            return self.start(Task(id="", question="")).tools
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        return Scoring(self)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What, beside the task and the prompt, decides how an episode goes. It enters fingerprints."""
+        code = digest(*map(code_digest, [self._source, *imported_neighbours(self._source)]))
+        return {**self.settings.model_dump(mode="json", exclude={"name"}), "code": code}
+
+    def task_identity(self, task: Task) -> list[Any]:
+        """What of a task would, if it changed, call for a new episode."""
+        return [*task.shown, task.answers, task.kind]
+
+    # The next four only explain failures in the report.
 
     def saw_evidence(self, task: Task, episode: Episode) -> bool:
         """Whether the episode observed what it needed for the right answer."""
@@ -178,46 +197,6 @@ class Env(ABC):
     def measures(self, episodes: Sequence[Episode]) -> dict[str, float]:
         """The benchmark's figures beside success, as fractions of one."""
         return {}
-
-    @property
-    def redact(self) -> Redact | None:
-        return None
-
-    def task_identity(self, task: Task) -> list[Any]:
-        """What of a task would, if it changed, call for a new episode."""
-        return [*task.shown, task.answers, task.kind]
-
-    def scoring_identity(self, task: Task) -> str | None:
-        """What would call only for a new score. None where an episode is never scored again."""
-        return None
-
-    def was_misjudged(self, episode: Episode, task: Task) -> bool:
-        """Whether an earlier release's scorer gave it another outcome than this one's would."""
-        return False
-
-    def needs_judge(self, task: Task) -> bool:
-        return False
-
-    def can_score(self, task: Task) -> bool:
-        return self.start(task).score(None) is not None
-
-    def can_run(self, task: Task) -> bool:
-        """False where the task's tools are only known from a log."""
-        return True
-
-    def check_bulk_use(self) -> None:  # noqa: B027
-        """Raise an `InputError` if many episodes cannot run unattended."""
-
-    def check_effects(self) -> None:  # noqa: B027
-        """Raise an `InputError` if a call could have effects that nobody has declared."""
-
-    def close(self) -> None:  # noqa: B027
-        """Stop whatever it started."""
-
-    @cached_property
-    def tools(self) -> Sequence[Tool]:
-        with blaming(self._source):
-            return self.start(Task(id="", question="")).tools
 
     @property
     def _source(self) -> Path:

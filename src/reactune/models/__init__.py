@@ -17,7 +17,8 @@ def engine_of(config: ModelConfig) -> str:
         return config.engine
     if not shutil.which("vllm"):
         return "torch"
-    from reactune.models import hardware, vllm
+    from reactune.models import hardware
+    from reactune.models.servers import vllm
 
     return "vllm" if hardware.choose(config)[0] == "cuda" and vllm.suits(config) else "torch"
 
@@ -27,8 +28,8 @@ def open_model(
 ) -> Model:
     """Open the configured model or, given `tuned`, what training made of it. `spending` records an API's use."""
     if isinstance(config, TeacherConfig) and config.base_url:
-        from reactune.models.meter import Meter
-        from reactune.models.remote import RemoteModel
+        from reactune.models.api.meter import Meter
+        from reactune.models.api.remote import RemoteModel
 
         return RemoteModel(
             config, config.role, meter=Meter(config.role, config, spending), context_tokens=context_tokens
@@ -36,16 +37,16 @@ def open_model(
 
     engine = engine_of(config)
     if engine == "vllm":
-        from reactune.models.vllm import VllmModel
+        from reactune.models.servers.vllm import VllmModel
 
         return VllmModel(config, tuned, context_tokens)
 
     if engine == "llama.cpp":
-        from reactune.models.llama_cpp import LlamaCppModel
+        from reactune.models.servers.llama_cpp import LlamaCppModel
 
         return LlamaCppModel(config, tuned, context_tokens)
 
-    from reactune.models.local import LocalModel
+    from reactune.models.torch_engine.local import LocalModel
     from reactune.models.weights import load_for_inference
 
     return LocalModel(str(config.model), *load_for_inference(config, tuned), context_tokens=context_tokens)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from reactune.core.messages import ToolCall
-from reactune.wire.openai_chat import read_call
+from reactune.providers.openai_chat import read_call
 
 # Saved with a student's tokenizer, so that it goes on in the syntax that it learnt, whatever rules are published later.
 _SAVED_AS = "reactune_call_rules"

@@ -16,7 +16,7 @@ from reactune.models.call_rules import read_by_rules
 from reactune.prompts.call_text import calls_as_text, find_calls, one_call_per_turn
 from reactune.prompts.escaping import Escaper
 from reactune.prompts.roles import alternating, without_system
-from reactune.wire.openai_chat import write_chat
+from reactune.providers.openai_chat import write_chat
 
 # Some templates print today's date, which would make tomorrow's prompt differ from the trained one.
 _PINNED_DAY = date(2025, 1, 1)

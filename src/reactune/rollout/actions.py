@@ -49,6 +49,11 @@ def as_bound(steps: Sequence[Step], tools: Sequence[Tool]) -> list[Step]:
     return copies
 
 
+def calls_or_reply(steps: list[Step]) -> list[Step]:
+    """A reply that is written beside calls cannot rest on their results, so it is dropped."""
+    return [step for step in steps if str(step.tool).lower() != FINISH] or steps[:1]
+
+
 async def act(steps: Sequence[Step], session: Session, limits: AgentConfig) -> None:
     """Fill in each step's observation and fault. Calls run at once, but those that share the state take turns."""
     lanes: dict[int | None, list[tuple[Step, Tool, Arguments]]] = {}

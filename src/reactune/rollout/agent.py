@@ -1,7 +1,7 @@
 """An agent: an environment, a prompt and limits. Give it a model and a task, and it runs the loop."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from reactune.config.fingerprints import shaping
@@ -11,18 +11,17 @@ from reactune.core.records import Episode, Example, Source, Task
 from reactune.core.text import digest
 from reactune.envs.base import Env, Session
 from reactune.models.base import Model
-from reactune.policies.base import Policy
-from reactune.policies.guide import GuidePolicy
-from reactune.policies.prompted import ModelPolicy
-from reactune.policies.strategies import STRATEGIES, Strategy
-from reactune.policies.voting import Vote
 from reactune.prompts.formats import FORMATS
 from reactune.prompts.formats.base import Format
 from reactune.prompts.methods import COT, REACT, Method
 from reactune.prompts.prompt import Prompt
 from reactune.rollout.loop import OnStep, run_episode
 from reactune.rollout.plans import Job
-from reactune.rollout.replay import replay
+from reactune.rollout.policies.base import Policy
+from reactune.rollout.policies.guide import GuidePolicy
+from reactune.rollout.policies.prompted import ModelPolicy
+from reactune.rollout.policies.strategies import STRATEGIES, Strategy
+from reactune.rollout.policies.voting import Vote
 from reactune.rollout.tool_failures import FaultInjector
 from reactune.tools.tool import Tool
 
@@ -152,11 +151,6 @@ class Agent:
         rated: bool = False,
     ) -> Episode:
         """One episode of a bulk stage."""
-        if job.logged:
-            # Where the exemplars leave no room for the history, going without is better than giving up.
-            bare = replace(self, prompts={name: replace(one, exemplars=()) for name, one in self.prompts.items()})
-            policies = [agent.policy(model, seed=seed) for agent in (self, bare)]
-            return await replay(job, policies, self.prompt.for_episode(job.logged).tools, self.config, source)
         policy = self.policy(model, job.temperature, seed, voted=job.voted, rated=rated)
         return await self.play(policy, job, source=source, arm=arm, on_step=on_step)
 
@@ -199,10 +193,3 @@ def settings_identity(env: Env, config: AgentConfig) -> dict[str, Any]:
         **{f"env.{key}": value for key, value in env.identity.items()},
         **{f"agent.{key}": value for key, value in shaping("agent", config).items() if key not in idle},
     }
-
-
-def settings_to_match(episode: Episode, config: AgentConfig) -> dict[str, Any]:
-    """Changes to an identity under which a stored episode is still what the agent would write."""
-    then = episode.max_reply_tokens
-    never_cut = all(step.fault != "cut_off" for step in episode.steps)
-    return {"agent.max_reply_tokens": then} if then and then < config.max_reply_tokens and never_cut else {}

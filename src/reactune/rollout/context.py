@@ -10,6 +10,7 @@ from reactune.core.records import Task
 from reactune.core.tasks import Tasks
 from reactune.envs.base import Env
 from reactune.envs.loading import open_env
+from reactune.envs.safeguards import can_run, check_bulk_use
 from reactune.rollout.grading import with_agreed_answers
 from reactune.rollout.users import check_users, user_identity
 from reactune.store.folder import RunFolder
@@ -32,14 +33,14 @@ class RunContext:
     def scorable(self, tasks: list[Task]) -> list[Task]:
         if self.config.score.unanswered == "agreement":
             tasks = with_agreed_answers(tasks, self.folder.read(self.folder.episodes))
-        return [task for task in tasks if self.env.can_run(task) and self.env.can_score(task)]
+        return [task for task in tasks if can_run(self.env, task) and self.env.scoring.can_score(task)]
 
     def task_identity(self, task: Task) -> list[Any]:
         weights = self.folder.model_identity(self.config.user) if task.user_goal else []
         return [*self.env.task_identity(task), *user_identity(self.config.user, task), *weights]
 
     def check_playable(self) -> None:
-        self.env.check_bulk_use()
+        check_bulk_use(self.env)
         check_users(self.config, [*self.env.tasks.collect, *self.env.tasks.held_out])
 
     def but(self, **changes: object) -> "RunContext":

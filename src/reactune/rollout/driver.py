@@ -14,6 +14,7 @@ from reactune.core.event_loop import run_to_end
 from reactune.core.records import Episode, Key, Task
 from reactune.core.redaction import redact_episode
 from reactune.core.text import counted
+from reactune.envs.safeguards import check_effects
 from reactune.rollout.context import RunContext
 from reactune.rollout.grading import Grader
 from reactune.rollout.loop import OnStep
@@ -117,7 +118,7 @@ class Driver:
                     await _run_jobs(lambda: work(play, job) if (job := plan.take()) else None, concurrency)
 
         if plan.has_jobs:
-            self._run.env.check_effects()
+            check_effects(self._run.env)
             run_to_end(play_all())
 
     async def _finish(self, episode: Episode, job: Job) -> None:

@@ -6,12 +6,13 @@ from contextlib import aclosing
 from functools import cached_property
 
 from reactune.config.schema import Config
-from reactune.core.answers import same_answer
 from reactune.core.records import Episode, Key, Task
 from reactune.envs.base import Env
+from reactune.envs.safeguards import check_effects
 from reactune.models import open_model
 from reactune.models.base import ContextFull, Model, OutsideFault
 from reactune.rollout.judge import judge, judge_messages
+from reactune.scoring.answers import same_answer
 from reactune.store.folder import RunFolder
 from reactune.store.ledger import Ledger
 
@@ -63,10 +64,8 @@ class Grader:
         return open_model(self._config.judge, spending=self._folder.spending)
 
     def _is_stale(self, episode: Episode, task: Task) -> bool:
-        wanted = self._env.scoring_identity(task)
-        if wanted is None or episode.stop_reason == "error" or episode.scored_by == LOGGED:
-            return False
-        return episode.scored_by != wanted or self._env.was_misjudged(episode, task)
+        is_ours_to_score = episode.stop_reason != "error" and episode.scored_by != LOGGED
+        return is_ours_to_score and self._env.scoring.is_stale(episode, task)
 
     async def ask_judge(self, episode: Episode, task: Task) -> None:
         """A judge that fails leaves the episode unscored, for the next start. What the teacher wrote is not lost."""
@@ -78,15 +77,15 @@ class Grader:
         except (ContextFull, OutsideFault) as fault:
             self.fault = str(fault) or "the episode does not fit the judge's context"
         else:
-            episode.scored_by = self._env.scoring_identity(task)
+            episode.scored_by = self._env.scoring.identity(task)
 
     async def score_again(self, episode: Episode, task: Task) -> Episode:
         expected = list(map(self._env.redact or str, task.answers)) if episode.redacted_from else task.answers
         cleared = dict.fromkeys(SCORE_FIELDS)
         renewed = episode.model_copy(update=cleared | {"expected": expected})
         async with aclosing(self._env.start(task)) as session:
-            if self._env.scores_the_state:
-                self._env.check_effects()
+            if self._env.scoring.needs_state:
+                check_effects(self._env)
                 await session.restore(renewed.steps)
             await session.grade(renewed)
         await self.ask_judge(renewed, task)

@@ -5,9 +5,9 @@ import re
 
 from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode
-from reactune.envs.base import Score
 from reactune.models.base import CacheHandle, Model, OutsideFault, Sampling
 from reactune.prompts.formats.labels import label, without_reasoning
+from reactune.scoring.score import Score
 
 _INSTRUCTIONS = """\
 You grade the work of an assistant that has tools. The user's message is a JSON record of one task. All of it is \

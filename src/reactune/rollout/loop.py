@@ -8,9 +8,9 @@ from reactune.config.schema import AgentConfig
 from reactune.core.records import FINISH, Episode, Source, Step, last_exchange, turns
 from reactune.envs.base import Session
 from reactune.models.base import ContextFull, Declined, OutOfTokens, OutsideFault
-from reactune.policies.base import Policy
-from reactune.rollout.actions import act
+from reactune.rollout.actions import act, calls_or_reply
 from reactune.rollout.plans import Job
+from reactune.rollout.policies.base import Policy
 from reactune.rollout.users import User
 
 OnStep = Callable[[Step], None]
@@ -60,8 +60,7 @@ async def _respond(episode: Episode, session: Session, policy: Policy, limits: A
 
     async def take(steps: list[Step]) -> bool:
         """Return whether the agent has had its say."""
-        # A reply that is written beside calls cannot rest on their results.
-        steps = [step for step in steps if str(step.tool).lower() != FINISH] or steps[:1]
+        steps = calls_or_reply(steps)
         await act(steps, session, limits)
         for number, step in enumerate(step for step in steps if step.observation is not None or not session.done):
             step.parallel = bool(number)

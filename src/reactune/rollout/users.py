@@ -1,4 +1,4 @@
-"""Who speaks for the user: a script, or a model that is given a goal. A person is in `stages/serve`."""
+"""Who speaks for the user: a script, or a model that is given a goal. A person is in `stages/ask.py`."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property

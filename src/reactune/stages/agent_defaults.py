@@ -8,7 +8,7 @@ from typing import Any
 from reactune.config.schema import AgentConfig, Config, PromptStyle, ToolsConfig
 from reactune.core.records import Episode, exchanges, turns
 from reactune.core.text import digest
-from reactune.rollout.arms import TEACHER
+from reactune.evaluation.arms import TEACHER
 from reactune.rollout.context import RunContext
 from reactune.store.edits import unfiltered_digest
 from reactune.store.folder import RunFolder, StageRecord

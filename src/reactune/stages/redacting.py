@@ -7,45 +7,37 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from reactune.core.errors import InputError
 from reactune.core.files import Record, numbered_lines, read_records, read_text, write_record, write_text
 from reactune.core.records import Episode, Task
 from reactune.core.redaction import Redact, redact_data, redact_episode, redact_schemas, redact_task, redact_value
-from reactune.core.text import counted, digest, from_json
-from reactune.core.user_code import code_digest
-from reactune.envs.copies import modules_digest
+from reactune.core.text import counted, from_json
 from reactune.envs.journals import Entry
+from reactune.logs.logged import Unread
+from reactune.logs.recorded import Proposal, Recorded
 from reactune.rollout.context import RunContext
-from reactune.rollout.student import RECORD_FILE
+from reactune.staleness import REDACT, needs_redaction, redactor_digest
 from reactune.store.edits import Edit, mark_as_written
 from reactune.store.folder import StageRecord
 from reactune.store.imported import ImportedAgent, imported_agent
-from reactune.wire.logged import Unread
-from reactune.wire.recorded import Proposal, Recorded
-
-_STAGE = "redact"
+from reactune.student.card import RECORD_FILE
 
 
-def _redactor(run: RunContext) -> str | None:
-    path = getattr(run.config.env, "redact", None)
-    return path and digest(code_digest(path), modules_digest(path))
-
-
-def is_pending(run: RunContext) -> bool:
-    """Whether the run may hold text that the present `redact` has not seen."""
-    return run.folder.is_run() and _redactor(run) not in (None, run.folder.stage(_STAGE).settings.get("code"))
-
-
-def holds_raw_text(run: RunContext) -> bool:
-    """As `is_pending`, but content with what format 1 redacted, which kept no record."""
+def check_redacted(run: RunContext) -> None:
+    """For a command that runs no code."""
     folder = run.folder
-    return is_pending(run) and (
-        _STAGE in folder.stages() or any(not one.redacted_from for one in folder.read(folder.episodes))
-    )
+    if not needs_redaction(run) or folder.stage(REDACT).settings.get("episodes"):
+        return
+    if REDACT in folder.stages() or any(not one.redacted_from for one in folder.read(folder.episodes)):
+        raise InputError(
+            f"env.redact has not seen what {folder.path} holds, and this command runs no code unasked. "
+            f"To clean the run, add --set env.redact={getattr(run.config.env, 'redact', None)}"
+        )
 
 
 def record_as_clean(run: RunContext) -> None:
-    if _redactor(run) or _STAGE in run.folder.stages():
-        run.folder.record_stage(_STAGE, StageRecord(settings={"code": _redactor(run)}))
+    if (code := redactor_digest(run.config)) or REDACT in run.folder.stages():
+        run.folder.record_stage(REDACT, StageRecord(settings={"code": code}))
 
 
 def redact_stored(run: RunContext) -> None:
@@ -78,7 +70,7 @@ def redact_stored(run: RunContext) -> None:
 
     for task in env.tasks.imported if folder.imported_tasks.exists() else ():
         hidden = redact_task(task, redact)
-        new_ids[task.id], new_scorers[env.scoring_identity(task)] = hidden.id, env.scoring_identity(hidden)
+        new_ids[task.id], new_scorers[env.scoring.identity(task)] = hidden.id, env.scoring.identity(hidden)
     aside = [*folder.superseded.glob("*.jsonl"), *folder.superseded.glob("eval/*.jsonl")]
     for path in *folder.episode_files, folder.kept, folder.grown, *aside:
         rewrite(path, Episode, hide_episode)
@@ -100,7 +92,7 @@ def redact_stored(run: RunContext) -> None:
         write_text(folder.tool_schemas, json.dumps(schemas, indent=2) + "\n")
     folder.unshare(raw)
     if folder.kept in changed:
-        mark_as_written(folder)
+        mark_as_written(folder, folder.read(folder.kept))
     run.close()  # it has read the old text
     if changed:
         _drop_what_was_made_from_it(run, len(changed))

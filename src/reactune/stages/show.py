@@ -6,9 +6,10 @@ from itertools import groupby
 from reactune.core.errors import InputError
 from reactune.core.records import Episode
 from reactune.rollout.context import RunContext
-from reactune.rollout.rows import IGNORED, episode_rows
-from reactune.rollout.student import Student
-from reactune.rollout.training_set import kept_episodes, training_agent
+from reactune.student.card import Student
+from reactune.student.rows import IGNORED, episode_rows
+from reactune.student.setup import training_agent
+from reactune.student.training_set import kept_episodes
 
 Piece = tuple[str, bool]
 """Some text of a row, and whether it is in the loss."""

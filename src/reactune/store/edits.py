@@ -8,7 +8,6 @@ from typing import Literal
 from pydantic import BaseModel
 
 from reactune.core.files import file_digest, read_record, read_records, write_record
-from reactune.core.funnel import Dropped
 from reactune.core.records import Episode
 from reactune.core.text import digest
 from reactune.store.folder import RunFolder
@@ -48,12 +47,6 @@ def unfiltered_digest(folder: RunFolder) -> str:
     return " ".join(file_digest(path) for path in (folder.episodes, folder.corrections) if path.exists())
 
 
-def is_filtered(folder: RunFolder) -> bool:
-    """Whether the filters have seen the episodes and the edits as they are now."""
-    seen, edits = folder.stage("filter").settings, file_digest(folder.edits) if folder.edits.exists() else None
-    return folder.kept.exists() and (seen.get("episodes"), seen.get("edits")) == (unfiltered_digest(folder), edits)
-
-
 def decide(folder: RunFolder, episodes: Iterable[Episode], action: Action | None) -> None:
     """None leaves them to the filters again."""
     edits = read_edits(folder)
@@ -74,9 +67,9 @@ def with_edits(episodes: Iterable[Episode], edits: dict[str, Edit]) -> list[Epis
     return stored + [one for one in rewritten.values() if one.fingerprint is None]
 
 
-def mark_as_written(folder: RunFolder, kept: Iterable[Episode] | None = None) -> None:
-    lines = list(map(_line, folder.read(folder.kept) if kept is None else kept))
-    write_record(folder.kept_as_written, _AsWritten(digest=file_digest(folder.kept), lines=lines), private=True)
+def mark_as_written(folder: RunFolder, kept: Iterable[Episode], *, is_in_file: bool = True) -> None:
+    record = _AsWritten(digest=file_digest(folder.kept) if is_in_file else "", lines=list(map(_line, kept)))
+    write_record(folder.kept_as_written, record, private=True)
 
 
 def adopt_edits(folder: RunFolder) -> int:
@@ -86,23 +79,15 @@ def adopt_edits(folder: RunFolder) -> int:
     record = read_record(folder.kept_as_written, _AsWritten) if folder.kept_as_written.exists() else None
     if record and record.digest == file_digest(folder.kept):
         return 0
-    stored = unfiltered(folder)
     kept = list(read_records(folder.kept, Episode, shared=folder.shared))
-    if not record and unfiltered_digest(folder) != folder.stage("filter").settings.get("episodes"):
+    if not record:
         folder.set_aside(folder.kept)  # nothing tells whether it was edited
         folder.write(folder.kept, kept)
-        new = []
-    else:
-        new = _differences(Counter(record.lines if record else _as_format_1_kept(folder, stored)), kept, stored)
+    new = _differences(Counter(record.lines), kept, unfiltered(folder)) if record else []
     if new:
         folder.write(folder.edits, (read_edits(folder) | {one.of: one for one in new}).values())
     mark_as_written(folder, kept)
     return len(new)
-
-
-def _as_format_1_kept(folder: RunFolder, stored: Sequence[Episode]) -> list[Line]:
-    dropped = {one.key for one in read_records(folder.dropped, Dropped, appended=True)}
-    return [_line(one) for one in stored if one.key not in dropped]
 
 
 def _differences(before: Counter[Line], kept: Sequence[Episode], stored: Sequence[Episode]) -> list[Edit]:

@@ -17,8 +17,8 @@ from rich.text import Text
 from reactune.core.events import Observer
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode, Step, Task
-from reactune.core.report import Report
 from reactune.core.text import counted, well_formed
+from reactune.evaluation.report import Report
 from reactune.store.folder import RunFolder
 from reactune.terminal.tables import decision_table, funnel_table, report_tables
 from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
@@ -52,6 +52,7 @@ class Terminal(Observer):
             self.note(funnel.turns_in_words)
 
     def report(self, report: Report, folder: Path, example_question: str | None) -> None:
+        """There is no example where a question alone is not a whole task."""
         for table in report_tables(report):
             self._console.print(table)
         if replay := report.replay:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
-from reactune.core.report import Comparison, Decision, Rate, Replay, Report
+from reactune.evaluation.report import Comparison, Decision, Rate, Replay, Report
 from reactune.terminal.text import outcome, plain
 
 _MOST_ARMS_ACROSS = 5

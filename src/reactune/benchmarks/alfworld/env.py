@@ -23,7 +23,8 @@ from reactune.core.files import file_digest, read_records, write_records
 from reactune.core.records import Episode, Example, Step, Task
 from reactune.core.tasks import Tasks
 from reactune.core.text import digest
-from reactune.envs.base import Env, Guide, NotRun, Score, Session
+from reactune.envs.base import Env, Guide, NotRun, Session
+from reactune.scoring.score import Score
 from reactune.store.cache import built_once
 from reactune.tools.functions import function_tool
 

@@ -7,7 +7,8 @@ from pydantic import BaseModel, PositiveInt
 
 from reactune.benchmarks.desk.calculator import evaluate
 from reactune.benchmarks.desk.world import World
-from reactune.core.text import digest, mentions
+from reactune.core.text import digest
+from reactune.scoring.answers import mentions
 from reactune.tools.functions import function_tool
 
 CHANGES = ("Seat booked.", "Room booked.", "Email sent.")

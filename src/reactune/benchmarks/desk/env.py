@@ -18,8 +18,9 @@ from reactune.config.schema import EnvSettings
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.records import Episode, Example, Step, Task
 from reactune.core.tasks import Tasks
-from reactune.core.text import mentions
-from reactune.envs.base import Env, Score, Session
+from reactune.envs.base import Env, Session
+from reactune.scoring.answers import mentions
+from reactune.scoring.score import Score
 
 _DRAWS_PER_TASK = 200
 _EXEMPLARS_PER_KIND = 4

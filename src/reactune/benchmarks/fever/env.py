@@ -10,11 +10,11 @@ from reactune.benchmarks.fever.guide import next_step, unseen_evidence
 from reactune.benchmarks.files import benchmark_files
 from reactune.benchmarks.hotpotqa.dump import index_dump
 from reactune.benchmarks.hotpotqa.encyclopedia import Encyclopedia, EncyclopediaConfig, papers_choice
-from reactune.core.evidence import observed
+from reactune.benchmarks.metrics import normalise
 from reactune.core.records import Episode, Example, Task
 from reactune.core.tasks import Tasks, in_turns, sample
-from reactune.core.text import normalise
-from reactune.envs.base import Score
+from reactune.scoring.evidence import observed
+from reactune.scoring.score import Score
 
 DOWNLOADS = {
     name: f"https://fever.ai/download/fever/{name}" for name in ("train.jsonl", "paper_dev.jsonl", "wiki-pages.zip")

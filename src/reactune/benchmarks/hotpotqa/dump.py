@@ -9,11 +9,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, model_validator
 
-from reactune.benchmarks.files import unpacked
+from reactune.benchmarks.files import detokenised, unpacked
 from reactune.benchmarks.index import Index, Page
 from reactune.core.errors import InputError
 from reactune.core.files import file_digest, read_records
-from reactune.core.text import detokenised, digest
+from reactune.core.text import digest
 
 _ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}", "-COLON-": ":"}
 _ESCAPE = re.compile("|".join(_ESCAPES))

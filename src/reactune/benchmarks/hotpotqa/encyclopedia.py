@@ -15,7 +15,8 @@ from reactune.benchmarks.index import Pages
 from reactune.benchmarks.paper_prompts import parse_questions, read_prompts
 from reactune.core.errors import InputError
 from reactune.core.records import Example, Task
-from reactune.envs.base import Env, Score, Session
+from reactune.envs.base import Env, Session
+from reactune.scoring.score import Score
 from reactune.tools.functions import function_tool
 
 _PAPER_SEED, _PAPER_POOL, _PAPER_TASKS = 233, 7405, 500

@@ -12,13 +12,14 @@ from reactune.benchmarks.hotpotqa.guide import name_in, next_step
 from reactune.benchmarks.hotpotqa.mediawiki import MediaWiki
 from reactune.benchmarks.hotpotqa.questions import load_hotpotqa
 from reactune.benchmarks.index import Index, Pages
+from reactune.benchmarks.metrics import normalise, token_f1
 from reactune.config.schema import Url
 from reactune.core.errors import InputError
-from reactune.core.evidence import can_be_copied, is_supported, observed, shows
 from reactune.core.records import Episode, Example, Task
 from reactune.core.tasks import Tasks, sample
-from reactune.core.text import normalise, token_f1
-from reactune.envs.base import Score
+from reactune.scoring.answers import shows
+from reactune.scoring.evidence import can_be_copied, is_supported, observed
+from reactune.scoring.score import Score
 
 
 def _exact_match(answer: str, expected: str) -> Score:

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from reactune.benchmarks.hotpotqa.reader import matches, summary
 from reactune.benchmarks.index import Page, Pages
 from reactune.core.records import FINISH, Step, Task
-from reactune.core.text import mentions, words
+from reactune.core.text import words
+from reactune.scoring.answers import mentions
 
 _PAGE_START_CHARS = 60
 _SHORTEST_KEYWORD = 4

@@ -10,11 +10,12 @@ from pydantic import AliasChoices, BaseModel, Field, field_validator
 
 from reactune.benchmarks.files import DATA_VARIABLE, Files, local_files
 from reactune.benchmarks.index import Page
+from reactune.benchmarks.metrics import YES_OR_NO, normalise
 from reactune.core.errors import InputError
 from reactune.core.files import read_records
 from reactune.core.records import Task
-from reactune.core.text import YES_OR_NO, digest, normalise
-from reactune.wire.large_json import read_list
+from reactune.core.text import digest
+from reactune.logs.readers.large_json import read_list
 
 
 class Question(BaseModel):

@@ -7,7 +7,7 @@ from reactune.benchmarks.files import Files
 from reactune.benchmarks.multiwoz.states import ANY, BOOKING_SLOTS, SEARCH_SLOTS, State, comparable, read_request
 from reactune.core.text import digest
 from reactune.envs.base import NotRun
-from reactune.wire.large_json import read_list
+from reactune.logs.readers.large_json import read_list
 
 NO_MATCH = "No match."
 

@@ -5,12 +5,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from reactune.benchmarks.files import Files
+from reactune.benchmarks.files import Files, detokenised
 from reactune.benchmarks.multiwoz.states import SLOTS, State, cleaned, write_request
 from reactune.core.files import read_text
 from reactune.core.records import Task
-from reactune.core.text import detokenised
-from reactune.wire.large_json import read_object
+from reactune.logs.readers.large_json import read_object
 
 
 class _Wants(BaseModel):

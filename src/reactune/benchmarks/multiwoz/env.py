@@ -16,7 +16,8 @@ from reactune.core.errors import InputError
 from reactune.core.records import FINISH, Episode, Example, Step, Task
 from reactune.core.tasks import Tasks, sample
 from reactune.core.text import digest
-from reactune.envs.base import Env, Guide, Score, Session
+from reactune.envs.base import Env, Guide, Session
+from reactune.scoring.score import Score
 from reactune.tools.functions import function_tool
 
 DOWNLOADS = {

@@ -10,7 +10,7 @@ from pydantic import BaseModel, field_validator
 
 from reactune.benchmarks.index import Index, Page
 from reactune.core.files import file_digest
-from reactune.wire.large_json import read_list
+from reactune.logs.readers.large_json import read_list
 
 _PRICE_IF_NONE = 100.0
 _ASIN_CHARS = 10

@@ -14,12 +14,13 @@ from reactune.benchmarks.webshop.guide import next_step
 from reactune.benchmarks.webshop.reward import reward
 from reactune.benchmarks.webshop.shop import NO_RESULTS, Shop
 from reactune.core.errors import InputError
-from reactune.core.evidence import observed
 from reactune.core.records import Episode, Example, Task
 from reactune.core.tasks import Tasks, hold_out, in_turns
-from reactune.envs.base import Env, Guide, Score, Session
+from reactune.envs.base import Env, Guide, Session
+from reactune.logs.readers.large_json import read_object
+from reactune.scoring.evidence import observed
+from reactune.scoring.score import Score
 from reactune.tools.functions import function_tool
-from reactune.wire.large_json import read_object
 
 DOWNLOADS = {
     name: f"https://drive.usercontent.google.com/download?id={key}&export=download&confirm=t"

@@ -8,11 +8,11 @@ from reactune.config.schema import Config, TeacherConfig
 from reactune.core.messages import Message
 from reactune.core.records import Episode
 from reactune.core.text import counted
-from reactune.models.meter import CHARS_PER_TOKEN, estimate_tokens
+from reactune.models.api.meter import CHARS_PER_TOKEN, estimate_tokens
 from reactune.prompts.escaping import Escaper
+from reactune.providers.openai_chat import write_chat
 from reactune.rollout.judge import judge_messages
 from reactune.stages.collect.stage import Collection
-from reactune.wire.openai_chat import write_chat
 
 _SHORT_REPLY_TOKENS = 50
 _SHORT_OBSERVATION_TOKENS = 50

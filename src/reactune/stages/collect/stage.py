@@ -1,23 +1,21 @@
 """Collecting episodes from the teacher and from the environment's guide."""
 
 from functools import cached_property, partial
-from typing import Any
 
 from reactune.core.errors import InputError
 from reactune.core.records import Episode, Task
 from reactune.core.redaction import redact_task
-from reactune.core.text import counted, digest
-from reactune.rollout.agent import Agent, settings_identity, settings_to_match
-from reactune.rollout.arms import TEACHER, Arm, guide_playing
+from reactune.core.text import counted
+from reactune.envs.safeguards import can_run
+from reactune.evaluation.arms import TEACHER, Arm, guide_playing
+from reactune.rollout.agent import Agent
 from reactune.rollout.context import RunContext
 from reactune.rollout.driver import Driver
 from reactune.rollout.grading import renamer, with_agreed_answers
 from reactune.rollout.plans import FixedPlan, Job, Plan, TargetPlan
 from reactune.rollout.showcase import Showcase
-from reactune.store.folder import StageRecord
+from reactune.staleness import COLLECT, CollectionFingerprints
 from reactune.store.ledger import Ledger
-
-_TOLD = "instructions"
 
 
 class Collection:
@@ -28,18 +26,9 @@ class Collection:
         config, env, folder = run.config, run.env, run.folder
         self._run, self._config, self._env, self._folder = run, config, env, folder
         self._tasks = {task.id: task for task in env.tasks.collect}
-        self._told = digest(env.instructions, env.unredacted_exemplars)
-        is_same = folder.stage(_TOLD).settings.get("digest", self._told) == self._told
-        as_it_was = {"the prompt": is_same and folder.stage("collect").settings.get("the prompt")}
-        identity = self.agent.identity if run_code else settings_identity(env, config.agent) | as_it_was
-        self._greedy = identity | {"teacher.model": config.teacher.model, "teacher.revision": config.teacher.revision}
-        more = folder.model_identity(config.teacher)
-        self._greedy |= {"teacher.extra_body" if config.teacher.base_url else "teacher.weights": more} if more else {}
-        self._sampled = self._greedy | {"collect.temperature": config.collect.temperature, "seed": config.seed}
-        self._guided = [env.identity, config.agent.max_steps, config.agent.max_observation_chars]
-        self.has_new_settings = folder.stage("collect").settings != self._sampled
-        self.ledger = Ledger(folder, None, self._is_current, renamer(env.tasks.collect), on_disk=on_disk)
-        self._driver = Driver(run, self.ledger, self._fingerprint)
+        self.fingerprints = CollectionFingerprints(run, self.agent if run_code else None)
+        self.ledger = Ledger(folder, None, self.fingerprints.is_current, renamer(env.tasks.collect), on_disk=on_disk)
+        self._driver = Driver(run, self.ledger, self.fingerprints.of)
 
     @cached_property
     def agent(self) -> Agent:
@@ -68,7 +57,7 @@ class Collection:
                 "Scoring by agreement needs collect.samples of 2 or more, and no collect.target_successes."
             )
         self._run.check_playable()
-        if (job := self._teacher_plan().take()) and not self._env.can_run(job.task):
+        if (job := self._teacher_plan().take()) and not can_run(self._env, job.task):
             raise InputError("The teacher needs tools that run, and these are known only from a log. Set env.tools.")
         if config.collect.guide and self._env.guide is None:
             raise InputError("collect.guide is on, but this environment has no guide")
@@ -82,13 +71,7 @@ class Collection:
         outdated = [episode for episode in self.ledger.outdated if episode.stop_reason != "error"]
         if not outdated:
             return None
-        before = self._folder.stage("collect").settings
-        now = self._sampled if before else {}
-        changes = [
-            _change(name, before.get(name), now.get(name)) for name in before | now if before.get(name) != now.get(name)
-        ]
-        guided = any(episode.source == "guide" for episode in outdated) and not self._config.collect.guide
-        cause = "; ".join(changes) or ("collect.guide is off" if guided else "their tasks changed or are gone")
+        cause = self.fingerprints.why(outdated)
         return f"{self._folder.path} has {counted(len(outdated), 'episode')} collected under other settings ({cause})."
 
     def open(self, *, replace: bool) -> None:
@@ -97,12 +80,11 @@ class Collection:
             if not replace:
                 raise InputError(f"{change} Use another --out, or add --replace to move them to {self.ledger.aside}.")
             self._run.observer.note(f"{change} They move to {self.ledger.aside}, and come back if those settings do.")
-        seconds = self._folder.stage("collect").seconds if self.ledger.episodes else 0.0
+        seconds = self._folder.stage(COLLECT).seconds if self.ledger.episodes else 0.0
         own = [task for task in self._tasks.values() if task.system or task.tools]
         self._folder.share(redact_task(task, self._env.redact) if self._env.redact else task for task in own)
         self.ledger.open()
-        self._folder.record_stage("collect", StageRecord(settings=self._sampled, seconds=seconds))
-        self._folder.record_stage(_TOLD, StageRecord(settings={"digest": self._told}))
+        self.fingerprints.record(seconds)
 
     def bring_up_to_date(self, *, run_code: bool) -> None:
         """For the later stages: episodes from other settings are an error, and stale scores are renewed."""
@@ -112,7 +94,7 @@ class Collection:
         if not (stale := self._driver.grader.stale(self.ledger, self._scored_tasks())):
             return
         needs_code = config.score.function or getattr(config.env, "redact", None)
-        if run_code or not (needs_code or any(self._env.needs_judge(task) for _, task in stale)):
+        if run_code or not (needs_code or any(self._env.scoring.needs_judge(task) for _, task in stale)):
             self.open(replace=False)
             self.score()
         elif scored := sum(self.ledger.episodes[key].success is not None for key, _ in stale):
@@ -146,14 +128,12 @@ class Collection:
             return
         where, exemplars = "an API" if config.teacher.base_url else "this machine", self.agent.prompt.exemplars_shown
         note(f"Teacher: {config.teacher.model}, on {where}, with {counted(exemplars, 'exemplar')}.")
-        if config.score.unanswered == "skip" and not any(map(self._env.can_score, self._tasks.values())):
+        if config.score.unanswered == "skip" and not any(map(self._env.scoring.can_score, self._tasks.values())):
             note("Warning: no task has an 'answer', so no episode will be scored or trained on.")
         label = "successes" if settings.target_successes else "episodes"
-        teacher, showcase = (
-            partial(Arm(TEACHER, self.agent, config.teacher).playing, self._run),
-            Showcase(self._run.observer),
-        )
-        with self._folder.timing("collect", resumed=True):
+        teacher = partial(Arm(TEACHER, self.agent, config.teacher).playing, self._run)
+        showcase = Showcase(self._run.observer)
+        with self._folder.timing(COLLECT, resumed=True):
             self._driver.play(label, plan, teacher, settings.concurrency, earlier=self._taught(), showcase=showcase)
         if settings.target_successes and plan.done < plan.total:
             note(f"Only {plan.done} of {plan.total} successes. Raise collect.samples for more.")
@@ -180,41 +160,8 @@ class Collection:
         return FixedPlan(left, done=len(jobs) - len(left))
 
     def _from_guide(self) -> None:
-        settings, covered = (
-            self._config.collect,
-            {one.task_id for one in self.episodes if one.success or one.source == "guide"},
-        )
+        settings = self._config.collect
+        covered = {one.task_id for one in self.episodes if one.success or one.source == "guide"}
         if jobs := [Job(task) for task in self._first_tasks(settings.guide_tasks) if task.id not in covered]:
-            with self._folder.timing("collect", resumed=True):
+            with self._folder.timing(COLLECT, resumed=True):
                 self._driver.play("guide", FixedPlan(jobs), partial(guide_playing, self._run), settings.concurrency)
-
-    def _fingerprint(self, episode: Episode) -> str:
-        task = self._run.task_identity(self._tasks[episode.task_id])
-        if episode.source == "guide":
-            return digest(self._guided, task)
-        settings = self._sampled if episode.sample else self._greedy
-        return digest(settings | settings_to_match(episode, self._config.agent), task)
-
-    def _is_current(self, episode: Episode) -> bool | None:
-        if episode.round:
-            return None
-        if episode.fingerprint is None or episode.source not in ("teacher", "guide"):
-            return True
-        is_wanted = episode.task_id in self._tasks and (episode.source != "guide" or self._config.collect.guide)
-        return is_wanted and episode.fingerprint == self._fingerprint(episode)
-
-
-def _change(name: str, before: Any, now: Any) -> str:
-    if name == "env.files":
-        return "a module or file that the tools rest on changed"
-    # An MCP server's arguments may hold a password.
-    is_digest = name in (
-        "the prompt",
-        "env.tools",
-        "env.pages",
-        "env.code",
-        "env.mcp",
-        "teacher.weights",
-        "teacher.extra_body",
-    )
-    return f"{name} changed" if is_digest else f"{name} was {before}, and is now {now}"

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 
 from reactune.config.schema import Config, size_name
 from reactune.core.records import FINISH, Episode, Step, divergence, solved
-from reactune.core.report import Advice, Report, WeakKind
 from reactune.core.text import counted
-from reactune.rollout.arms import LOGGED_ARM, TEACHER, tuned_arm
-from reactune.rollout.clusters import TaskClusters
-from reactune.stages.compare.summary import Results
+from reactune.evaluation.arms import LOGGED_ARM, TEACHER, tuned_arm
+from reactune.evaluation.clusters import TaskClusters
+from reactune.evaluation.evaluation import Results
+from reactune.evaluation.report import Advice, Report, WeakKind
 
 _KINDS_SHOWN = 10
 _FEW_EPISODES = 20

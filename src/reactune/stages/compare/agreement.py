@@ -7,14 +7,15 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, cast
 
-from reactune.core.copying import Copying
-from reactune.core.records import FINISH, Episode, Step, same_calls
-from reactune.core.report import Agreement, Comparison, Rate, Replay, ToolAgreement
-from reactune.core.seen import Seen
-from reactune.core.statistics import clustered_comparison, clustered_rate
-from reactune.rollout.evaluation import Evaluation
+from reactune.core.records import FINISH, Episode, Step
+from reactune.evaluation.evaluation import Evaluation
+from reactune.evaluation.replay import paired_turns, target_turns
+from reactune.evaluation.report import Agreement, Comparison, Rate, Replay, ToolAgreement
+from reactune.evaluation.statistics import clustered_comparison, clustered_rate
 from reactune.rollout.plans import Job
-from reactune.rollout.replay import paired_turns, target_turns
+from reactune.scoring.calls import same_calls
+from reactune.scoring.copying import Copying
+from reactune.scoring.seen import Seen
 
 MEASURES = ("decision", "tool", "arguments")
 
@@ -62,13 +63,12 @@ def replayed_turns(
     evaluation: Evaluation, episodes: Sequence[Episode], kept: Iterable[Episode]
 ) -> Iterator[ReplayedTurn]:
     agent = evaluation.arm.agent
-    told = f"{agent.env.instructions}\n{[tool.schema for tool in agent.prompt.tools]}"
-    copying = Copying(kept, told)
+    instructions = f"{agent.env.instructions}\n{[tool.schema for tool in agent.prompt.tools]}"
+    copying = Copying(kept, instructions)
     for job, episode in zip(evaluation.jobs, episodes, strict=True):
         assert job.logged
-        steps, seen, read = job.logged.steps, Seen(job.logged, told), 0
-        tools = agent.prompt.for_episode(job.logged).tools
-        for place, logged, own in paired_turns(job.logged, episode, tools, agent.config.max_observation_chars):
+        steps, seen, read = job.logged.steps, Seen(job.logged, instructions), 0
+        for place, logged, own in paired_turns(job.logged, episode, agent):
             copying.follow(steps[read:place], seen)
             read = place
             yield ReplayedTurn(job, place, logged, own, copying.invented(own, seen, wary=True))

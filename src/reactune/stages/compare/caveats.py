@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from reactune.core.records import Episode
-from reactune.core.report import ArmResult, Replay
 from reactune.core.secrets import without_places
 from reactune.core.text import counted
-from reactune.rollout.arms import FEW_SHOT, Arm
+from reactune.evaluation.arms import FEW_SHOT, Arm
+from reactune.evaluation.held_out import HeldOut
+from reactune.evaluation.report import ArmResult, Replay
 from reactune.rollout.context import RunContext
-from reactune.rollout.held_out import HeldOut
 
 
 def caveats(
@@ -28,7 +28,7 @@ def caveats(
     unanswered = {task.id for task in env.tasks.held_out if not task.answers}
     if agreed := sum(bool(task.answers) for task in tasks if task.id in unanswered):
         yield f"On {counted(agreed, 'task')}, success means agreeing with most of the teacher's samples, right or not."
-    judge = config.judge.model if any(map(env.needs_judge, tasks)) else None
+    judge = config.judge.model if any(map(env.scoring.needs_judge, tasks)) else None
     if judge and any((student := arms[name].student) and student.chosen_by == judge for name in results):
         yield (
             f"The judge {without_places(judge)} both chose the training episodes and graded the result, so the "

@@ -10,13 +10,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from reactune.config.sharing import shareable_config
 from reactune.core.records import Episode, solved
-from reactune.core.report import Report
 from reactune.core.secrets import without_places
-from reactune.rollout.arms import FEW_SHOT
+from reactune.evaluation.arms import FEW_SHOT
+from reactune.evaluation.evaluation import Results
+from reactune.evaluation.report import Report
 from reactune.rollout.context import RunContext
 from reactune.stages.compare.agreement import Replayed, ReplayedTurn
 from reactune.stages.compare.failures import CAUSES
-from reactune.stages.compare.summary import Results
 
 MAX_TASKS = 200
 MAX_FAILURES = 1000

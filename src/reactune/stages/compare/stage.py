@@ -1,21 +1,16 @@
-"""Running the arms that still have tasks to do, and writing the report of all that are whole."""
+"""Running the arms that still have tasks to do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from reactune.config.schema import Config
+from reactune import staleness
+from reactune.cascade.arm import threshold_gate
 from reactune.core.errors import InputError
-from reactune.core.files import write_record, write_text
-from reactune.core.records import Episode
-from reactune.core.report import Report
-from reactune.core.text import digest
-from reactune.envs.base import Env
 from reactune.envs.loading import open_small_talk
-from reactune.policies.strategies import STRATEGIES
-from reactune.rollout.agent import Agent
-from reactune.rollout.arms import (
+from reactune.envs.safeguards import can_run
+from reactune.evaluation.arms import (
     BASELINE_TIME,
     CASCADE,
     LOGGED_ARM,
@@ -24,31 +19,28 @@ from reactune.rollout.arms import (
     TEACHER,
     TUNED,
     Arm,
+    Study,
     arm_names,
     build_arm,
     check_name,
     few_shot_exemplars,
     live_arm,
     split_name,
+    tuned_arm,
     what_it_lacks,
 )
-from reactune.rollout.cascade import threshold_gate
-from reactune.rollout.clusters import TaskClusters
+from reactune.evaluation.evaluation import Evaluation
+from reactune.evaluation.held_out import CHOOSING_SHARE, HeldOut, has_cascade
+from reactune.rollout.agent import Agent
 from reactune.rollout.context import RunContext
-from reactune.rollout.evaluation import Evaluation
-from reactune.rollout.held_out import CHOOSING_SHARE, HeldOut, has_cascade
 from reactune.rollout.plans import Job
-from reactune.rollout.student import Student
+from reactune.rollout.policies.strategies import STRATEGIES
 from reactune.rollout.tool_failures import FaultInjector
-from reactune.stages.compare.caveats import replay_caveats
-from reactune.stages.compare.failures import cause_of_failure
-from reactune.store.folder import PROMOTION, RunFolder, StageRecord
+from reactune.store.folder import PROMOTION
+from reactune.student.card import Student
 
 if TYPE_CHECKING:
-    from reactune.stages.compare.cascade import CascadeTrial
-
-_UNREPORTED = "+validation", "+calibration"
-_SERVER = "student server"
+    from reactune.cascade.trial import CascadeTrial
 
 
 def check_comparable(run: RunContext, asked: list[str]) -> None:
@@ -71,7 +63,7 @@ def check_comparable(run: RunContext, asked: list[str]) -> None:
     if not env.tasks.held_out:
         raise InputError("No task is held out. Add tasks, raise env.eval_share, or set env.eval_tasks.")
     if config.score.unanswered != "agreement" and not (run.scorable(env.tasks.held_out) or HeldOut.of(run).replays):
-        if not all(map(env.can_run, env.tasks.held_out)):
+        if not all(can_run(env, task) for task in env.tasks.held_out):
             raise InputError(
                 "No tool can run, and no held-out conversation can be replayed. Add logs, or raise env.eval_share."
             )
@@ -86,60 +78,92 @@ class Evaluations:
     """Of every arm that has a model, whether it ran now or not."""
 
     held_out: HeldOut
-    by_arm: dict[str, Evaluation] = field(default_factory=dict)
-    replays: dict[str, Evaluation] = field(default_factory=dict)
-    on_chat: dict[str, Evaluation] = field(default_factory=dict)
-    with_failures: dict[tuple[str, str], Evaluation] = field(default_factory=dict)
-    """By arm, and by how its tools fail."""
+    every: list[Evaluation] = field(default_factory=list)
     ran: list[Evaluation] = field(default_factory=list)
-    """Those of every sort that ran now."""
     cascade: "CascadeTrial | None" = None
+    cascade_arms: dict[str, Evaluation] = field(default_factory=dict)
+    """Where it played the held-out tasks, as the other arms did."""
 
-    @property
-    def reported(self) -> set[str]:
-        sorts = self.by_arm, self.replays, self.on_chat, self.with_failures
-        every = [*(one for sort in sorts for one in sort.values()), *([self.cascade.final] if self.cascade else [])]
-        return {one.arm.name for one in every if one.episodes()}
+    def of(self, study: Study | None) -> dict[str, Evaluation]:
+        """By arm."""
+        found = {one.arm.name: one for one in self.every if one.arm.study == study}
+        return found if study else found | self.cascade_arms
 
     def check_whole(self) -> None:
         for evaluation in self.ran:
             evaluation.check_whole()
 
 
-def _on_small_talk(arm: Arm, chat: Env) -> Arm:
-    """Only the first reply is looked at."""
-    agent = replace(arm.agent, env=chat, config=arm.agent.config.model_copy(update={"max_steps": 1}))
-    return replace(arm, name=f"{arm.name}+chat", agent=agent)
-
-
-def _injectors(config: Config, env: Env, folder: RunFolder) -> dict[str, FaultInjector]:
-    kept = (one for one in folder.read(folder.kept) if not one.round)
-    return {
-        how: FaultInjector.wrong(share, config.seed, chain(env.exemplars, kept))
-        if how == "wrong"
-        else FaultInjector(share, config.seed, {})
-        for how, share in config.compare.tool_failures.items()
-    }
-
-
-def _with_failing_tools(arm: Arm, how: str, injector: FaultInjector) -> Arm:
-    return replace(arm, name=f"{arm.name}+{how}", agent=replace(arm.agent, injector=injector))
-
-
 def run_arms(
-    run: RunContext, asked: list[str], outdated: list[str], before_running: Callable[[], None] = lambda: None
+    run: RunContext, asked: list[str], outdated: list[str | None], before_running: Callable[[], None] = lambda: None
 ) -> Evaluations:
-    """`outdated` names the arms whose student's episodes or settings have changed since it was trained."""
-    config, env, folder = run.config, run.env, run.folder
+    """`outdated` names the students whose episodes or settings have changed since they were trained."""
+    config, folder = run.config, run.folder
     check_comparable(run, asked)
+    ready, wanted = _ready_and_wanted(run, asked, outdated)
+    before_running()
+    plays_served = SERVED in wanted and folder.whole is folder
+    if plays_served:
+        if staleness.is_other_server(run, is_named=SERVED in asked):
+            for path in list(folder.evaluations.glob(f"{SERVED}*.jsonl")):
+                folder.set_aside(path)
+        staleness.record_server(run, finished=False)
+    wants_cascade = CASCADE in wanted or RANDOM in wanted
+    held_out, apart = HeldOut.of(run), None
+    if wants_cascade or has_cascade(run):
+        apart, held_out = held_out.parted(config.cascade.calibration_share, config.seed)
+        if PROMOTION in folder.whole.stages():
+            _, apart = apart.parted(CHOOSING_SHARE, config.seed)
+    if not (held_out.tasks or held_out.replays):
+        raise InputError("The teacher's samples agree on no held-out task, so nothing can be scored.")
+    if wants_cascade and held_out.tasks:
+        wanted = [*wanted, TEACHER]
+
+    exemplars = few_shot_exemplars(run, run.env.tasks.holds_out)
+    arms = [build_arm(name, run, exemplars) for name in ready]
+    done, studies = Evaluations(held_out), _Studies(run, held_out)
+    # The baselines go last, since their time depends on the student's.
+    for arm in sorted(arms, key=lambda arm: arm.name in BASELINE_TIME):
+        own = list(studies.of(arm, _time_allowed(arm, asked, run)))
+        voted = next((one for one in done.of(None).values() if _votes_for(one.arm, arm)), None)
+        done.every += own
+        for evaluation in own if arm.name in wanted else [one for one in own[:1] if one.unscored]:
+            evaluation.run(only_score=arm.name not in wanted, voted=voted, others=done.ran)
+            done.ran.append(evaluation)
+    done.every.sort(key=lambda one: ready.index(one.arm.name))
+    if plays_served:
+        staleness.record_server(run, finished=True)
+
+    student = next((arm for arm in arms if arm.name == live_arm(config)), None)
+    # A threshold is chosen on all of its tasks at once, so shards leave the cascade to the run itself.
+    if apart and student and folder.whole is folder:
+        from reactune.cascade.trial import CascadeComparison
+
+        teacher = done.of(None).get(TEACHER)
+        done.cascade = trial = CascadeComparison(run, student, teacher, apart, held_out).trial(wanted)
+        if trial and teacher:
+            done.cascade_arms = {CASCADE: trial.final} | ({RANDOM: trial.random} if trial.random else {})
+        if trial and wants_cascade:
+            done.ran += filter(None, (trial.final, trial.random))
+    return done
+
+
+def _ready_and_wanted(
+    run: RunContext, asked: list[str], outdated_students: list[str | None]
+) -> tuple[list[str], list[str]]:
+    """The arms that have a model which is up to date, and those that are to play now."""
+    config, folder = run.config, run.folder
+    outdated = list(map(tuned_arm, outdated_students))
+    if TUNED in outdated:
+        outdated += [SERVED, *map(tuned_arm, config.practice.students)]
     named = {*asked, *(config.compare.arms or ()), *(path.stem for path in folder.evaluations.glob("*.jsonl"))}
     ends = ["", *(f"+{strategy}" for strategy in STRATEGIES)]
     names = [base + end for base in arm_names(config) for end in ends if not end or base + end in named]
     lacking = {name: what_it_lacks(name, config, folder) for name in names}
-    is_whole = folder.whole is folder
     usual = [name for name, need in lacking.items() if not need or name == TUNED]
-    wanted = asked or config.compare.arms or [*usual, *[CASCADE] * _cascade_is_usual(run)]
-    wants_cascade = CASCADE in wanted or RANDOM in wanted
+    if has_cascade(run) and (config.teacher.model or folder.imported_tasks.exists()):
+        usual.append(CASCADE)
+    wanted = asked or config.compare.arms or usual
     for name in (live_arm(config) if one in (CASCADE, RANDOM) else one for one in wanted):
         if need := lacking.get(name):
             raise InputError(f"The arm {name} has no model yet. {need}, or name other arms with --arms.")
@@ -148,60 +172,42 @@ def run_arms(
                 f"{name} was trained on other episodes or settings than the run's present ones. "
                 "Run `reactune train` again, go back to those settings, or name other arms with --arms."
             )
-    before_running()
-    if SERVED in wanted and is_whole:
-        _forget_other_servers(run, is_named=SERVED in asked)
+    return [name for name, need in lacking.items() if not need and split_name(name)[0] not in outdated], wanted
 
-    held_out, apart = HeldOut.of(run), None
-    if wants_cascade or has_cascade(run):
-        apart, held_out = held_out.parted(config.cascade.calibration_share, config.seed)
-        if PROMOTION in folder.whole.stages():
-            _, apart = apart.parted(CHOOSING_SHARE, config.seed)
-    if not (held_out.tasks or held_out.replays):
-        raise InputError("The teacher's samples agree on no held-out task, so nothing can be scored.")
-    wanted = [*wanted, *[TEACHER] * bool(wants_cascade and held_out.tasks)]
-    exemplars = few_shot_exemplars(run, env.tasks.holds_out)
-    ready = [name for name, need in lacking.items() if not need and split_name(name)[0] not in outdated]
-    arms = [build_arm(name, run, exemplars) for name in ready]
-    if chat := open_small_talk(config) if config.chat.eval_tasks else None:
-        chat.tools = env.tools
-    done, injectors, jobs = Evaluations(held_out), _injectors(config, env, folder), list(map(Job, held_out.tasks))
-    # The baselines go last, since their time depends on the student's.
-    for arm in sorted(arms, key=lambda arm: arm.name in BASELINE_TIME):
-        own, seconds = [], _time_allowed(arm, asked, run)
+
+def _votes_for(voter: Arm, arm: Arm) -> bool:
+    return voter.base == arm.base and voter.agent.config.strategy == "cot-sc"
+
+
+class _Studies:
+    """All that an arm plays: the held-out tasks, and each study that the settings ask for."""
+
+    def __init__(self, run: RunContext, held_out: HeldOut) -> None:
+        config, self._run, self._held_out = run.config, run, held_out
+        self._chat = open_small_talk(config) if config.chat.eval_tasks else None
+        if self._chat:
+            self._chat.tools = run.env.tools
+        kept = (one for one in run.folder.read(run.folder.kept) if not one.round)
+        self._injectors = {
+            Study(how): FaultInjector.wrong(share, config.seed, chain(run.env.exemplars, kept))
+            if Study(how) is Study.WRONG_RESULTS
+            else FaultInjector(share, config.seed, {})
+            for how, share in config.compare.tool_failures.items()
+        }
+
+    def of(self, arm: Arm, seconds: float | None) -> Iterator[Evaluation]:
+        run, agent, jobs = self._run, arm.agent, list(map(Job, self._held_out.tasks))
         if jobs:
-            own.append(done.by_arm.setdefault(arm.name, Evaluation(arm, jobs, run, seconds=seconds)))
-        if held_out.replays:
-            own.append(Evaluation(replace(arm, name=f"{arm.name}+replay"), held_out.replays, run, seconds=seconds))
-            done.replays[arm.name] = own[-1]
-        if chat and arm.agent.prompt.tools and not arm.agent.strategy.with_vote:
-            own.append(Evaluation(_on_small_talk(arm, chat), list(map(Job, chat.tasks.held_out)), run))
-            done.on_chat[arm.name] = own[-1]
-        for how, injector in injectors.items() if arm.agent.prompt.tools and jobs else ():
-            own.append(Evaluation(_with_failing_tools(arm, how, injector), jobs, run))
-            done.with_failures[arm.name, how] = own[-1]
-        votes = (
-            one for one in done.by_arm.values() if (one.arm.base, one.arm.agent.config.strategy) == (arm.base, "cot-sc")
-        )
-        voted = next((one for one in votes if one.arm is not arm), None)
-        for evaluation in own if arm.name in wanted else filter(lambda one: one.unscored, own[:1]):
-            evaluation.run(only_score=arm.name not in wanted, voted=voted, others=done.ran)
-            done.ran.append(evaluation)
-    if SERVED in wanted and is_whole:
-        folder.record_stage(_SERVER, StageRecord(settings={"server": _server_digest(config), "finished": True}))
-    for found in done.by_arm, done.replays, done.on_chat:
-        in_order = {arm.name: found.pop(arm.name) for arm in arms if arm.name in found}
-        found |= in_order
-    # A threshold is chosen on all of its tasks at once, so shards leave the cascade to the run itself.
-    if apart and is_whole and (student := next((arm for arm in arms if arm.name == live_arm(config)), None)):
-        from reactune.stages.compare.cascade import CascadeStudy
-
-        teacher = done.by_arm.get(TEACHER)
-        done.cascade = trial = CascadeStudy(run, student, teacher, apart, held_out).trial(wanted)
-        if trial and teacher:
-            done.by_arm |= {CASCADE: trial.final} | ({RANDOM: trial.random} if trial.random else {})
-        done.ran += filter(None, (trial.final, trial.random)) if trial and wants_cascade else ()
-    return done
+            yield Evaluation(arm, jobs, run, seconds=seconds)
+        if self._held_out.replays:
+            yield Evaluation(replace(arm, study=Study.REPLAY), self._held_out.replays, run, seconds=seconds)
+        if self._chat and agent.prompt.tools and not agent.strategy.with_vote:
+            first_reply = replace(agent, env=self._chat, config=agent.config.model_copy(update={"max_steps": 1}))
+            small_talk = list(map(Job, self._chat.tasks.held_out))
+            yield Evaluation(replace(arm, study=Study.SMALL_TALK, agent=first_reply), small_talk, run)
+        if jobs and agent.prompt.tools:
+            for study, injector in self._injectors.items():
+                yield Evaluation(replace(arm, study=study, agent=replace(agent, injector=injector)), jobs, run)
 
 
 def _time_allowed(arm: Arm, asked: list[str], run: RunContext) -> float | None:
@@ -211,79 +217,5 @@ def _time_allowed(arm: Arm, asked: list[str], run: RunContext) -> float | None:
     student = Student.find(folder.student(None))
     if is_chosen or arm.name not in BASELINE_TIME or not student or folder.whole is not folder:
         return None
-    playing = sum(folder.stage(name).seconds for name in (TUNED, f"{TUNED}+replay"))
+    playing = sum(folder.stage(name).seconds for name in (TUNED, f"{TUNED}+{Study.REPLAY}"))
     return BASELINE_TIME[arm.name].seconds(student.training.seconds + playing)
-
-
-def _server_digest(config: Config) -> str:
-    return digest(config.student_server.base_url, config.student_server.extra_body)
-
-
-def _forget_other_servers(run: RunContext, *, is_named: bool) -> None:
-    """Nothing shows whether the weights behind a URL have changed, so to name a finished arm is to play it again."""
-    folder, server = run.folder, _server_digest(run.config)
-    before = folder.stage(_SERVER).settings
-    if before.get("server", server) != server or (is_named and before.get("finished", True)):
-        for path in list(folder.evaluations.glob(f"{SERVED}*.jsonl")):
-            folder.set_aside(path)
-    folder.record_stage(_SERVER, StageRecord(settings={"server": server, "finished": False}))
-
-
-def _cascade_is_usual(run: RunContext) -> bool:
-    """It is where the run has had one, or was recorded, and so will be put in front of its provider."""
-    return has_cascade(run) and bool(run.config.teacher.model or run.folder.imported_tasks.exists())
-
-
-def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: bool) -> Report:
-    from reactune.stages.compare import studies
-    from reactune.stages.compare.advice import advise
-    from reactune.stages.compare.agreement import replayed_turns, summarise_replay
-    from reactune.stages.compare.decision import decide
-    from reactune.stages.compare.page import render_page
-    from reactune.stages.compare.summary import summarise
-
-    config, folder = run.config, run.folder
-    arms = {name: evaluation.arm for name, evaluation in (done.replays | done.by_arm).items()}
-    results = {name: episodes for name, evaluation in done.by_arm.items() if (episodes := evaluation.episodes())}
-    replays = {name: episodes for name, evaluation in done.replays.items() if (episodes := evaluation.episodes())}
-    unscored = {name: done.by_arm[name].unscored for name in results}
-    results |= {LOGGED_ARM: done.held_out.logged} if done.held_out.logged else {}
-    report = summarise(run, arms, results, done.held_out, unscored, replayed=list(replays))
-    report.cascade = decide(done.cascade, results, report, run) if done.cascade else None
-    if done.cascade and not report.cascade and done.cascade.calibration.missing:
-        report.warnings.append(f"In a cascade, the teacher takes every step. {done.cascade.calibration.missing}")
-    kept = run.folder.kept
-    turns = {name: list(replayed_turns(done.replays[name], replays[name], run.folder.read(kept))) for name in replays}
-    turns = {name: own for name, own in turns.items() if own}
-    if turns:
-        report.replay = summarise_replay(done.replays, replays, turns, report.subject, config.compare.margin)
-    report.warnings += replay_caveats(report.replay, replays)
-    if collected_otherwise and report.training:
-        report.warnings.append(
-            "The arms ran with the present tools and settings. The student's episodes were collected with others."
-        )
-    report.chat = {
-        name: studies.on_chat(episodes) for name, one in done.on_chat.items() if (episodes := one.episodes())
-    }
-    clusters = TaskClusters(done.held_out.tasks)
-    report.practice = studies.practice(config, folder, arms, results, clusters)
-    report.by_size = studies.by_size(config, arms, report)
-    for (name, how), evaluation in done.with_failures.items():
-        if name in results and (episodes := evaluation.episodes()):
-            report.tool_failures.setdefault(name, {})[how] = studies.with_failures(
-                config, evaluation.arm, episodes, results[name], clusters
-            )
-    stored = {path.stem for path in folder.evaluations.glob("*.jsonl") if not path.stem.endswith(_UNREPORTED)}
-    report.warnings += [
-        f"{name} is unfinished or out of date, and is left out." for name in sorted(stored - done.reported)
-    ]
-    tasks = {task.id: task for task in done.held_out.tasks}
-
-    def cause(episode: Episode) -> str:
-        return cause_of_failure(episode, tasks[episode.task_id], run.env)
-
-    report.advice = advise(report, results, folder.read(folder.kept), cause, config, clusters)
-    page = render_page(report, results, turns, cause, run)  # first, so that a fault in it leaves no mismatched pair
-    write_record(folder.report_json, report)
-    write_text(folder.report_html, page)
-    return report

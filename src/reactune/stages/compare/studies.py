@@ -6,11 +6,11 @@ from statistics import fmean
 from reactune.config.schema import SFT, Config, size_name
 from reactune.core.files import read_record
 from reactune.core.records import Episode, solved
-from reactune.core.report import ChatResult, FailingTools, PracticeResult, Rate, Report
-from reactune.core.statistics import rate_of
-from reactune.rollout.arms import TUNED, Arm, tuned_arm
-from reactune.rollout.clusters import TaskClusters
-from reactune.stages.compare.summary import Results
+from reactune.evaluation.arms import TUNED, Arm, tuned_arm
+from reactune.evaluation.clusters import TaskClusters
+from reactune.evaluation.evaluation import Results
+from reactune.evaluation.report import ChatResult, FailingTools, PracticeResult, Rate, Report
+from reactune.evaluation.statistics import rate_of
 from reactune.store.folder import RunFolder
 
 

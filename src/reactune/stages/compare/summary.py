@@ -7,22 +7,20 @@ from statistics import fmean
 
 from numpy import percentile
 
-from reactune.core.answers import answer_key
 from reactune.core.event_loop import run_to_end
 from reactune.core.files import read_record
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode, Task, Usage, cut_results, solved
-from reactune.core.report import ArmResult, Collected, Report
-from reactune.rollout.arms import SERVED, TEACHER, TUNED, Arm
-from reactune.rollout.clusters import TaskClusters
+from reactune.evaluation.arms import SERVED, TEACHER, TUNED, Arm
+from reactune.evaluation.clusters import TaskClusters
+from reactune.evaluation.evaluation import Results
+from reactune.evaluation.held_out import HeldOut
+from reactune.evaluation.report import ArmResult, Collected, Report
 from reactune.rollout.context import RunContext
-from reactune.rollout.held_out import HeldOut
+from reactune.scoring.answers import answer_key
 from reactune.stages.compare.caveats import caveats, trained_on
 from reactune.stages.compare.failures import CAUSES, cause_of_failure, changed_something
 from reactune.stages.compare.votes import success_by_votes
-
-Results = Mapping[str, Sequence[Episode]]
-"""By arm."""
 
 
 def summarise(

@@ -6,8 +6,8 @@ from statistics import fmean
 
 from reactune.core.records import FINISH, Episode, Step, Task
 from reactune.envs.base import Env
-from reactune.policies.voting import is_confident, majority
-from reactune.rollout.arms import Arm
+from reactune.evaluation.arms import Arm
+from reactune.rollout.policies.voting import is_confident, majority
 
 
 async def success_by_votes(
@@ -18,7 +18,9 @@ async def success_by_votes(
     curves: dict[str, list[float]] = {}
     for (base, strategy), name in ran.items():
         episodes, counts = results[name], range(1, arms[name].agent.config.votes + 1)
-        if strategy != "cot-sc" or any(env.needs_judge(task) or task.is_conversation for task in tasks.values()):
+        if strategy != "cot-sc" or any(
+            env.scoring.needs_judge(task) or task.is_conversation for task in tasks.values()
+        ):
             continue
         wins = {one.task_id: await _wins(env, tasks[one.task_id], one, counts) for one in episodes}
         curves[name] = [fmean(won[n] for won in wins.values()) for n in counts]

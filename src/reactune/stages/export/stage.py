@@ -15,13 +15,14 @@ from reactune.core.messages import Message
 from reactune.core.secrets import without_places
 from reactune.envs.base import Env
 from reactune.prompts.escaping import Escaper
-from reactune.rollout.card import model_card
+from reactune.providers.openai_chat import write_chat
 from reactune.rollout.context import RunContext
-from reactune.rollout.student import RECORD_FILE, Student
-from reactune.rollout.training_set import training_agent, training_episodes
 from reactune.stages.export.ollama import modelfile
 from reactune.store.folder import RunFolder
-from reactune.wire.openai_chat import write_chat
+from reactune.student.card import RECORD_FILE, Student
+from reactune.student.model_card import model_card
+from reactune.student.setup import training_agent
+from reactune.student.training_set import training_episodes
 
 TARGETS = ("merged", "gguf", "ollama", "messages")
 PRECISIONS = ("f16", "q8_0", "q4_0")

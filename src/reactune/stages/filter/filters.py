@@ -12,15 +12,15 @@ from statistics import median_low
 from typing import NamedTuple
 
 from reactune.config.schema import FilterConfig
-from reactune.core.copying import Copying, values_in
-from reactune.core.evidence import can_be_copied, is_supported, observed
 from reactune.core.funnel import REFUSED, REPEATED
 from reactune.core.records import EMPTY_RESULTS, FINISH, Episode, Step, Task, cut_results, repeats, turns
-from reactune.core.seen import Seen, pieces, written
 from reactune.core.tasks import Tasks
 from reactune.core.text import digest
 from reactune.prompts.formats import FORMATS
 from reactune.prompts.formats.base import Format
+from reactune.scoring.copying import Copying, values_in
+from reactune.scoring.evidence import can_be_copied, is_supported, observed
+from reactune.scoring.seen import Seen, pieces, written
 from reactune.stages.filter.refusals import Refusals
 
 
@@ -29,7 +29,7 @@ class Context:
     settings: FilterConfig
     tasks: Tasks
     collected: Sequence[Episode]
-    told: str = ""
+    instructions: str = ""
     """The instructions and the tools' descriptions, which every turn has seen."""
     observation_chars: int = sys.maxsize
     form: Format = FORMATS["react"]
@@ -42,8 +42,8 @@ class Context:
 
     def evidence(self, episodes: Sequence[Episode]) -> list[Episode]:
         """What these are judged by: failures too, but nothing held out, and no later round of practice."""
-        latest = max((one.lot for one in episodes), default=(0, False))
-        return [one for one in self.collected if one.lot <= latest and not self.tasks.holds_out(one)]
+        latest = max((one.cohort for one in episodes), default=(0, False))
+        return [one for one in self.collected if one.cohort <= latest and not self.tasks.holds_out(one)]
 
     def task(self, episode: Episode) -> Task:
         known = self.tasks.by_id.get(episode.task_id)
@@ -92,7 +92,7 @@ def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
 
 
 def invalid(episodes: Sequence[Episode], context: Context) -> Drops:
-    refusals = Refusals(context.evidence(episodes), context.told)
+    refusals = Refusals(context.evidence(episodes), context.instructions)
     for episode in episodes:
         if any(step.fault == "not_recorded" and step.trained for step in episode.steps):
             yield Drop(episode, "not recorded")  # all that follows rests on a result that no tool gave
@@ -111,9 +111,9 @@ def repeated(episodes: Sequence[Episode], context: Context) -> Drops:
 
 
 def invented(episodes: Sequence[Episode], context: Context) -> Drops:
-    copying = Copying(context.evidence(episodes), context.told, context.empty_results)
+    copying = Copying(context.evidence(episodes), context.instructions, context.empty_results)
     for episode in episodes:
-        seen = Seen(episode, context.told)
+        seen = Seen(episode, context.instructions)
         for turn in turns(episode.steps):
             steps = episode.steps[turn]
             if not (steps[0].edited or steps[0].unaided) and copying.invented(steps, seen):
@@ -125,9 +125,9 @@ def invented(episodes: Sequence[Episode], context: Context) -> Drops:
 def cut(episodes: Sequence[Episode], context: Context) -> Drops:
     """A logged agent saw each result whole. Any other saw it as the student will."""
     logged = [one for one in episodes if one.source == "import" and cut_results(one.steps, context.observation_chars)]
-    own_words = _own_words(context.evidence(episodes), context.told) if logged else set()
+    own_words = _own_words(context.evidence(episodes), context.instructions) if logged else set()
     for episode in logged:
-        whole, shown = Seen(episode, context.told), Seen(episode, context.told)
+        whole, shown = Seen(episode, context.instructions), Seen(episode, context.instructions)
         for turn in turns(episode.steps):
             steps = episode.steps[turn]
             text = "\n".join(f"{step.thought}\n{written(step)}" for step in steps)
@@ -139,11 +139,11 @@ def cut(episodes: Sequence[Episode], context: Context) -> Drops:
             shown.add(text)  # even a turn that is not trained stays in the prompt
 
 
-def _own_words(log: Sequence[Episode], told: str) -> set[str]:
+def _own_words(log: Sequence[Episode], instructions: str) -> set[str]:
     """Those that the agent also writes where nothing has given them, such as "the" or "SELECT"."""
     found: set[str] = set()
     for episode in log:
-        seen = Seen(episode, told)
+        seen = Seen(episode, instructions)
         for step in episode.steps:
             found |= set(pieces(f"{step.thought}\n{written(step)}")) - seen.words
             seen.add(step.observation)
@@ -183,7 +183,11 @@ def lucky(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in (one for one in episodes if one.success and one.steps and not (one.changed or one.is_conversation)):
         blob = _CALL_AS_TEXT.search(episode.steps[-1].input_text)
         since_a_sound_call = takewhile(lambda step: step.masked, reversed(episode.calls))
-        if episode.steps[-1].tool == FINISH and blob and f'"{blob[1]}"' in f"{context.told}{json.dumps(episode.tools)}":
+        if (
+            episode.steps[-1].tool == FINISH
+            and blob
+            and f'"{blob[1]}"' in f"{context.instructions}{json.dumps(episode.tools)}"
+        ):
             yield Drop(episode, "ended with a call written as a reply")
         elif any(step.masked == _UNSEEN and step.found_nothing(context.empty_results) for step in since_a_sound_call):
             yield Drop(episode, "gave up after looking for an invented identifier")
@@ -257,8 +261,8 @@ def _beyond(limit: int, episodes: Sequence[Episode], group: Callable[[Episode], 
 
 def _circumstances(episode: Episode) -> str:
     """What it was told. Two customers may ask the same, and yet be different cases."""
-    told = (step.observation for step in episode.steps if episode.source == "import" or step.tool == FINISH)
-    return digest(episode.system, episode.question, list(dict.fromkeys(filter(None, told))))
+    instructions = (step.observation for step in episode.steps if episode.source == "import" or step.tool == FINISH)
+    return digest(episode.system, episode.question, list(dict.fromkeys(filter(None, instructions))))
 
 
 def _is_corrected(episode: Episode) -> bool:

@@ -8,8 +8,9 @@ from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from reactune.core.records import FINISH, Episode, Step
-from reactune.core.seen import Seen, pieces, written
-from reactune.core.text import leaves, mentions
+from reactune.core.text import leaves
+from reactune.scoring.answers import mentions
+from reactune.scoring.seen import Seen, pieces, written
 
 _OPENING_CHARS, _OPENING_WORDS = 200, 2
 _LONGEST_COMPLAINT = 1000

@@ -3,18 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from reactune.config.fingerprints import shaping
 from reactune.config.schema import FilterConfig
 from reactune.core.errors import InputError, ReactuneError, did_you_mean
-from reactune.core.files import file_digest, read_record, read_text, write_record, write_records
+from reactune.core.files import read_record, read_text, write_record, write_records
 from reactune.core.funnel import Dropped, Funnel, FunnelStep
 from reactune.core.records import Episode, Key, Step, cut_results, turns
-from reactune.core.text import digest
-from reactune.policies.strategies import STRATEGIES
 from reactune.prompts.formats.base import Format
 from reactune.rollout.agent import format_named
 from reactune.rollout.context import RunContext
+from reactune.rollout.policies.strategies import STRATEGIES
 from reactune.stages.filter.filters import FILTERS, UNSCORED, Context, Drop
+from reactune.staleness import FILTER, filter_inputs
 from reactune.store.edits import (
     Edit,
     adopt_edits,
@@ -22,7 +21,6 @@ from reactune.store.edits import (
     mark_as_written,
     read_edits,
     unfiltered,
-    unfiltered_digest,
     with_edits,
 )
 from reactune.store.folder import RunFolder, StageRecord
@@ -50,8 +48,8 @@ def apply_filters(
     for name in [_BY_HAND] * bool(by_hand) + list(FILTERS):
         enabled, found = name == _BY_HAND or bool(getattr(context.settings, name)), by_hand
         if name != _BY_HAND:
-            lots = _lots(standing) if enabled else []
-            found = [drop for lot in lots for drop in FILTERS[name](lot, context) if stands(name, drop)]
+            cohorts = _cohorts(standing) if enabled else []
+            found = [drop for cohort in cohorts for drop in FILTERS[name](cohort, context) if stands(name, drop)]
         standing, drops, masked = _without(standing, found)
         reasons = dict(Counter(reason for _, reason in drops).most_common())
         steps.append(
@@ -113,12 +111,12 @@ def _trained_turns(steps: Sequence[Step]) -> list[slice]:
     return [turn for turn in turns(steps) if all(step.in_loss for step in steps[turn])]
 
 
-def _lots(episodes: Sequence[Episode]) -> list[list[Episode]]:
+def _cohorts(episodes: Sequence[Episode]) -> list[list[Episode]]:
     """Each round, and its corrections, are filtered apart, so that none changes what an earlier student learnt."""
-    lots: defaultdict[tuple[int, bool], list[Episode]] = defaultdict(list)
+    cohorts: defaultdict[tuple[int, bool], list[Episode]] = defaultdict(list)
     for episode in episodes:
-        lots[episode.lot].append(episode)
-    return list(lots.values())
+        cohorts[episode.cohort].append(episode)
+    return list(cohorts.values())
 
 
 def _settings(run: RunContext) -> FilterConfig:
@@ -135,9 +133,9 @@ def _form(run: RunContext) -> Format:
 def _filtered(run: RunContext) -> tuple[list[Episode], list[Dropped], Funnel]:
     folder, episodes = run.folder, unfiltered(run.folder)
     described = read_text(folder.tool_schemas) if folder.tool_schemas.exists() else ""
-    told = f"{run.env.instructions}\n{described}"
+    instructions = f"{run.env.instructions}\n{described}"
     limit = run.config.agent.max_observation_chars
-    context = Context(_settings(run), run.split, episodes, told, limit, _form(run), run.env.empty_results)
+    context = Context(_settings(run), run.split, episodes, instructions, limit, _form(run), run.env.empty_results)
     return apply_filters(episodes, context, read_edits(folder))
 
 
@@ -148,33 +146,22 @@ def why_dropped(run: RunContext) -> dict[Key, str]:
 
 def filter_folder(run: RunContext, *, force: bool = False) -> Funnel:
     """Without `force`, files made from these same inputs stay as they are."""
-    folder, tasks = run.folder, run.split
+    folder = run.folder
     if not folder.episodes.exists():
         raise InputError(f"{folder.path} holds no episodes. Run `reactune collect` first.")
-    shape = [
-        [digest(task.model_dump()) for task in part] for part in (tasks.collect, tasks.held_out + tasks.validation)
-    ]
     adopt_edits(folder)
-    inputs = {"episodes": unfiltered_digest(folder), "tasks": digest(shape), **shaping("filter", _settings(run))}
-    inputs |= (
-        {"max_observation_chars": run.config.agent.max_observation_chars} if folder.imported_agent.exists() else {}
-    )
-    inputs |= (
-        {} if run.config.filter.cut else {"shown": [run.config.agent.max_observation_chars, type(_form(run)).__name__]}
-    )
-    inputs |= {"edits": file_digest(folder.edits)} if folder.edits.exists() else {}
-    before = folder.stage("filter").settings if folder.kept.exists() and folder.funnel.exists() and not force else {}
-    if inputs == {key: value for key, value in before.items() if key != "before practice"}:  # a key of format 1
+    inputs = filter_inputs(run, _settings(run), _form(run))
+    if not force and folder.kept.exists() and folder.funnel.exists() and folder.stage(FILTER).settings == inputs:
         return read_record(folder.funnel, Funnel)
     kept, dropped, funnel = _filtered(run)
     # After a crash from here on, the new file must not be taken for an edit of the old.
-    folder.record_stage("filter", StageRecord())
+    folder.record_stage(FILTER, StageRecord())
     folder.kept_as_written.unlink(missing_ok=True)
     folder.write(folder.kept, kept)
     mark_as_written(folder, kept)
     write_records(folder.dropped, dropped)
     write_record(folder.funnel, funnel)
-    folder.record_stage("filter", StageRecord(settings=inputs))
+    folder.record_stage(FILTER, StageRecord(settings=inputs))
     return funnel
 
 

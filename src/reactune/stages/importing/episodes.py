@@ -7,11 +7,12 @@ from itertools import takewhile
 from reactune.core.records import FINISH, Episode, Task
 from reactune.core.text import digest
 from reactune.envs.base import Env, Session
+from reactune.envs.safeguards import check_effects
+from reactune.logs.logged import Logged
 from reactune.rollout.actions import bind
 from reactune.rollout.grading import LOGGED
 from reactune.tools.schemas import offered_tools
 from reactune.tools.tool import Tool
-from reactune.wire.logged import Logged
 
 
 def fit_to_tools(logged: Logged, tools: Sequence[Tool]) -> None:
@@ -77,10 +78,10 @@ async def as_episode(logged: Logged, task: Task, env: Env) -> Episode:
     if labels.score is not None:
         episode.success, episode.score, episode.scored_by = labels.score >= 1, labels.score, LOGGED
     # Now or never: a benchmark scores an episode only once, and redaction may hide the answer.
-    elif env.scoring_identity(task) is None or (env.redact and episode.expected):
+    elif env.scoring.identity(task) is None or (env.redact and episode.expected):
         async with aclosing(env.start(task)) as session:
-            if env.scores_the_state:
-                env.check_effects()
+            if env.scoring.needs_state:
+                check_effects(env)
                 await session.restore(episode.steps)
             await session.grade(episode)
     return episode

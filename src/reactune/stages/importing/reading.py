@@ -11,11 +11,11 @@ from reactune.core.errors import InputError, did_you_mean
 from reactune.core.spool import Spool
 from reactune.core.tasks import LOG_FIELDS
 from reactune.core.text import digest, from_json
-from reactune.wire.labels import Labels, LogLayout
-from reactune.wire.logged import Logged, Unread
-from reactune.wire.logs import log_files, read_log
-from reactune.wire.outcomes import read_outcomes
-from reactune.wire.stitching import stitch
+from reactune.logs.files import log_files, read_log
+from reactune.logs.labels import Labels, LogLayout
+from reactune.logs.logged import Logged, Unread
+from reactune.logs.outcomes import read_outcomes
+from reactune.logs.stitching import stitch
 
 
 class Conversations(Spool[int, Logged]):

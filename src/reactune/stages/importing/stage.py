@@ -8,28 +8,28 @@ from typing import Any
 
 from reactune.config.schema import ToolsConfig
 from reactune.core.event_loop import run_to_end
-from reactune.core.files import file_digest, read_records, write_record, write_records
+from reactune.core.files import read_records, write_record, write_records
 from reactune.core.records import FINISH, Episode, Key, Step, Task, question_key
 from reactune.core.redaction import Redact, redact_episode, redact_schemas, redact_task
 from reactune.core.secrets import without_keys
 from reactune.core.tasks import Tasks, safer_side
 from reactune.core.text import common_length, digest
 from reactune.envs.tools_env import ToolsEnv
+from reactune.logs.files import log_files
+from reactune.logs.logged import Logged, Unread
 from reactune.rollout.context import RunContext
 from reactune.rollout.grading import LOGGED, SCORE_FIELDS
 from reactune.stages.importing.episodes import as_episode, fit_to_tools, new_task
 from reactune.stages.importing.reading import Logs
 from reactune.stages.importing.stored import StoredImports
 from reactune.stages.importing.summary import Summary
+from reactune.staleness import IMPORT, import_inputs
 from reactune.store.folder import StageRecord
 from reactune.store.imported import ImportedAgent, imported_agent, imported_tasks
 from reactune.store.ledger import Ledger
 from reactune.tools.inference import infer_schemas
 from reactune.tools.schemas import described_tool
-from reactune.wire.logged import Logged, Unread
-from reactune.wire.logs import log_files
 
-_STAGE = "import"
 _TEXTS_REMEMBERED = 1024
 
 
@@ -37,7 +37,7 @@ def import_named_logs(run: RunContext) -> bool:
     """Those of `env.logs` and the recorded one, unless they are as when last read. Return whether any were."""
     given, folder = run.config.env, run.folder
     settings = given if isinstance(given, ToolsConfig) else ToolsConfig()
-    before, paths = folder.stage(_STAGE).settings, settings.logs
+    before, paths = folder.stage(IMPORT).settings, settings.logs
     if before and paths and not any(path.exists() for path in paths):
         run.observer.note("The files of env.logs are gone, so what was imported from them is used.")
         paths = []
@@ -46,12 +46,11 @@ def import_named_logs(run: RunContext) -> bool:
     )
     if not (paths := [*paths, *filter(None, [recorded])]):
         return False
-    read_by = [settings.columns, settings.outcomes, run.env.identity, [task.id for task in run.env.tasks.collect]]
-    read_by += [settings.agent] * bool(settings.agent)
     files = [*chain.from_iterable(map(log_files, paths)), *filter(None, [settings.outcome_file, feedback])]
-    if before != (inputs := {"logs": digest(list(map(file_digest, files)), read_by)}):
+    inputs = import_inputs(run, settings, files)
+    if before != inputs:
         import_logs(run, Logs.read(paths, settings, feedback))
-        folder.record_stage(_STAGE, StageRecord(settings=inputs))
+        folder.record_stage(IMPORT, StageRecord(settings=inputs))
     return before != inputs
 
 
@@ -100,7 +99,7 @@ def import_logs(run: RunContext, logs: Logs) -> list[Key]:
         if not given or task.split or logged.labels.group:
             _add_task(tasks, task.model_copy(update={"id": episode.task_id}))
         if not given and episode.scored_by not in (None, LOGGED):
-            episode.scored_by = env.scoring_identity(task)
+            episode.scored_by = env.scoring.identity(task)
         free = (
             n
             for n in samples[episode.task_id]

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from functools import reduce
 
-from reactune.core.records import FINISH, Episode, exchanges, final_answer
+from reactune.core.records import Episode
 from reactune.core.redaction import Redact
 from reactune.core.text import digest
-from reactune.wire.logged import Logged
+from reactune.logs.logged import Logged
+from reactune.migrations import name_of_turn, names_of_turns
 
 _BULK = {"steps": [], "system": "", "tools": []}
 
@@ -20,7 +20,7 @@ class StoredImports:
         self._left: defaultdict[str | None, list[Episode]] = defaultdict(list)
         outlines = (one.model_copy(update=_BULK) for one in episodes if one.source == "import")
         for episode in sorted(outlines, key=lambda one: one.key):
-            self._left[_turn_name(episode) if episode.format_version == 1 else episode.fingerprint].append(episode)
+            self._left[name_of_turn(episode) if episode.format_version == 1 else episode.fingerprint].append(episode)
 
     def claim(self, conversations: Mapping[int, Logged]) -> dict[int, list[Episode]]:
         """What each replaces: its copy and its requests, or one that it began with, or one with its id and question.
@@ -53,17 +53,5 @@ class StoredImports:
         return []
 
     def _take_turns(self, logged: Logged) -> list[Episode]:
-        """Format 1 stored an episode for each message of the user's."""
-        asked, name, taken = logged.question, "", []
-        for exchange in (logged.steps[one] for one in exchanges(logged.steps) if self._left):
-            name = digest(name, self._redact(asked))
-            reply = self._redact(final_answer(exchange[-1])) if exchange and exchange[-1].tool == FINISH else None
-            if stored := self._left.get(digest(name, reply or None)):
-                taken.append(stored.pop(0))
-            asked = (exchange[-1].user_message if exchange else None) or ""
-        return taken
-
-
-def _turn_name(episode: Episode) -> str:
-    asked = [*(turn.content for turn in episode.history if turn.role == "user"), episode.question]
-    return digest(reduce(digest, asked, ""), episode.answer or None)
+        names = names_of_turns(logged.question, logged.steps, self._redact)
+        return [self._left[name].pop(0) for name in names if self._left.get(name)]

@@ -6,11 +6,11 @@ from itertools import islice
 
 from reactune.core.records import Episode, exchanges, turns
 from reactune.core.text import counted
+from reactune.logs.logged import Logged
 from reactune.rollout.context import RunContext
 from reactune.rollout.grading import LOGGED
 from reactune.stages.importing.reading import Logs
 from reactune.stages.importing.unlearnt import UnlearntTurns
-from reactune.wire.logged import Logged
 
 _CAUSES_SHOWN = 3
 _AGENTS_SHOWN = 12

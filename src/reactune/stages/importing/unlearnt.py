@@ -35,7 +35,7 @@ class UnlearntTurns:
         total = Counter[str]()
         for (name, needs_a_score), causes in self._by_task.items():
             task, of_task = env.tasks.by_id.get(name), None
-            if task and needs_a_score and not env.can_score(task):
+            if task and needs_a_score and not env.scoring.can_score(task):
                 of_task = "in a conversation with no outcome"
             elif task and self._filters.overlap and env.tasks.overlaps(task.question_key, task.group):
                 of_task = "held out for evaluation"

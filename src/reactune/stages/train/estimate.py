@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from reactune.config.schema import ModelConfig, TrainConfig
 from reactune.core.events import Observer
 from reactune.core.text import counted
-from reactune.rollout.arms import BASELINE_TIME, FEW_SHOT, TEACHER, ZERO_SHOT
+from reactune.evaluation.arms import BASELINE_TIME, FEW_SHOT, TEACHER, ZERO_SHOT
+from reactune.evaluation.held_out import HeldOut
 from reactune.rollout.context import RunContext
-from reactune.rollout.held_out import HeldOut
 from reactune.stages.train.hyperparameters import RowSizes
 
 # To play an episode takes about this share of the arithmetic of one training pass over it.

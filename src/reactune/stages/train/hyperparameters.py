@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reactune.config.schema import Config, ModelConfig, TrainConfig
-from reactune.rollout.rows import Row
 from reactune.stages.train import ranks
+from reactune.student.rows import Row
 
 _SMALL_MODEL, _SMALL_MODEL_RATE, _LOWEST_RATE = 135e6, 1e-3, 1e-4
 _UPDATES_PER_EPOCH, _LARGEST_BATCH = 128, 16

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from trl import SFTTrainer
 
-from reactune.models.engine import has_plain_attention
-from reactune.rollout.rows import IGNORED
+from reactune.models.torch_engine.engine import has_plain_attention
 from reactune.stages.train import packing, ranks
 from reactune.stages.train.lora import add_updates_in_place
+from reactune.student.rows import IGNORED
 
 Collator = Callable[[list[dict[str, Any]]], dict[str, Tensor]]
 Pairs = dict[int, tuple[Tensor, ...]]

@@ -14,7 +14,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from reactune.core.text import common_length
-from reactune.rollout.rows import IGNORED
+from reactune.student.rows import IGNORED
 
 ATTENTION = "reactune_blocks"
 _LEAST_BLOCK = 96

@@ -1,6 +1,6 @@
 """Two training steps on a typical episode, before the teacher is paid or a long training starts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,31 +13,34 @@ from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode, Step
 from reactune.core.text import common_length
 from reactune.models import engine_of
-from reactune.models.meter import CHARS_PER_TOKEN
+from reactune.models.api.meter import CHARS_PER_TOKEN
 from reactune.models.template import ChatTemplate
 from reactune.rollout.agent import Agent
 from reactune.rollout.context import RunContext
-from reactune.rollout.rows import IGNORED, Row, episode_rows, write_rows
 from reactune.stages.train.estimate import Forecast, Trial, episodes_to_expect, whole_run
 from reactune.stages.train.hyperparameters import RowSizes, derive, row_limit
+from reactune.student.rows import IGNORED, Row, episode_rows, write_rows
+from reactune.student.setup import Setup
 
 _SAMPLES = 25
 _LONG_ROW = 4096
 
 
-def check_students(setups: Sequence[tuple[Agent, ModelConfig]], to_collect: int, run: RunContext) -> None:
+def check_students(run: RunContext, to_collect: int) -> None:
     """Raise what `train` would: a model that does not load, a template that fails, a device that is too small.
 
     Then say how long the run will take. `to_collect` counts the episodes that the teacher has yet to play.
     """
+    setups = [Setup(run, variant) for variant in (run.config.imitator, *run.config.all_variants)]
     # A variant with the same model differs only in its rows.
     by_model: dict[str | None, Forecast] = {}
-    for agent, model in setups:
+    for setup in setups:
+        model = setup.model
         if model.model not in by_model:
             run.observer.note(f"Checking that {model.model} trains here.")
-            by_model[model.model] = _forecast(agent, model, bool(to_collect), run)
+            by_model[model.model] = _forecast(setup.agent, model, bool(to_collect), run)
             run.observer.note(by_model[model.model].memory)
-    run.observer.note(whole_run([by_model[model.model] for _, model in setups], to_collect, run))
+    run.observer.note(whole_run([by_model[one.model.model] for one in setups], to_collect, run))
 
 
 def _forecast(agent: Agent, model: ModelConfig, will_collect: bool, run: RunContext) -> Forecast:
@@ -99,7 +102,7 @@ def _sample_rows(
 def _try_training(row: Row, longest: int, model: ModelConfig, settings: TrainConfig, seed: int) -> Trial:
     from reactune.models import hardware
     from reactune.stages.train.sft import fine_tune
-    from reactune.stages.train.trainer import TrainingJob, check_settings
+    from reactune.stages.train.trl_setup import TrainingJob, check_settings
 
     check_settings(model, settings)
     batch, device = 1, hardware.choose(model)[0]

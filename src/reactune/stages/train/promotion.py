@@ -4,31 +4,31 @@ from dataclasses import replace
 from pathlib import Path
 
 from reactune.config.schema import CANDIDATE
-from reactune.core.records import same_turn, solved
-from reactune.rollout.arms import TUNED, student_arm, tuned_arm
+from reactune.core.records import solved
+from reactune.evaluation.arms import TUNED, Study, student_arm, tuned_arm
+from reactune.evaluation.evaluation import Evaluation
+from reactune.evaluation.held_out import CHOOSING_SHARE, HeldOut
+from reactune.evaluation.replay import paired_turns
 from reactune.rollout.context import RunContext
-from reactune.rollout.evaluation import Evaluation
-from reactune.rollout.held_out import CHOOSING_SHARE, HeldOut
 from reactune.rollout.plans import Job
-from reactune.rollout.replay import paired_turns
-from reactune.rollout.student import Student
-from reactune.stages.train.training import copy_student
+from reactune.scoring.calls import same_turn
+from reactune.staleness import is_student_outdated, rival_students
 from reactune.store.folder import PROMOTION, StageRecord
+from reactune.student.card import Student
+from reactune.student.versions import copy_student
 
 
-def is_guarded(run: RunContext) -> bool:
-    """Whether the main student has been in front of a teacher, so that the next one must prove itself."""
+def needs_validation(run: RunContext) -> bool:
+    """Whether the main student has been in front of a teacher, and has a successor that must prove itself."""
     folder = run.folder
-    return bool(Student.find(folder.student(None))) and any(one.is_cascade for one in folder.read(folder.kept))
-
-
-def was_declined(run: RunContext) -> bool:
-    """Whether the candidate that is stored has lost to the student in use."""
-    return run.config.cascade.validate_students and run.folder.stage(PROMOTION).settings.get("declined") == _pair(run)
+    if not (Student.find(folder.student(None)) and any(one.is_cascade for one in folder.read(folder.kept))):
+        return False
+    # The candidate is still there after a crash between the end of practice and the validation.
+    return is_student_outdated(run, None) or folder.student(CANDIDATE).exists()
 
 
 def promote(run: RunContext) -> Path:
-    folder, note, (old, new) = run.folder, run.observer.note, _pair(run)
+    folder, note, (old, new) = run.folder, run.observer.note, rival_students(run.folder)
     if old == new:
         return folder.student(None)
     if not run.config.cascade.validate_students:
@@ -53,22 +53,16 @@ def promote(run: RunContext) -> Path:
     return folder.student(None)
 
 
-def _pair(run: RunContext) -> list[str | None]:
-    students = (Student.find(run.folder.student(variant)) for variant in (None, CANDIDATE))
-    return [student.fingerprint if student else None for student in students]
-
-
 def _right(name: str, variant: str | None, jobs: list[Job], run: RunContext) -> tuple[int, int]:
     """How many of the tasks, or of the logged turns, it gets right, and of how many."""
-    arm = replace(student_arm(name, run.folder.student(variant), run), name=f"{name}+validation")
-    evaluation, agent = Evaluation(arm, jobs, run, whole=True), arm.agent
+    arm = replace(student_arm(name, run.folder.student(variant), run), study=Study.VALIDATION)
+    evaluation = Evaluation(arm, jobs, run, whole=True)
     evaluation.run()
     evaluation.check_whole()
     outcomes: list[bool] = []
     for job, episode in zip(evaluation.jobs, evaluation.episodes() or (), strict=True):
         if job.logged:
-            tools, limit = agent.prompt.for_episode(job.logged).tools, agent.config.max_observation_chars
-            outcomes += [same_turn(own, logged) for _, logged, own in paired_turns(job.logged, episode, tools, limit)]
+            outcomes += [same_turn(own, logged) for _, logged, own in paired_turns(job.logged, episode, arm.agent)]
         else:
             outcomes.append(solved(episode))
     return sum(outcomes), len(outcomes)

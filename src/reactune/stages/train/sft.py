@@ -9,7 +9,7 @@ from reactune.core.events import Observer
 from reactune.models import hardware
 from reactune.stages.train.callbacks import StopWhenNoBetter
 from reactune.stages.train.loss import TrainedPositionsTrainer, can_pack
-from reactune.stages.train.trainer import Curves, TrainingJob, arguments, fit, parts, steps_for
+from reactune.stages.train.trl_setup import Curves, TrainingJob, arguments, fit, parts, steps_for
 
 _FEWEST_CHECKS_WITHOUT_GAIN = 3
 

@@ -1,158 +1,76 @@
-"""Training a student to imitate episodes."""
+"""Training one student, by any method: skipping it when nothing has changed, and saving it with its card."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from itertools import filterfalse
+import shutil
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reactune.config.fingerprints import shaping
-from reactune.config.schema import ModelConfig, TrainConfig
-from reactune.core.errors import InputError, ReactuneError
-from reactune.core.events import Observer
-from reactune.core.records import FINISH, Episode
-from reactune.core.report import TrainingResult
-from reactune.core.tasks import SMALL_TALK
-from reactune.core.text import counted, cut, digest
-from reactune.rollout.agent import Agent
-from reactune.rollout.rows import Row, episode_rows, write_rows
-from reactune.rollout.student import Student
-from reactune.rollout.training_set import training_episodes
-from reactune.stages.train import ranks
-from reactune.stages.train.hyperparameters import RowSizes, derive, row_limit
-from reactune.stages.train.training import Training
-from reactune.stages.train.validation import validation_part
+from reactune.config.schema import TrainConfig
+from reactune.core.files import write_record, write_text
+from reactune.core.records import Episode, Task
+from reactune.student.card import RECORD_FILE, Student, TrainingResult
+from reactune.student.model_card import model_card
+from reactune.student.setup import Setup, student_instructions
+from reactune.student.tool_versions import tool_versions
+from reactune.student.versions import put_in_place
 
 if TYPE_CHECKING:
-    from reactune.stages.train.trainer import TrainingJob
-
-_LEARNT = {"question", "history", "opening", "steps", "system", "tools"}
+    from reactune.stages.train.trl_setup import TrainingJob
 
 
-def is_outdated(training: Training) -> bool:
-    """Whether training again would give another student than the one in the folder."""
-    config, folder = training.config, training.folder
-    present = Student.find(folder.student(training.variant))
-    if not (present and folder.kept.exists()):
-        return False
-    return present.fingerprint != fingerprint(
-        training, training_episodes(config, folder, training.variant), config.train
-    )
+def train_student(
+    setup: Setup,
+    fingerprint: str,
+    settings: TrainConfig,
+    seen: Iterable[Episode | Task],
+    train: Callable[["TrainingJob"], TrainingResult],
+) -> Path:
+    run, folder = setup.run, setup.run.folder
 
+    def make(work: Path, result: Path) -> None:
+        from reactune.stages.train.trl_setup import TrainingJob, check_settings
 
-def fingerprint(training: Training, episodes: Iterable[Episode], settings: TrainConfig, *more: object) -> str:
-    agent, model, limit = training.agent, training.model, training.config.agent.max_observation_chars
-
-    def is_cut(episode: Episode) -> bool:
-        results = (step.observation or "" for step in episode.steps[:-1] if step.tool != FINISH)
-        return any(cut(text, limit) != text for text in results)
-
-    return digest(
-        [digest(one.model_dump(include=_LEARNT, exclude_defaults=True), *[limit] * is_cut(one)) for one in episodes],
-        [
-            *(prompt.system for prompt in agent.prompts.values()),
-            *agent.prompt.shared[0].tools,
-            agent.config.format,
-            agent.config.strategy,
-            model.model,
-            model.revision,
-            *training.context.folder.model_identity(model),
-        ],
-        [shaping("train", settings), training.config.seed],
-        *([training.parent.fingerprint] if training.parent else []),
-        *more,
-    )
-
-
-def imitate(training: Training, episodes: Callable[[], Iterable[Episode]], settings: TrainConfig) -> Path:
-    """The episodes are read several times, and never all held."""
-    return training.run(
-        fingerprint(training, episodes(), settings),
-        settings,
-        episodes(),
-        lambda job: _train(episodes, training, job),
-    )
-
-
-def help_train() -> None:
-    """What every rank but 0 does."""
-    if job := ranks.wait_for_job():
-        from reactune.stages.train.sft import fine_tune
-
-        fine_tune(job, Observer())
-
-
-def _train(episodes: Callable[[], Iterable[Episode]], training: Training, job: "TrainingJob") -> TrainingResult:
-    from reactune.stages.train.sft import fine_tune
-
-    config, agent, model, given, note = training.config, training.agent, job.model, job.settings, training.observer.note
-    settings = given.with_derived({"max_tokens": row_limit(given, model, config)})
-    is_apart = validation_part(episodes() if "epochs" in given.auto else (), training.env.tasks, config.seed)
-    summary, sizes = make_rows(filterfalse(is_apart, episodes()), agent, model, settings.max_tokens, job.rows)
-    _check_rows(summary, settings.max_tokens, training.observer)
-    learnt = sum(summary.episodes_by_source.values())
-    note(
-        f"{model.model}: {counted(learnt, 'episode')}, {counted(summary.rows, 'row')}, "
-        f"{counted(summary.turns, 'turn')}, {summary.tokens:,} tokens, {summary.trained_tokens:,} of them in the loss."
-    )
-    logged = summary.episodes_by_source.get("import", 0) - summary.small_talk
-    job = replace(job, settings=derive(settings, model, sizes, is_logged=2 * logged > learnt))
-    summary.derived = {name: getattr(job.settings, name) for name in given.auto if name not in job.settings.auto}
-    if chosen := ", ".join(f"train.{name} {_spelt(value)}" for name, value in summary.derived.items()):
-        note(f"Chosen for this model and these rows: {chosen}.")
-    if apart := [one for one in episodes() if is_apart(one) and not one.swap]:
-        path = job.rows.with_stem("validation")
-        if make_rows(apart, agent, model, settings.max_tokens, path)[0].rows:
-            job = replace(job, validation_rows=path)
-            note(f"{counted(len(apart), 'more episode')} are set apart. Training stops when their loss stops falling.")
-    ranks.hand_out(job)
-    curves = fine_tune(job, training.observer)
-    summary.losses, summary.validation_losses = curves["loss"], curves["eval_loss"]
-    if summary.validation_losses:
-        step, loss = min(summary.validation_losses, key=lambda point: point[1])
-        note(f"Their loss was lowest at step {step}, at {loss:.3f}, so the student is that of this step.")
-    return summary
-
-
-def _spelt(value: float) -> str:
-    return str(value).lower() if isinstance(value, int) else f"{value:g}"
-
-
-def _check_rows(summary: TrainingResult, max_tokens: int, observer: Observer) -> None:
-    if summary.too_long:
-        message = (
-            f"Left out: {summary.turns_left_out:,} of {counted(summary.turns + summary.turns_left_out, 'turn')}, "
-            f"in {counted(summary.too_long, 'episode')} longer than train.max_tokens ({max_tokens})."
+        check_settings(setup.model, settings)
+        began, start = time.monotonic(), folder.student(setup.after) if setup.after else None
+        name, logs = f"{folder.path.resolve().name}-{work.name}", folder.tensorboard / work.name
+        summary = train(
+            TrainingJob(work / "rows.arrow", setup.model, settings, run.config.seed, work, result, name, logs, start)
         )
-        if not summary.rows:
-            raise InputError(f"{message} None remains.")
-        observer.note(message)
-    if not summary.rows:
-        raise ReactuneError("The kept episodes hold no turn for this student's strategy and source.")
+        summary.seconds = round(time.monotonic() - began, 1)
+        if setup.parent:
+            summary.follow(setup.parent.training)
+        student = _card(setup, fingerprint, summary, seen)
+        write_text(result / "README.md", model_card(student))
+        # safetensors lets only the owner read its files, which would shut out a server run by another user.
+        for weights in result.glob("*.safetensors"):
+            shutil.copymode(result / "README.md", weights)
+        write_record(result / RECORD_FILE, student)
+
+    return put_in_place(folder, setup.variant, fingerprint, make, run.observer)
 
 
-def make_rows(
-    episodes: Iterable[Episode], agent: Agent, model: ModelConfig, max_tokens: int, path: Path
-) -> tuple[TrainingResult, RowSizes]:
-    from reactune.models.weights import load_template
-
-    template = load_template(str(model.model), model.revision)
-    sources: Counter[str] = Counter()
-    counts: Counter[str] = Counter(too_long=0)
-    sizes = RowSizes()
-
-    def rows() -> Iterator[Row]:
-        for episode in episodes:
-            made = episode_rows(episode, agent, template, max_tokens)
-            sources.update([episode.source] * bool(made.rows and not episode.swap))
-            counts.update(copies=bool(made.rows and episode.swap))
-            counts.update(small_talk=bool(made.rows) and episode.kind == SMALL_TALK)
-            counts.update(turns=made.turns, turns_left_out=made.turns_left_out, too_long=bool(made.turns_left_out))
-            for row in made.rows:
-                sizes.add(row)
-                yield row
-
-    write_rows(path, rows())
-    counts.update(rows=sizes.rows, tokens=sizes.tokens, trained_tokens=sizes.call_tokens + sizes.reply_tokens)
-    return TrainingResult.model_validate({"episodes_by_source": sources, **counts}), sizes
+def _card(setup: Setup, fingerprint: str, summary: TrainingResult, seen: Iterable[Episode | Task]) -> Student:
+    config, env, agent, parent = setup.run.config, setup.run.env, setup.agent, setup.parent
+    prompts = [(one.question_key, one.system or env.instructions, one.tools) for one in seen]
+    systems = {key: system != env.instructions for key, system, _ in prompts}
+    was_judged = config.score.uses_judge and (config.filter.success or parent)
+    return Student(
+        fingerprint=fingerprint,
+        base_model=str(setup.model.model),
+        revision=setup.model.revision,
+        method=config.train.method,
+        system_prompt=agent.prompt.system,
+        other_prompts={name: one.system for name, one in agent.prompts.items() if one is not agent.prompt},
+        format=agent.config.format,
+        strategy=agent.config.strategy,
+        tools=[tool.schema for tool in max((one.tools for one in agent.prompts.values()), key=len)],
+        instructions=student_instructions(config, env),
+        own_systems=any(systems.values()) or bool(parent and parent.own_systems),
+        prompt_style=config.train.prompt,
+        prompt_template=setup.template,
+        tool_versions=parent.tool_versions if parent else tool_versions(tools for _, _, tools in prompts),
+        chosen_by=config.judge.model if was_judged else None,
+        training=summary,
+        question_digests=sorted({*systems, *(parent.question_digests if parent else ())}),
+    )

@@ -1,0 +1,1 @@
+"""Deciding who takes each step, and choosing the threshold for that."""

@@ -1,0 +1,45 @@
+"""What must hold of a user's tools before they run. An environment's own tools need none of it."""
+
+from reactune.core.errors import InputError, did_you_mean
+from reactune.core.records import Task
+from reactune.core.tasks import CALL
+from reactune.envs.base import Env
+from reactune.envs.tools_env import ToolsEnv
+
+
+def can_run(env: Env, task: Task) -> bool:
+    """False where the task's tools are only known from a log."""
+    if not isinstance(env, ToolsEnv):
+        return True
+    needed = {one["function"]["name"] for one in task.tools} or {tool.name for tool in env.tools}
+    return needed <= {tool.name for tool in env.toolbox.tools}
+
+
+def check_effects(env: Env) -> None:
+    """Raise if a call could have effects that nobody has declared."""
+    if isinstance(env, ToolsEnv) and env.toolbox.unmarked:
+        raise InputError(env.toolbox.unmarked)
+
+
+def check_bulk_use(env: Env) -> None:
+    """Raise if many episodes cannot run unattended."""
+    if not isinstance(env, ToolsEnv):
+        return
+    settings = env.settings
+    for tool in env.tools if settings.effects != "real" else ():
+        if tool.has_effects and not (tool.stand_in or tool.unmarked):
+            of_mcp = " If it is an MCP tool that only reads, list it in its server's read_only." if settings.mcp else ""
+            raise InputError(
+                f"The tool {tool.name} has effects, and no stand-in. Give it one in the tools file's EFFECTS, "
+                f"or set env.effects to real.{of_mcp}"
+            )
+    names = [tool.name.lower() for tool in env.tools]
+    for task in (*env.tasks.collect, *env.tasks.held_out):
+        for name, _ in CALL.findall(" ".join([*task.required, *task.forbidden])):
+            if name.lower() not in names:
+                raise InputError(f"The task {task.id} lists {name!r}, which is no tool. {did_you_mean(name, names)}")
+    if settings.results == "replay" and not env.folder.whole.tool_results.exists():
+        raise InputError("env.results is replay, but this run has recorded nothing. Set it to record first.")
+    if missing := [path for path in settings.files if not path.exists()]:
+        raise InputError(f"env.files: {missing[0]} does not exist")
+    _ = env.scoring.function, env.redact  # a fault in either should not wait for the first paid episode

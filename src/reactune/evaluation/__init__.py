@@ -1,0 +1,1 @@
+"""Arms on held-out tasks and conversations, and the figures that they give."""

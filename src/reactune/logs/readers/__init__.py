@@ -1,0 +1,1 @@
+"""Rows from JSON, CSV and spreadsheets, each with its line."""

@@ -1,0 +1,1 @@
+"""Local models on a server that reactune starts: llama.cpp or vLLM."""

@@ -1,0 +1,189 @@
+"""A local model on vLLM's server. It is sent tokens, so it needs no chat template and no parser of tool calls."""
+
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import aiohttp
+import httpx2
+import torch
+
+from reactune.config.schema import ModelConfig
+from reactune.core.errors import InputError, ReactuneError
+from reactune.core.messages import Message
+from reactune.models.api.endpoint import Endpoint, Refusal
+from reactune.models.base import CacheHandle, OutsideFault, Sampling
+from reactune.models.downloads import download
+from reactune.models.servers.process import SECONDS_TO_REPLY, ServerProcess, server_process
+from reactune.models.token_model import Ended, TokenModel, Written
+from reactune.models.weights import (
+    context_limit,
+    end_tokens,
+    is_multimodal,
+    load_saved_template,
+    load_shape,
+    load_template,
+)
+
+_BASE = "base"
+_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_USUAL_CONTEXT = 32768
+_CACHED_TOKENS = 65536
+_MOST_SEQUENCES = 128  # it sets memory aside for each, and would choose 1,024
+_WORKING_BYTES = 3 * 2**30
+# Beside a larger server, a trainer might not have the memory that it had at its trial.
+_MOST_SHARE_TO_KEEP = 1 / 3
+
+
+@dataclass
+class _Server:
+    process: ServerProcess
+    key: str
+    share: float
+    resources: ExitStack
+
+
+@dataclass
+class _Kept:
+    idle: dict[tuple[object, ...], _Server] = field(default_factory=dict)
+    is_on: bool = False
+
+
+_kept = _Kept()
+
+
+@contextmanager
+def servers_kept() -> Iterator[None]:
+    """In this block a server outlives its model, and the next adapter of the same base is loaded into it."""
+    _kept.is_on = True
+    try:
+        yield
+    finally:
+        _kept.is_on = False
+        while _kept.idle:
+            _kept.idle.popitem()[1].resources.close()
+
+
+def suits(config: ModelConfig) -> bool:
+    """Its LoRA kernels take 16 bits only, and it names the layers of a multimodal model in its own way."""
+    return config.dtype != "float32" and not is_multimodal(load_shape(str(config.model), config.revision))
+
+
+class VllmModel(TokenModel):
+    def __init__(self, config: ModelConfig, tuned: Path | None, context_tokens: int | None) -> None:
+        name, rank = str(config.model), _adapter_rank(tuned)
+        if rank and not suits(config):
+            raise InputError("vLLM cannot apply an adapter in float32, or to a multimodal model. Use the engine torch.")
+        template = load_saved_template(tuned) if tuned else load_template(name, config.revision)
+        weights = (tuned if tuned and not rank else download(name, config.revision)).resolve()
+        shape = load_shape(weights, None)
+        context = context_limit(shape, context_tokens or _USUAL_CONTEXT)
+        super().__init__(name, template, end_tokens(shape.get_text_config(), template), context)
+
+        self._command = (
+            *("vllm", "serve", weights, "--served-model-name", _BASE, "--dtype", config.dtype),
+            *("--max-model-len", context, "--generation-config", "vllm"),  # a model's own would narrow every sample
+            *("--max-num-seqs", _MOST_SEQUENCES),
+            *(("--enable-lora", "--max-lora-rank", rank) if rank else ()),
+        )
+        kept = _kept.idle.pop(self._command, None)
+        if kept and not kept.process.is_running:
+            kept.resources.close()
+            kept = None
+        self._server = kept or _start(self._command, _memory_share(weights, shape, context))
+        self._headers = {"Authorization": f"Bearer {self._server.key}"}
+        self._endpoint = Endpoint(self._server.process.url, self._headers, SECONDS_TO_REPLY, is_ours=True)
+        # Its prefix cache goes by the adapter's name, so no name is used twice.
+        self._served = f"adapter-{secrets.token_hex(4)}" if rank else _BASE
+        if tuned and rank:
+            with ExitStack() as on_failure:
+                on_failure.push(self._server.resources)
+                self._change_adapter("load", lora_path=str(tuned.resolve()))
+                on_failure.pop_all()
+
+    def _change_adapter(self, verb: str, **more: str) -> None:
+        url, body = f"{self._server.process.url}/{verb}_lora_adapter", {"lora_name": self._served, **more}
+        try:
+            answer = httpx2.post(url, json=body, headers=self._headers, timeout=SECONDS_TO_REPLY, trust_env=False)
+        except httpx2.TransportError:
+            raise ReactuneError(f"vLLM has stopped. {self._server.process.last_words}") from None
+        if not answer.is_success:
+            raise ReactuneError(f"vLLM did not {verb} the adapter: {Refusal(0, answer.text, '').message}")
+
+    async def _write(
+        self, prompt: list[int], messages: Sequence[Message], sampling: Sampling, handle: CacheHandle, ended: Ended
+    ) -> Written:
+        request = {
+            "model": self._served,
+            "prompt": prompt,
+            "max_tokens": sampling.max_tokens,
+            "temperature": sampling.temperature,
+            "seed": sampling.seed % 2**63,
+            "stop": list(sampling.stop),
+            "stop_token_ids": sorted(self._ends),
+            "return_token_ids": True,
+        } | ({"logprobs": sampling.alternatives, "return_tokens_as_token_ids": True} if sampling.logprobs else {})
+        try:
+            answer = await self._endpoint.post("/completions", request)
+        except (Refusal, TimeoutError, aiohttp.ClientError) as error:
+            if not self._server.process.is_running:
+                raise ReactuneError(f"vLLM has stopped. {self._server.process.last_words}") from None
+            raise OutsideFault(f"vLLM failed: {getattr(error, 'message', None) or type(error).__name__}") from None
+        output: list[int] = answer["choices"][0].get("token_ids")
+        if not output:
+            raise ReactuneError("This vLLM returns no token ids. Upgrade it, or use the engine torch.")
+        length = next((end for end in range(1, len(output)) if ended(output[:end])), len(output))
+        rated = answer["choices"][0].get("logprobs") or {}
+        first = rated["top_logprobs"][0] if sampling.alternatives else {}
+        alternatives = [(int(name.removeprefix("token_id:")), logprob) for name, logprob in first.items()]
+        return output[:length], rated.get("token_logprobs", [])[:length], alternatives
+
+    async def aclose(self) -> None:
+        with ExitStack() as stopping:
+            stopping.push(self._server.resources)
+            await self._endpoint.aclose()
+            may_stay = _kept.is_on and self._server.share <= _MOST_SHARE_TO_KEEP and self._command not in _kept.idle
+            if may_stay and self._served != _BASE:
+                with suppress(ReactuneError):
+                    self._change_adapter("unload")
+                    _kept.idle[self._command] = self._server
+                    stopping.pop_all()
+
+
+def _adapter_rank(tuned: Path | None) -> int:
+    """As vLLM takes it. 0 where there is no adapter."""
+    if not (tuned and (file := tuned / "adapter_config.json").exists()):
+        return 0
+    rank: int = json.loads(file.read_bytes())["r"]
+    return next((allowed for allowed in _RANKS if allowed >= rank), rank)
+
+
+def _memory_share(weights: Path, shape: Any, context: int) -> float:
+    """Of the GPU. Left to itself it takes nearly all, and a judge or a trainer would have none."""
+    if not torch.cuda.is_available():
+        return 0.0
+    text, (free, total) = shape.get_text_config(), torch.cuda.mem_get_info()
+    width = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+    heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
+    cache = 4 * text.num_hidden_layers * heads * width * max(context, _CACHED_TOKENS)  # keys and values, in 16 bits
+    wanted = sum(file.stat().st_size for file in weights.glob("*.safetensors")) + cache + _WORKING_BYTES
+    return float(min(wanted, 0.95 * free) / total)
+
+
+def _start(command: Sequence[object], share: float) -> _Server:
+    key, limit = secrets.token_hex(), ("--gpu-memory-utilization", f"{share:.3f}") if share else ()
+    variables = {
+        "VLLM_API_KEY": key,
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_HOST_IP": "127.0.0.1",  # for its own workers' sockets
+    }
+    with ExitStack() as started:
+        log = Path(started.enter_context(TemporaryDirectory(prefix="reactune-")), "vllm.log")
+        process = started.enter_context(server_process([*command, *limit], variables, log))
+        return _Server(process, key, share, started.pop_all())

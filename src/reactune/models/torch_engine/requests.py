@@ -1,0 +1,67 @@
+"""What an engine is asked for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+import torch
+
+from reactune.models.base import CacheHandle
+from reactune.models.torch_engine import lookup
+
+# Each kind of task may have its own exemplars. Kinds take turns, so room for one too few would miss every time.
+MOST_PREFIXES = 32
+
+
+@dataclass(eq=False)
+class Request:
+    prompt: list[int]
+    shared_tokens: int
+    handle: CacheHandle
+    temperature: float
+    generator: torch.Generator
+    is_done: Callable[[list[int]], bool]
+    logprobs: list[float] | None = None
+    """Of the output, where they are wanted."""
+    most_alternatives: int = 0
+    alternatives: list[tuple[int, float]] = field(default_factory=list)
+    """The most probable first tokens, each with its log probability."""
+    output: list[int] = field(default_factory=list)
+    done: bool = False
+    error: Exception | None = None
+
+    def fail(self, error: Exception) -> None:
+        self.error, self.done, self.handle.cache = error, True, None
+
+    def choose(self, logits: torch.Tensor) -> None:
+        try:
+            self._choose(logits)
+        except Exception as error:
+            self.fail(error)
+
+    def _choose(self, logits: torch.Tensor) -> None:
+        if self.most_alternatives and not self.output:
+            best = logits.log_softmax(-1).topk(self.most_alternatives)
+            self.alternatives = list(zip(best.indices.tolist(), best.values.tolist(), strict=True))
+        if self.temperature:
+            # Its own generator keeps a sample from depending on who shares its batch.
+            chances = (logits.cpu() / self.temperature).softmax(-1)
+            self.output.append(int(torch.multinomial(chances, 1, generator=self.generator)))
+        else:
+            self.output.append(int(logits.argmax()))
+        if self.logprobs is not None:
+            self.logprobs.append(float(logits[self.output[-1]] - logits.logsumexp(-1)))
+        self.done = self.is_done(self.output)
+
+    @cached_property
+    def _prompt_text(self) -> str:
+        return lookup.as_text(self.prompt)
+
+    def guess(self) -> list[int]:
+        return lookup.guess(self._prompt_text + lookup.as_text(self.output))
+
+
+class Engine(Protocol):
+    def step(self, requests: Sequence[Request]) -> None:
+        """Advance them; any may join or leave between steps. One that fails is done, with its `error`."""

@@ -1,0 +1,119 @@
+"""Opening a run: its config and folder, its lock, and what must be put right before any stage writes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Self
+
+from reactune.config.keys import save_grants
+from reactune.config.loading import Loaded, Settings, dump_config, find_config, load
+from reactune.core.errors import InputError
+from reactune.core.events import Observer
+from reactune.core.files import write_text
+from reactune.core.text import counted
+from reactune.envs.copies import describe_env, save_copies, with_copies
+from reactune.migrations import upgrade_from_format_1
+from reactune.models.provenance import provenance
+from reactune.rollout.context import RunContext
+from reactune.stages import agent_defaults, redacting
+from reactune.stages.train.ranks import is_follower
+from reactune.staleness import needs_redaction
+from reactune.store.edits import adopt_edits
+from reactune.store.folder import CONTENTS, RunFolder, StageRecord
+from reactune.store.shard_folders import take_in_shards
+from reactune.terminal.observer import Terminal
+
+STARTER_CONFIG = "agent.yaml"
+_FILE = "config file"
+
+
+class OpenRun(RunContext):
+    def __init__(self, loaded: Loaded, folder: RunFolder, observer: Observer, *, may_redact: bool = True) -> None:
+        """`may_redact` is false for a command that runs no code, unless the user names `env.redact` in it."""
+        super().__init__(with_copies(loaded.config, folder.whole), folder, observer)
+        self._as_given, self._file_record, self.may_redact = loaded.config, loaded.record, may_redact
+        if self.config != loaded.config:
+            observer.note(
+                f"Some of the agent's files are gone, so their copies in {folder.whole.agent_files} are used."
+            )
+        agent_defaults.apply_stored(self.config, folder.whole)
+        if loaded.remembered:
+            observer.note(f"As set on this run before: {', '.join(loaded.remembered)}.")
+        self._is_clean = False
+        if loaded.is_format_1:
+            upgrade_from_format_1(self.config, folder)
+
+    @classmethod
+    def open(
+        cls,
+        config: str | Path | None,
+        out: str | Path | None,
+        settings: Settings | None,
+        quiet: bool,
+        *,
+        run_code: bool = True,
+        may_redact: bool = True,
+    ) -> "closing[Self]":
+        """From the config that is named, and what was set on the run in `out` before."""
+        path = find_config(config) if config else None
+        folder = RunFolder(out or _usual_folder(path))
+        saved = folder.config if folder.config.exists() and (folder.is_run() or not path) else None
+        if path and path.name == folder.config.name and RunFolder(path.parent).is_run():
+            path, saved = None, path  # a run's own, which may be someone else's
+        record = folder.stage(_FILE).settings
+        loaded = load(path, settings or {}, saved=saved, record=record, run_code=run_code)
+        may_redact = may_redact or "env.redact" in (settings or {}) or "redact" in (settings or {}).get("env", ())
+        return closing(cls(loaded, folder, Observer() if quiet else Terminal(), may_redact=may_redact))
+
+    @classmethod
+    def reopen(cls, folder: str | Path, settings: Settings | None, quiet: bool, **options: bool) -> "closing[Self]":
+        return cls.open(None, RunFolder.existing(folder).path, settings, quiet, **options)
+
+    @contextmanager
+    def locked(self, *, will_collect: bool = False) -> Iterator[None]:
+        if is_follower():
+            raise InputError("Only `train` runs on several ranks. Start the other stages without the launcher.")
+        self.folder.check_own()
+        with self.folder.locked():
+            self.take_over(lambda: take_in_shards(self.folder, self.observer, will_collect=will_collect))
+            yield
+
+    def take_over(self, merge_shards: Callable[[], None]) -> None:
+        """What comes first, once the lock is held."""
+        if edited := adopt_edits(self.folder):
+            self.observer.note(f"Your edits of {counted(edited, 'kept episode')} are saved in {self.folder.edits}.")
+        merge_shards()
+        if not needs_redaction(self):
+            self._is_clean = True
+        elif self.may_redact:
+            with self.folder.recording("env.redact has changed, so stop it, and start it again afterwards."):
+                redacting.redact_stored(self)
+            self._is_clean = True
+            self.save_config()
+            save_copies(self._as_given, self.env, self.folder)
+        else:
+            redacting.check_redacted(self)
+
+    def save(self) -> None:
+        """The config and the tools, for the stages that have loaded those."""
+        self.save_config()
+        describe_env(self._as_given, self.env, self.folder)
+        save_copies(self._as_given, self.env, self.folder)
+
+    def save_config(self) -> None:
+        folder = self.folder
+        folder.record_stage(CONTENTS, StageRecord(settings=folder.contents.model_dump()))
+        if self._file_record is not None:
+            folder.record_stage(_FILE, StageRecord(settings=self._file_record))
+        if self._is_clean:
+            redacting.record_as_clean(self)
+        save_grants(self.config)
+        self._as_given.provenance = self.config.provenance = provenance(self.config)
+        write_text(self.folder.config, dump_config(self._as_given))
+
+
+def _usual_folder(config: Path | None) -> Path:
+    if config is None or RunFolder(config.parent).is_run():
+        return config.parent if config else Path("runs")
+    # `init` gives every agent's config the same name, so its folder tells them apart.
+    return Path("runs") / (config.resolve().parent.name if config.name == STARTER_CONFIG else config.stem)

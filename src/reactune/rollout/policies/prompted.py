@@ -1,0 +1,95 @@
+"""A model that is prompted for each step."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from reactune.core.messages import Message, Reply
+from reactune.core.records import Episode, Step, last_exchange
+from reactune.core.text import digest
+from reactune.models.base import CacheHandle, Model, Sampling
+from reactune.prompts.prompt import Prompt
+from reactune.rollout.policies.base import Policy
+from reactune.rollout.policies.echoes import Echoes
+from reactune.tools.tool import canonical
+
+_MOST_ALTERNATIVES = 20  # as many as servers give
+
+
+@dataclass
+class ModelPolicy(Policy):
+    model: Model
+    prompt: Prompt
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int = 0
+    thought: str | None = None
+    """A person's thought for the next step, which the model goes on from."""
+    rated: bool = False
+    """Whether its steps say how probable it found them, as those of a served student do."""
+    _handle: CacheHandle = field(init=False, default_factory=CacheHandle)
+    _echoes: Echoes = field(init=False, default_factory=Echoes)
+    _thoughts: dict[int, str] = field(init=False, default_factory=dict)
+
+    async def next_steps(self, episode: Episode) -> list[Step]:
+        while True:
+            steps = await self.sample(episode, self.with_thoughts(episode), self.temperature, len(episode.steps))
+            place = self._lost_thought(episode, steps[0]) if self.rated else None
+            if place is None:
+                return steps
+            self._thoughts[place] = steps[0].thought
+
+    def with_thoughts(self, episode: Episode) -> list[Step]:
+        """Its steps, with the thoughts that were written again."""
+        return [
+            step.model_copy(update={"thought": self._thoughts[place]}) if place in self._thoughts else step
+            for place, step in enumerate(episode.steps)
+        ]
+
+    def _lost_thought(self, episode: Episode, written: Step) -> int | None:
+        """The place of a call that came back without its thought, if `written` only takes that step again.
+
+        Many clients send back calls alone. A student that always thinks first does not know such a call for its own.
+        """
+        if not (written.is_call and written.thought):
+            return None
+        call = canonical(written, self.prompt.for_episode(episode).tools).call
+        for place in range(len(episode.steps))[last_exchange(episode.steps)]:
+            step = episode.steps[place]
+            if step.call == call and not (step.thought or step.parallel or step.fault or place in self._thoughts):
+                return place
+        return None
+
+    async def sample(
+        self, episode: Episode, after: Sequence[Step], temperature: float, draw: int | str, opening: str = ""
+    ) -> list[Step]:
+        """One reply, charged to the episode. Each `draw` has a seed of its own."""
+        prompt, thought, self.thought = self.prompt.for_episode(episode), self.thought, None
+        form = prompt.form
+        opening = form.after_thought(thought) if thought else opening
+        seed = int(digest(self.seed, episode.key, draw), 16)
+        sampling = Sampling(self.max_tokens, temperature, seed, form.stop, form.is_complete, opening, self.rated)
+        messages = self._echoes.put_back(self.prompt.messages(episode, after), after)
+        reply = await self._generate(episode, messages, sampling)
+        steps = form.read(reply)
+        steps[0].edited, steps[0].unaided = bool(thought), not prompt.method.uses_tools
+        steps[0].reasoning = reply.reasoning.strip()
+        for step in steps if self.rated and reply.logprobs else ():
+            # The thought counts too: that is where a small model goes wrong, and its call then only copies.
+            step.confidence = round(math.exp(min(0, *reply.logprobs)), 4)
+        self._echoes.note(len(messages), reply, steps[0])
+        return steps
+
+    async def next_tokens(self, episode: Episode, opening: str) -> dict[str, float]:
+        """The most probable tokens after a reply's opening, with their probabilities. Some servers give none."""
+        sampling = Sampling(1, opening=opening, logprobs=True, alternatives=_MOST_ALTERNATIVES)
+        reply = await self._generate(episode, self.prompt.messages(episode, self.with_thoughts(episode)), sampling)
+        return {token: math.exp(logprob) for token, logprob in reply.alternatives}
+
+    async def _generate(self, episode: Episode, messages: Sequence[Message], sampling: Sampling) -> Reply:
+        self._handle.shared_messages = len(self.prompt.for_episode(episode).shared)
+        reply = await self.model.generate(messages, sampling, self._handle)
+        episode.model, episode.max_reply_tokens = self.model.name, self.max_tokens
+        episode.usage.prompt_tokens += reply.prompt_tokens
+        episode.usage.completion_tokens += reply.completion_tokens
+        return reply

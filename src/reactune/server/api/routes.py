@@ -1,0 +1,199 @@
+"""The OpenAI-compatible routes."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import APIRouter, Request
+from starlette.concurrency import run_in_threadpool
+
+from reactune.cascade.guardrails import Guardrails
+from reactune.config.schema import Config
+from reactune.core.records import Episode, Example, Step, Task
+from reactune.envs.base import Session
+from reactune.envs.safeguards import can_run
+from reactune.evaluation.arms import TEACHER, Live
+from reactune.models.base import Model
+from reactune.providers.openai_chat import ChatRequest
+from reactune.providers.openai_responses import ResponsesRequest
+from reactune.providers.raw_chat import Json
+from reactune.rollout.agent import Agent
+from reactune.rollout.loop import OnStep, play
+from reactune.rollout.plans import Job
+from reactune.rollout.policies.base import Policy
+from reactune.rollout.policies.prompted import ModelPolicy
+from reactune.rollout.policies.required import RequiredCall
+from reactune.server.api.limits import StopAt, TokenLimit
+from reactune.server.api.memory import Memory
+from reactune.server.api.protocol import Completion, Responder, conversation_of, offered_tools, required_tools
+from reactune.server.api.responses import ResponseWriter
+from reactune.server.api.stored_responses import StoredResponses
+from reactune.server.api.streams import Runner, event_stream, outcome
+from reactune.server.dispatcher import Dispatcher
+from reactune.server.guard import Refusal
+from reactune.server.proxy.callers import caller_of
+from reactune.server.recorder import Origin
+from reactune.tools.tool import Tool, canonical
+
+
+@dataclass(frozen=True)
+class Teacher:
+    live: Live
+    exemplars: Sequence[Example]
+
+    def agent(self, tools: Sequence[Tool] | None) -> Agent:
+        own = self.live.arm.agent
+        return (
+            own
+            if tools is None
+            else Agent.build(own.env, own.config, "few-shot", exemplars=self.exemplars, tools=tools)
+        )
+
+
+def chat_routes(
+    live: Live,
+    guardrails: Guardrails,
+    teacher: Teacher | None,
+    dispatcher: Dispatcher,
+    memory: Memory,
+    config: Config,
+) -> APIRouter:
+    router, started = APIRouter(prefix="/v1"), int(time.time())
+    own, student, stored = live.arm.agent, live.arm.student, StoredResponses(config.serve.conversations)
+
+    def system_prompt(given: str) -> str:
+        """As the student met it in training: in place of the instructions if it learnt so, and else after them."""
+        told = own.env.instructions
+        if not given or given == own.prompt.system:
+            return ""
+        if told in given:
+            return given
+        both = f"{told}\n\n{given}"
+        stands_alone = student and student.own_systems and not guardrails.template.has_fixed_parts(both)
+        return given if stands_alone else both
+
+    @router.get("/models")
+    async def models() -> dict[str, Any]:
+        """The one model that is served."""
+        return {"object": "list", "data": [await model(live.arm.name)]}
+
+    @router.get("/models/{name:path}")
+    async def model(name: str) -> dict[str, Any]:
+        """The student, which answers to any name."""
+        return {"id": name, "object": "model", "created": started, "owned_by": "reactune"}
+
+    @router.post("/chat/completions", response_model=Completion)
+    async def complete(request: ChatRequest, http: Request) -> Any:
+        """Take the agent's next turn in a conversation. With `stream`, each step arrives as it happens."""
+        run, responder = await run_in_threadpool(next_turn, request, Origin.of(http), "chatcmpl-")
+        if not request.stream:
+            return responder.completion(await outcome(run))
+        with_usage = bool((request.stream_options or {}).get("include_usage"))
+        return event_stream(
+            run,
+            [responder.first_chunk()],
+            responder.step_chunk,
+            lambda episode: responder.last_chunks(episode, with_usage=with_usage),
+        )
+
+    @router.post("/responses")
+    async def respond(request: ResponsesRequest, http: Request) -> Any:
+        """The same, in the shape of the Responses API. A request holds the whole chat, or references to it."""
+        caller = caller_of(http)
+        try:
+            held = stored.items_named_in(caller, request.model_dump(include={"input"}))
+            chat = await run_in_threadpool(request.as_chat, held)
+            run, responder = await run_in_threadpool(next_turn, chat, Origin.of(http), "resp_")
+        except ValueError as error:
+            raise Refusal(400, "invalid_request", str(error)) from None
+        writer = ResponseWriter(responder, request.model_dump(exclude={"input"}, exclude_none=True))
+
+        def last_events(episode: Episode) -> list[Json]:
+            events = writer.last_events(episode)
+            stored.add_items(caller, events[-1]["response"]["output"])
+            return events
+
+        if not request.stream:
+            return last_events(await outcome(run))[-1]["response"]
+        return event_stream(run, [writer.first_event()], writer.step_event, last_events, writer.failure_event)
+
+    def next_turn(request: ChatRequest, origin: Origin, id_prefix: str) -> tuple[Runner, Responder]:
+        try:
+            said, form = conversation_of(request, own.prompt.tools)
+            offered = offered_tools(request, own.prompt.tools, in_text=bool(form))
+            agent = student.agent(own.env, config, offered) if student and offered is not None else own
+            required = required_tools(request, agent.prompt.tools)
+        except ValueError as error:
+            raise Refusal(400, "invalid_request", str(error)) from None
+        task = Task(id="", question=said.question, history=said.history, system=system_prompt(said.system))
+        caller_runs_tools = offered is not None or not can_run(own.env, task)
+        sent = [canonical(step, agent.prompt.tools) for step in said.steps]
+
+        def within_limits(player: Agent, model: Model, start: Sequence[Step], *, rated: bool) -> Policy:
+            limit = request.max_completion_tokens or request.max_tokens
+            model = TokenLimit(model, limit) if limit else model
+            # Its threshold was chosen for the steps that it finds most probable.
+            temperature = 0.0 if rated and teacher else request.temperature or 0.0
+            seed = secrets.randbits(32) if request.seed is None else request.seed
+            chosen = player.policy(model, temperature, seed, rated=rated)
+            if required:
+                actor = ModelPolicy(
+                    model, player.prompt, player.config.max_reply_tokens, temperature, seed, rated=rated
+                )
+                chosen = RequiredCall(actor, required, len(start), own.prompt.tools)
+            return StopAt(chosen, request.stop) if request.stop else chosen
+
+        def policy(start: Sequence[Step]) -> Policy:
+            def students() -> Policy:
+                return guardrails.around(within_limits(agent, live.model, start, rated=True), agent)
+
+            def teachers() -> Policy:
+                assert teacher
+                return within_limits(teacher.agent(offered), teacher.live.model, start, rated=False)
+
+            return dispatcher.policy(origin, students, teachers, agent.prompt.tools)
+
+        async def until_a_call(on_step: OnStep) -> Episode:
+            session = Session()
+            session.tools = agent.prompt.tools
+            return await play(
+                Job(task, start=sent), session, policy(sent), agent.config, source="student", on_step=on_step
+            )
+
+        async def is_allowed(step: Step) -> bool:
+            if step.tool in config.serve.allow:
+                memory.claim_effect(request.user, task, sent, step)
+            return step.tool in config.serve.allow
+
+        async def to_the_reply(on_step: OnStep) -> Episode:
+            start, held = memory.recall(request.user, task, sent)
+            async with AsyncExitStack() as on_failure:
+                session = await on_failure.enter_async_context(aclosing(held or agent.start(task)))
+                session.permit = is_allowed
+                if not held:
+                    await session.restore(start)
+                episode = await play(
+                    Job(task, start=start), session, policy(start), agent.config, source="student", on_step=on_step
+                )
+                if episode.steps and episode.stop_reason != "error":
+                    on_failure.pop_all()
+                    memory.remember(request.user, task, episode.steps, session)
+            return episode
+
+        async def run(on_step: OnStep) -> Episode:
+            episode = await (until_a_call if caller_runs_tools else to_the_reply)(on_step)
+            schemas = [tool.schema for tool in offered or ()]
+            await dispatcher.finish(origin, episode, schemas, id_prefix + responder.name)
+            return episode
+
+        responder = Responder(
+            TEACHER if dispatcher.mode == "shadow" else live.arm.name,
+            agent.prompt.tools if caller_runs_tools else [],
+            form,
+        )
+        return run, responder
+
+    return router

@@ -1,0 +1,193 @@
+"""Who takes each served step: the student alone, the teacher with the student in its shadow, or a cascade."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from reactune.cascade.policy import Cascade, Gate, has_step, no_proposal, propose, why_handed_over
+from reactune.core.errors import ReactuneError
+from reactune.core.records import Episode, Step, Usage
+from reactune.logs.recorded import Proposal
+from reactune.models.base import OutsideFault
+from reactune.providers.raw_chat import Json
+from reactune.rollout.actions import as_bound
+from reactune.rollout.policies.base import Policy
+from reactune.scoring.calls import same_turn
+from reactune.server.metrics import Metrics
+from reactune.server.recorder import Origin, Recorder
+from reactune.tools.tool import Tool
+
+Mode = Literal["alone", "shadow", "cascade"]
+NewPolicy = Callable[[], Policy]
+
+_SECONDS_TO_FINISH = 20
+
+
+@dataclass
+class Shadow:
+    """Of one turn. The student's steps come when it has them, and nothing waits for that."""
+
+    proposed: list[Step] = field(default_factory=list)
+    taken: asyncio.Future[Sequence[Step]] = field(default_factory=asyncio.Future)
+
+    @property
+    def confidence(self) -> float | None:
+        return self.proposed[0].confidence if self.proposed else None
+
+
+@dataclass
+class Dispatcher:
+    mode: Mode
+    gate: Gate
+    metrics: Metrics
+    recorder: Recorder | None
+    most_at_once: int
+    """The student's turns. Past it, the teacher goes on without the student."""
+    warn: Callable[[str], None]
+    _at_once: int = 0
+    _is_failing: bool = False
+    _background: set[asyncio.Task[None]] = field(default_factory=set)
+
+    def policy(self, origin: Origin, student: NewPolicy, teacher: NewPolicy, tools: Sequence[Tool]) -> Policy:
+        """For a request that is played here."""
+
+        def watch(episode: Episode, proposed: Sequence[Step], taken: Sequence[Step]) -> None:
+            self.note(origin, len(episode.steps), as_bound(proposed, tools), as_bound(taken, tools))
+
+        if self.mode == "cascade":
+            return Cascade(_Proposing(self, student()), teacher(), self.gate, watch)
+        return _Shadowed(self, origin, student, teacher(), tools) if self.mode == "shadow" else _Alone(self, student())
+
+    async def propose(self, student: Policy, episode: Episode) -> list[Step]:
+        """With a teacher at hand, no trouble of the student's fails a request."""
+        if self._at_once >= self.most_at_once:
+            return no_proposal("the student is busy")
+        self._at_once += 1
+        try:
+            proposed, self._is_failing = await propose(student, episode), False
+            return proposed
+        except Exception as fault:
+            if not self._is_failing:
+                # Another error's words may quote the request.
+                cause = fault if isinstance(fault, OutsideFault | ReactuneError) else type(fault).__name__
+                self.warn(f"The student failed, so the teacher goes on alone until it is back: {cause}")
+            self._is_failing = True
+            return no_proposal("the student failed")
+        finally:
+            self._at_once -= 1
+
+    @contextmanager
+    def shadowing(self, origin: Origin, episode: Episode, student: Policy, tools: Sequence[Tool]) -> Iterator[Shadow]:
+        """The block sets what the teacher took, if it gets that far."""
+        shadow, seen = Shadow(), episode.model_copy(update={"steps": list(episode.steps), "usage": Usage()})
+
+        async def compare() -> None:
+            shadow.proposed = as_bound(await self.propose(student, seen), tools)
+            self.metrics.count_tokens("student", seen.usage)
+            self.note(origin, len(seen.steps), shadow.proposed, await shadow.taken)
+
+        comparing = self._start(compare())
+        try:
+            yield shadow
+        finally:
+            if shadow.taken.done():
+                self.metrics.count_step(shadow.taken.result()[0])
+            else:
+                comparing.cancel()
+
+    def note(self, origin: Origin, place: int, proposed: Sequence[Step], taken: Sequence[Step]) -> None:
+        """Count and record one turn. Both sides' steps are bound, and those taken have their author."""
+        assert self.recorder and self.mode != "alone"
+        own, is_teachers = proposed[0], taken[0].author == "teacher"
+        agrees = same_turn(proposed, taken) if is_teachers and has_step(proposed) else None
+        if agrees is not None:
+            self.metrics.count_comparison(taken[0], agrees=agrees)
+        if has_step(proposed):
+            self.metrics.count_confidence(own)
+        if self.mode == "cascade":
+            self.metrics.count_step(taken[0])
+            if is_teachers:
+                self.metrics.count_handover(why_handed_over(proposed))
+        elif not has_step(proposed):
+            self.metrics.not_shadowed.inc()
+        proposal = Proposal(
+            request=origin.name,
+            place=place,
+            mode=self.mode,
+            author="teacher" if is_teachers else "student",
+            tool=str(taken[0].tool),
+            proposed="\n".join(step.spelt if step.tool else step.reply or "" for step in proposed) * is_teachers,
+            confidence=own.confidence,
+            doubt=why_handed_over(proposed) if is_teachers and self.mode == "cascade" else own.doubt,
+            agrees=agrees,
+        )
+        self._start(self.recorder.add_proposal(origin, proposal))
+
+    async def finish(self, origin: Origin, episode: Episode, tools: list[Json], response_id: str) -> None:
+        """Count and record a request that was played here."""
+        teachers = episode.teacher_usage or Usage()
+        self.metrics.count_tokens("teacher", teachers)
+        self.metrics.count_tokens("student", episode.usage.plus(teachers, -1))
+        if self.recorder and episode.steps and episode.stop_reason != "error":
+            await self.recorder.add_episode(origin, episode, tools, response_id, signed=self.mode == "cascade")
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
+        return task
+
+    async def aclose(self) -> None:
+        for _ in "comparisons", "their records":
+            if self._background:
+                for task in (await asyncio.wait(self._background, timeout=_SECONDS_TO_FINISH))[1]:
+                    task.cancel()
+
+
+@dataclass
+class _Alone(Policy):
+    dispatcher: Dispatcher
+    student: Policy
+
+    async def next_steps(self, episode: Episode) -> list[Step]:
+        return self._signed(await self.student.next_steps(episode))
+
+    async def back_off(self, episode: Episode) -> list[Step]:
+        return self._signed(await self.student.back_off(episode))
+
+    def _signed(self, steps: list[Step]) -> list[Step]:
+        for step in steps:
+            step.author = "student"
+        for step in steps[:1]:
+            self.dispatcher.metrics.count_step(step)
+            self.dispatcher.metrics.count_confidence(step)
+        return steps
+
+
+@dataclass
+class _Proposing(Policy):
+    dispatcher: Dispatcher
+    student: Policy
+
+    async def next_steps(self, episode: Episode) -> list[Step]:
+        return await self.dispatcher.propose(self.student, episode)
+
+
+@dataclass
+class _Shadowed(Policy):
+    dispatcher: Dispatcher
+    origin: Origin
+    student: NewPolicy
+    """A new one for each turn, since the last may still be writing."""
+    teacher: Policy
+    tools: Sequence[Tool]
+
+    async def next_steps(self, episode: Episode) -> list[Step]:
+        with self.dispatcher.shadowing(self.origin, episode, self.student(), self.tools) as shadow:
+            steps = await self.teacher.next_steps(episode)
+            for step in steps:
+                step.author, step.confidence = "teacher", shadow.confidence
+            shadow.taken.set_result(as_bound(steps, self.tools))
+        episode.teacher_usage = episode.usage
+        return steps

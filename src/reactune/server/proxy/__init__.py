@@ -1,0 +1,1 @@
+"""Standing between an app and its provider."""

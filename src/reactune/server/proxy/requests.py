@@ -1,0 +1,106 @@
+"""An app's request to its provider, as a student reads it, and the provider's reply as steps."""
+
+from typing import Any
+
+from reactune.core.records import Step, Task
+from reactune.logs.conversation import Conversation
+from reactune.logs.exchanges import Exchanges
+from reactune.logs.labels import LogLayout
+from reactune.logs.rows import ODD_LAYOUT
+from reactune.logs.turns import read_turns
+from reactune.providers import gemini_interactions
+from reactune.providers.openai_chat import read_tools
+from reactune.providers.raw_chat import Json
+from reactune.providers.replies import events_of, reply_turns
+
+# Fields that ask for what a student cannot give, each with the values that ask for nothing.
+_DEMANDS: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("logprobs", "responselogprobs", "audio", "stop", "stopsequences", "background"), ()),
+    **dict.fromkeys(("functions", "websearchoptions", "mcpservers", "container"), ()),
+    **dict.fromkeys(("prompt", "conversation", "previousresponseid", "cachedcontent"), ()),
+    **dict.fromkeys(("outputformat", "responseschema", "responsejsonschema"), ()),
+    **dict.fromkeys(("n", "candidatecount"), (1,)),
+    **dict.fromkeys(("responseformat", "format"), ({"type": "text"},)),
+    "responsemimetype": ("text/plain",),
+}
+_GROUPS = ("generationconfig", "text", "outputconfig")
+_LIMITS = ("maxtokens", "maxcompletiontokens", "maxoutputtokens")
+
+
+def _options(request: Json) -> Json:
+    top = _bare(request)
+    inner = (_bare(top[name]) for name in _GROUPS if isinstance(top.get(name), dict))
+    return top | {name: value for group in inner for name, value in group.items()}
+
+
+def _bare(fields: Json) -> Json:
+    return {name.replace("_", "").lower(): value for name, value in fields.items()}
+
+
+def _leaves_the_choice(options: Json) -> bool:
+    """Whether the model decides for itself if it calls a tool, and which."""
+    choice = options.get("toolchoice") or "auto"
+    gemini = _bare(options.get("toolconfig") or {})
+    calling = _bare(gemini.pop("functioncallingconfig", None) or {})
+    # VALIDATED only adds that a call fits its schema, which holds for every call that a student is allowed.
+    is_free = str(calling.get("mode") or "auto").lower() in ("auto", "validated", "mode_unspecified")
+    is_auto = (choice["type"] if isinstance(choice, dict) else choice) == "auto"
+    return is_auto and is_free and not calling.get("allowedfunctionnames") and not any(gemini.values())
+
+
+def _suits_a_student(options: Json) -> bool:
+    if any(options.get(name) and options[name] not in harmless for name, harmless in _DEMANDS.items()):
+        return False
+    # With a fixed budget for thinking, Anthropic refuses to go on from a call that has no signed thought.
+    thinking = options.get("thinking") or {}
+    needs_signatures = thinking.get("type") == "enabled" and "budget_tokens" in thinking
+    return _leaves_the_choice(options) and not needs_signatures
+
+
+def read_request(route: str, request: Any) -> tuple[Task, list[Step]] | None:
+    """None unless it is a plain chat of text and functions, in which it is the agent's turn."""
+    try:
+        if route.rstrip("/").endswith(gemini_interactions.ROUTE) or not _suits_a_student(_options(request)):
+            return None
+        if isinstance(request.get("input"), str):
+            request = request | {"input": [{"role": "user", "content": request["input"]}]}
+        if not (found := Exchanges(LogLayout()).read({"request": request})) or not _are_functions(request.get("tools")):
+            return None
+        said, tools = Conversation(), read_tools(found[1].tools)
+        for message in read_turns(found[1].turns):
+            said.add(message)
+    except (ValueError, *ODD_LAYOUT):
+        return None
+    if not said.question or said.is_waiting or said.reply:
+        return None
+    return Task(id="", question=said.question, history=said.history, system=said.system, tools=tools), said.steps
+
+
+def _are_functions(tools: Any) -> bool:
+    """Any other tool runs on the provider's side."""
+    return all(
+        one.get("type") == "function" or "input_schema" in one or set(_bare(one)) == {"functiondeclarations"}
+        for one in tools or ()
+    )
+
+
+def allows(request: Json, steps: int, tokens: int) -> bool:
+    """Whether a reply of so many calls and tokens is within the request's limits."""
+    options = _options(request)
+    limits = (options[name] for name in _LIMITS if isinstance(options.get(name), int))
+    choice = options.get("toolchoice")
+    one_at_a_time = options.get("paralleltoolcalls") is False or (
+        isinstance(choice, dict) and choice.get("disable_parallel_tool_use")
+    )
+    return all(tokens <= limit for limit in limits) and (steps == 1 or not one_at_a_time)
+
+
+def reply_steps(response: str) -> list[Step]:
+    """None of one that was cut off, or cannot be read."""
+    said = Conversation(question="?")
+    try:
+        for message in read_turns(reply_turns(events_of(response))):
+            said.add(message)
+    except (ValueError, *ODD_LAYOUT):
+        return []
+    return said.steps if all(step.trained for step in said.steps) else []

@@ -1,0 +1,1 @@
+"""Copies of the kept episodes, with other values."""

@@ -1,1 +1,0 @@
-"""Growing a small log: copies of the kept episodes, with other values."""
