@@ -16,7 +16,7 @@ PLOTTED = (
 )
 CHOICES = {
     "list_name": ("List", ("Backlog", "In Progress", "In Review", "Completed")),
-    "board": ("Board", ("Back end", "StudentProxy end", "Design")),
+    "board": ("Board", ("Back end", "Front end", "Design")),
     "status": ("Status", ("Qualified", "Won", "Lost", "Lead", "Proposal")),
     "product_interest": ("Product interest", ("Software", "Hardware", "Services", "Consulting", "Training")),
 }
