@@ -60,6 +60,9 @@ class Guardrails:
             return not tools
         return any(tool["function"]["name"].lower() in self._versions for tool in tools)
 
+    def is_about_a_chat(self, request: str) -> bool:
+        return self._experience.familiarity.is_about_a_chat(request)
+
     def changes(self, system: str | None, tools: Sequence[dict[str, Any]]) -> list[Change]:
         """It may call the user's `redact`, so it is not for the event loop."""
         found = [self._prompt_change(system), *map(self._tool_change, tools)]

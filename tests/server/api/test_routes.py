@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import reactune
+from reactune.cascade.familiarity import Familiarity
 from reactune.core.errors import InputError
 from reactune.providers.openai_chat import ChatRequest
 from reactune.server.api.protocol import offered_tools
@@ -184,6 +185,28 @@ def test_an_effect_needs_the_allow_list_and_the_client_does_not_repeat_it(
     ):
         chat(url)
     assert (trained_shop / "refunds.txt").read_text() == refunds
+
+
+@pytest.mark.parametrize(
+    ("question", "runs"),
+    [
+        ("### Task:\nWrite a title.\n### Chat History:\nUSER: Refund order 7.\nASSISTANT: Done.", False),
+        ("Suggest tags for this.\n**Human:** Refund order 7.\n**AI:** Done.", False),
+        ("User: Ann\nRefund order 7.", True),
+    ],
+)
+def test_no_tool_runs_for_a_request_that_quotes_a_chat(shop, trained_shop, scripted, server, question, runs):
+    (refunds := trained_shop / "refunds.txt").write_text("")
+    server.respond = in_steps("Action: refund[7]", "Action: finish[A refund]")
+    with serving(shop, scripted | {"serve.allow": ["refund"]}) as url:
+        reply = chat(url, question)
+    assert (reply.choices[0].message.content, bool(refunds.read_text())) == ("A refund", runs)
+    refunds.write_text("")
+
+
+def test_a_student_that_learnt_from_quoted_chats_knows_them():
+    quoted = "Forwarded:\nUser: Refund order 7.\nAssistant: I cannot."
+    assert [Familiarity([learnt]).knows(quoted) for learnt in (quoted, quoted.replace(":", ""))] == [True, False]
 
 
 def test_a_fault_in_a_stream_is_an_error_to_the_client(url, server):

@@ -233,7 +233,8 @@ def test_a_date_is_replaced_in_every_spelling(old, new, spelling):
     assert (occurrences(new, text), text.endswith(", at 10:30")) == (1, True)
 
 
-@given(st.text(min_size=1, max_size=6), st.text(max_size=20))
-def test_renaming_takes_any_text_and_leaves_the_rest(value, text):
-    renaming = Renaming({value: "x"})
-    assert renaming.text(text) == text or renaming.rest(text) != text or value.isspace()
+@given(st.text("abc.*+?()[]|\\$^", min_size=1, max_size=6), st.text("xyz ,-\n", max_size=9))
+def test_renaming_replaces_a_value_as_it_is_spelt_and_leaves_the_rest(value, around):
+    renaming = Renaming({value: "new"})
+    assert renaming.text(f"{around} {value} {around}") == f"{around} new {around}"
+    assert renaming.text(f"{around} z{value}z") == f"{around} z{value}z"

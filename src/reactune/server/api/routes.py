@@ -124,6 +124,9 @@ def chat_routes(
         try:
             said, form = conversation_of(request, own.prompt.tools)
             offered = offered_tools(request, own.prompt.tools, in_text=bool(form))
+            last_said = next(filter(None, (step.user_message for step in reversed(said.steps))), said.question)
+            if offered is None and guardrails.is_about_a_chat(last_said):
+                offered = []
             agent = student.agent(own.env, config, offered) if student and offered is not None else own
             required = required_tools(request, agent.prompt.tools)
         except ValueError as error:
