@@ -1,6 +1,6 @@
 """`make bench`: each ratio three times, one side after the other. Name ratios to measure only those.
 
-See docs/performance.md.
+See docs/results.md.
 """
 
 import shutil

@@ -23,7 +23,26 @@ _OPENING = """\
 
 A config is a YAML file of up to a million characters, without aliases. Its paths are relative to the file.
 `--set section.key=value` overrides a setting. An unknown key is an error that suggests the right one.
+
+## The settings that most users need
+
+| setting | set it to |
+|---|---|
+| `env.logs` | your [logged conversations](logs.md). With those, you need nothing else. |
+| `env.columns` | your own names for the fields of a log or a tasks file |
+| `env.tools`, `env.tasks`, `env.instructions` | the files of [an agent whose tools can run](your-agent.md) |
+| `score.method` | how to [tell a right answer](your-agent.md#scoring) |
+| `teacher.model`, `teacher.base_url`, `teacher.key_variable` | the [teacher](your-agent.md#teachers) |
+| `teacher.budget` | the most that it may cost, at `teacher.input_price` and `teacher.output_price` |
+| `student.model` | the [model to train](students.md#which-model) |
+| `env.redact` | a function that [hides private text](your-agent.md#privacy) before it is stored |
+
+The rest of this page lists every setting. Those with the default `auto` are
+[chosen for you](students.md#what-is-chosen-for-you).
+
+## Top level
 """
+_AUTO = "[`auto`](students.md#what-is-chosen-for-you)"
 _VARIANTS = """\
 More students, trained on the same episodes. Each becomes the arm `student-NAME`, and has the main student's settings
 where it sets none.
@@ -67,7 +86,7 @@ def _table(settings: Settings, names: list[str] | None = None) -> str:
     for name in names or settings.model_fields:
         field = settings.model_fields[name]
         choices = ", ".join(f"`{one}`" for one in _choices(field.annotation))
-        default = "[`auto`](defaults.md)" if name in settings.derived_settings() else _default(field.default)
+        default = _AUTO if name in settings.derived_settings() else _default(field.default)
         rows.append(f"| `{name}` | {default} | {meanings[name]}{f' Choices: {choices}.' * bool(choices)} |")
     return "\n".join(rows)
 

@@ -31,13 +31,11 @@ GUIDES = {
     "docs/walkthrough.md": [],
     "docs/your-agent.md": SHOP,
     "docs/students.md": DEMO,
-    "docs/practice.md": DEMO,
-    "docs/teachers.md": [],
     "docs/logs.md": ["echo 'env: {logs: conversations.jsonl}' > logs.yaml"],
-    "docs/recording.md": [],
     "docs/switching.md": [],
     "docs/clusters.md": [],
 }
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("[cdst]*/*.md"))]
 TINS = {"type": "object", "properties": {"tins": {"type": "integer"}}}
 BY_A_MODEL = re.compile("⟦?(Thought|Action|Observation|Question):")
 FIGURE = re.compile(r"\d[\d.,]*\d|\d")
@@ -175,10 +173,19 @@ def test_a_guides_commands_print_what_it_shows(page, server, tiny_model, answers
             )
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("[cdst]*/*.md"))], ids=lambda page: page.stem)
-def test_every_other_documented_command_is_one_that_exists(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+@pytest.mark.parametrize("doc", PAGES, ids=lambda doc: doc.stem)
+def test_every_link_leads_to_a_file_and_a_heading(doc):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", doc.read_text("utf-8")):
+        file = doc.parent / target if target else doc
+        assert file.exists(), target
+        headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.M) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+
+
+@pytest.mark.parametrize("doc", PAGES, ids=lambda doc: doc.stem)
+def test_every_other_documented_command_is_one_that_exists(doc):
+    lines = "".join(blocks(doc, "sh")).replace("\\\n", "").splitlines()
     typed = [one for line in lines for one in line.split("&& ") if one.startswith("reactune ")]
-    assert not typed or str(page.relative_to(ROOT)) not in list(GUIDES)[1:], "a guide shows what its commands print"
+    assert not typed or str(doc.relative_to(ROOT)) not in list(GUIDES)[1:], "a guide shows what its commands print"
     for _, name, *arguments in (shlex.split(one, comments=True) for one in typed):
         assert get_command(app).commands[name].make_context(name, arguments).params

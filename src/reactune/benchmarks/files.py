@@ -29,7 +29,7 @@ _TOKENISER_SPACE = re.compile(r" (?=[,.;:!?%)\]](?!\d)|n't\b|'(?:s|m|d|re|ve|ll)
 
 class BenchmarkConfig(EnvSettings):
     folder: Path | None = None
-    """Where [its files](benchmarks.md#data) are."""
+    """Where [its files](environments.md#data) are."""
     train_tasks: PositiveInt | None = None
     """The size of a seeded sample. By default, all."""
     eval_tasks: PositiveInt | None = 500

@@ -58,7 +58,7 @@ def _as_people_write(text: str) -> str:
 
 class PersonaChatConfig(EnvSettings):
     folder: Path | None = None
-    """Where [its files](benchmarks.md#data) are."""
+    """Where [its files](environments.md#data) are."""
     eval_tasks: NonNegativeInt = 200
     """The size of the held-out sample."""
 

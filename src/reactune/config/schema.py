@@ -138,7 +138,7 @@ class UnloadedEnvSettings(EnvSettings):
 
 class ToolsConfig(EnvSettings):
     name: str = TOOLS
-    """`tools` for your own agent, or a [benchmark](benchmarks.md), or [your own class](environments.md)."""
+    """`tools` for your own agent, a [benchmark](environments.md#benchmarks), or [your own class](environments.md)."""
     tasks: Path | None = None
     """A file of [tasks](your-agent.md#tasks)."""
     logs: list[Path] = []
@@ -254,7 +254,7 @@ class ModelConfig(Section):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is bf16 on a CUDA GPU or a CPU with instructions for it."""
     engine: Literal["auto", "torch", "llama.cpp", "vllm"] = "auto"
-    """[What runs the model](performance.md#choosing-an-engine). Training always uses torch."""
+    """[What runs the model](clusters.md#choosing-an-engine). Training always uses torch."""
 
     @property
     def local_name(self) -> str | None:
@@ -265,11 +265,11 @@ class ModelConfig(Section):
 class ApiConfig(Section):
     model: str | None = None
     base_url: Url | None = None
-    """[The API's URL](teachers.md), perhaps with a query. Without one, the model runs here."""
+    """[The API's URL](your-agent.md#teachers), perhaps with a query. Without one, the model runs here."""
     api: Literal["chat", "responses", "messages"] = "chat"
     """OpenAI's chat completions or Responses, or Anthropic's Messages."""
     key_variable: KeyVariable | None = None
-    """The variable that holds [the key](teachers.md#keys). OpenAI's and Anthropic's hosts get their usual ones."""
+    """The variable that holds [the key](your-agent.md#keys). OpenAI's and Anthropic's hosts get their usual ones."""
     headers: dict[HeaderName, KeyVariable] = {}
     """More headers, each with the variable that holds its value: `{api-key: AZURE_KEY}`."""
     extra_body: dict[str, JsonValue] = {}
@@ -378,7 +378,7 @@ class CollectConfig(Section):
     guide: bool = False
     """Let the guide take what the teacher did not solve."""
     guide_tasks: PositiveInt | None = None
-    """Give the guide only the first so many tasks, and leave the rest to [practice](practice.md)."""
+    """Give the guide only the first so many tasks, and leave the rest to [practice](students.md#practice)."""
 
 
 class FilterConfig(Section):
@@ -420,18 +420,18 @@ class TrainConfig(Section):
     """The student's [system prompt](stages.md#train): `full` describes the tools and the format, `short` lists the
     tools, `bare` does not, and `minimal` also leaves out the instructions that never vary."""
     swaps: int = Field(0, ge=0, le=100)
-    """How many [copies with other values](practice.md#growing-a-small-log) to learn from, for each kept episode."""
+    """How many [copies with other values](students.md#augmenting-a-small-log) to learn from, for each kept episode."""
     reasoning: bool = False
-    """Where a step has no thought, learn [the teacher's reasoning](teachers.md#reasoning) as one."""
+    """Where a step has no thought, learn [the teacher's reasoning](your-agent.md#reasoning) as one."""
     mix: list[str] = []
     """More strategies for the student to learn."""
     sizes: list[PositiveInt] = []
-    """Numbers of episodes to [train more students on](practice.md#how-many-episodes-are-enough)."""
+    """Numbers of episodes to [train more students on](students.md#how-many-conversations)."""
     reply_weight: Derived[float] = Field(1, ge=0, le=1)
     """What [the words of a reply](stages.md#train) count for in the loss, beside a call's. At most 1. With 0, the
     student ends without a word."""
     epochs: Derived[PositiveFloat] = 2
-    """Passes over the episodes. It may be a fraction. With `auto`, training may [stop early](defaults.md#training)."""
+    """Passes over the episodes. It may be a fraction. With `auto`, training may [stop early](students.md#training)."""
     learning_rate: Derived[PositiveFloat | None] = None
     """The peak of the schedule. In a file, `null` means 2e-4, or 2e-5 for `full`."""
     batch_size: Derived[PositiveInt] = 4
@@ -476,11 +476,11 @@ class VariantConfig(Section):
 
 class PracticeConfig(Section):
     methods: list[Literal["corrections", "rounds", "dpo", "grpo"]] = []
-    """The [methods](practice.md#methods) to try. `dpo` and `grpo` have shown no gain."""
+    """The [methods](students.md#methods) to try. `dpo` and `grpo` have shown no gain."""
     validation_tasks: PositiveInt = 100
     """Training tasks set apart to choose the student on: half of them at most."""
     tasks: Literal["all", "unsolved"] = "all"
-    """`unsolved` spends the [attempts](practice.md#attempts) on the tasks that have no kept success yet."""
+    """`unsolved` spends the [attempts](students.md#attempts) on the tasks that have no kept success yet."""
     attempts: PositiveInt = 400
     """The student's episodes in a round."""
     samples: int = Field(6, ge=2)
@@ -539,7 +539,7 @@ class GrpoConfig(Section):
 
 class ChatConfig(Section):
     share: ChatShare = 0
-    """The share of the training episodes that are [small talk](benchmarks.md#persona-chat)."""
+    """The share of the training episodes that are [small talk](environments.md#persona-chat)."""
     eval_tasks: NonNegativeInt = 0
     """Held-out messages on which to count needless tool calls."""
     folder: Path | None = None
@@ -558,7 +558,7 @@ class CompareConfig(Section):
     drawn_exemplars: NonNegativeInt = 8
     """How many exemplars to draw from the kept episodes, where there is no `env.exemplars`."""
     tool_failures: dict[ToolFailure, Annotated[float, Field(gt=0, le=1)]] = {}
-    """Shares of [`empty` or `wrong` observations](practice.md#when-tools-fail)."""
+    """Shares of [`empty` or `wrong` observations](stages.md#when-tools-fail)."""
 
 
 class CascadeConfig(Section):

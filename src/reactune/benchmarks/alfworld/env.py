@@ -40,7 +40,7 @@ class AlfworldConfig(BenchmarkConfig):
     prompts: Path | None = None
     """The paper's `alfworld_3prompts.json`."""
     compact_room: bool = False
-    """[Shorten](benchmarks.md#alfworld) the first list of places."""
+    """[Shorten](environments.md#alfworld) the first list of places."""
     processes: PositiveInt = 8
     """Games at once, each in about 150 MB."""
 

@@ -29,7 +29,7 @@ _MOST_EXEMPLARS_IN_A_PROMPT = 26
 
 class DeskConfig(EnvSettings):
     kinds: list[str] | None = Field(None, min_length=1)
-    """A list of [kinds](benchmarks.md#desk). By default, all."""
+    """A list of [kinds](environments.md#desk). By default, all."""
     exemplars_by_kind: bool | Literal["teacher"] = False
     """Show a prompted model only the exemplars of its task's kind. With `teacher`, the few-shot student still sees all,
     so it knows no more than the tuned one."""

@@ -34,7 +34,7 @@ class WikiConfig(EncyclopediaConfig):
     student_exemplars: Literal["same", "one_search"] = "same"
     """`one_search` gives the few-shot student shorter ones, which suit a very small model."""
     dump: Path | None = None
-    """A Wikipedia dump, for [other pages](benchmarks.md#hotpotqa) than the questions' own."""
+    """A Wikipedia dump, for [other pages](environments.md#hotpotqa) than the questions' own."""
     api_url: Url | None = None
     """A MediaWiki API, for the same."""
     contact: Annotated[str, Field(pattern=r"^[ -~]+$")] | None = None

@@ -1,4 +1,4 @@
-"""WebShop's reward (Yao et al., 2022). docs/benchmarks.md lists where it differs from the official code."""
+"""WebShop's reward (Yao et al., 2022). docs/environments.md lists where it differs from the official code."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The training settings that follow from the model, the rows and the machine. docs/defaults.md gives the reasons."""
+"""The training settings that follow from the model, the rows and the machine. docs/students.md gives the reasons."""
 
 import math
 from collections.abc import Iterable
