@@ -23,7 +23,8 @@ _OWN_HOSTS = {OPENAI_KEY: "api.openai.com", _ANTHROPIC_KEY: "api.anthropic.com"}
 def grant(settings: ApiConfig, is_own: Callable[[str], bool]) -> None:
     """`is_own` says whether the user gave a setting in this command, by a flag or in a config of their own."""
     usual = type(settings).model_fields["key_variable"].default
-    named = [settings.key_variable] * is_own("key_variable") + [*settings.headers.values()] * is_own("headers")
+    named = [settings.key_variable] if is_own("key_variable") else []
+    named += settings.headers.values() if is_own("headers") else []
     own_urls = [url for url in settings.urls if is_own("base_url" if url == settings.base_url else "more_urls")]
     pairs = [(name, url) for name in named for url in own_urls or settings.urls[:1]]
     pairs += [(usual, url) for url in own_urls]

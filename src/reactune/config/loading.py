@@ -106,7 +106,7 @@ def load(
         file = origin_of(*place)
         numbers = lines if file == path else saved_lines
         line = next((numbers[place[:end]] for end in range(len(place), 0, -1) if place[:end] in numbers), 1)
-        raise InputError(f"{file}, line {line}: " * bool(file) + f"{'.'.join(place)}: {cause}") from error
+        raise InputError((f"{file}, line {line}: " if file else "") + f"{'.'.join(place)}: {cause}") from error
 
     def is_own(*place: str) -> bool:
         return place in entries(flags) or (place in in_file and place not in kept)

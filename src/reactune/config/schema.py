@@ -506,7 +506,9 @@ class PracticeConfig(Section):
     def students(self) -> list[str]:
         rounds = [round_name(number) for number in range(1, self.rounds + 1)]
         named = {"corrections": ["corrections"], "rounds": rounds, "dpo": ["dpo"], "grpo": ["grpo"]}
-        return [SFT, *(one for method in named if method in self.methods for one in named[method])] * bool(self.methods)
+        return (
+            [SFT, *(one for method in named if method in self.methods for one in named[method])] if self.methods else []
+        )
 
     @property
     def corrects(self) -> bool:

@@ -75,7 +75,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 def first_cause(error: ValidationError) -> str:
     problem = error.errors()[0]
     place = ".".join(map(str, problem["loc"]))
-    return f"{place}: " * bool(place) + problem["msg"].removeprefix("Value error, ")
+    return (f"{place}: " if place else "") + problem["msg"].removeprefix("Value error, ")
 
 
 def read_records(

@@ -38,8 +38,8 @@ class Funnel(BaseModel):
         masked = "; ".join(f"{reason} {count:,}" for step in self.steps for reason, count in step.masked.items())
         return (
             f"{self.trained_turns:,} of their {self.turns:,} turns are kept for training."
-            + f" Kept only as context: {masked}." * bool(masked)
-            + f" Results cut at agent.max_observation_chars: {self.cut_results:,}." * bool(self.cut_results)
+            + (f" Kept only as context: {masked}." if masked else "")
+            + (f" Results cut at agent.max_observation_chars: {self.cut_results:,}." if self.cut_results else "")
         )
 
     def commonest_reasons(self) -> list[tuple[str, int]]:

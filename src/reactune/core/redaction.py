@@ -70,7 +70,7 @@ def redact_episode(episode: Episode, redact: Redact | None) -> Episode:
         "steps": [redact_step(step, redact) for step in episode.steps],
         **redact_data(episode.model_extra, redact),
     }
-    logged = ["kind"] * (episode.source == "import")
+    logged = ["kind"] if episode.source == "import" else []
     return episode.model_copy(
         update=_redacted(episode, redact, *texts, *logged) | nested | {"redacted_from": episode.question_key}
     )

@@ -117,4 +117,5 @@ def _imports(file: Path) -> Iterator[tuple[int, str]]:
             case ast.ImportFrom():
                 yield from ((node.level, f"{node.module or ''}.{one.name}".lstrip(".")) for one in node.names)
             case ast.Call(func=called, args=[ast.Constant(str(name)), *_]) if "import" in ast.unparse(called):
-                yield from [(0, name)] * all(map(str.isidentifier, name.split(".")))
+                if all(map(str.isidentifier, name.split("."))):
+                    yield 0, name

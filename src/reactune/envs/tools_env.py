@@ -134,7 +134,7 @@ class ToolsEnv(Env):
         settings = self.settings
         optional = {
             "mcp": {name: [server.command, server.args] for name, server in settings.mcp.items()},
-            "effects": settings.effects == "real" and "real",
+            "effects": "real" if settings.effects == "real" else None,
             "files": self.folder.contents.counting(support_digest(self._config, self.folder)),
         }
         return {"tools": settings.tools and code_digest(settings.tools)} | {k: v for k, v in optional.items() if v}

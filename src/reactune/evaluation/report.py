@@ -253,7 +253,7 @@ class Decision(BaseModel):
         if self.break_even is None:
             return "The cascade saves nothing, so training does not pay for itself."
         if not self.break_even:
-            prices = "cascade.hourly_price" + " and the teacher's prices" * (self.training_cost is None)
+            prices = "cascade.hourly_price" + (" and the teacher's prices" if self.training_cost is None else "")
             return f"Nothing was paid for training, so it pays off at once. To count its machine, set {prices}."
         if self.training_cost is None:
             spent = f"The teacher's tokens for training are saved after {self.break_even:,} tasks"

@@ -58,7 +58,8 @@ class Conversation:
         if not self.question:
             if message.calls:
                 raise ValueError("a tool is called before the user has spoken")
-            self.history += [Message(role="assistant", content=text)] * bool(text)
+            if text:
+                self.history.append(Message(role="assistant", content=text))
             return
         # "Let me check", as a turn of its own, belongs to what follows.
         reasoning = _joined(self.reply.reasoning if self.reply else "", message.reasoning)

@@ -145,8 +145,9 @@ def _turns_of(steps: Sequence[Step], author: str | None) -> list[Json]:
     if first.reasoning:
         own["reasoning"] = first.reasoning
     if first.tool in (None, FINISH):
-        answer = [{"role": "user", "content": first.observation}] * bool(first.observation)
-        return [own | {"content": first.input_text or first.reply or "(no reply)"}] * (not first.is_silence) + answer
+        answer = [{"role": "user", "content": first.observation}] if first.observation else []
+        reply = own | {"content": first.input_text or first.reply or "(no reply)"}
+        return answer if first.is_silence else [reply, *answer]
     calls = [{"id": str(n), "name": step.tool, "arguments": step.input} for n, step in enumerate(steps)]
     seen = ((str(n), step) for n, step in enumerate(steps) if step.observation is not None)
     return [

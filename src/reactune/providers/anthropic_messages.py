@@ -41,7 +41,7 @@ def _write_blocks(message: Message, escaper: Escaper) -> list[dict[str, Any]]:
         for one in message.calls
     ]
     # An empty block is refused, and so is a turn with none.
-    return [{"type": "text", "text": text or "(no reply)"}] * bool(text or not calls) + calls
+    return ([{"type": "text", "text": text or "(no reply)"}] if text or not calls else []) + calls
 
 
 def write_options(max_tokens: int, temperature: float, seed: int, stop: list[str]) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def write_reply(name: str, model: str, reply: Reply) -> dict[str, Any]:
         "type": "message",
         "role": "assistant",
         "model": model,
-        "content": [{"type": "text", "text": reply.text}] * bool(reply.text) + calls,
+        "content": ([{"type": "text", "text": reply.text}] if reply.text else []) + calls,
         "stop_reason": "tool_use" if calls else "end_turn",
         "stop_sequence": None,
         "usage": {"input_tokens": reply.prompt_tokens, "output_tokens": reply.completion_tokens},

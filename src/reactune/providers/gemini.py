@@ -30,7 +30,7 @@ def as_openai(turn: Json) -> list[Json]:
         elif any(value for key, value in part.items() if "thought" not in key):
             raise ValueError("a turn holds something other than text")
     own = {"content": "".join(texts), "reasoning": "".join(thoughts), "tool_calls": calls, "weight": turn.get("weight")}
-    return results + [{"role": turn.get("role") or "user", **own}] * bool(texts or calls)
+    return results + ([{"role": turn.get("role") or "user", **own}] if texts or calls else [])
 
 
 def read_request(request: Json) -> tuple[list[Any], list[Json]]:
@@ -74,7 +74,7 @@ def write_reply(name: str, model: str, reply: Reply) -> Json:
         }
         for one in reply.calls
     ]
-    content = {"role": "model", "parts": [{"text": reply.text}] * bool(reply.text) + calls}
+    content = {"role": "model", "parts": ([{"text": reply.text}] if reply.text else []) + calls}
     counts = {"promptTokenCount": reply.prompt_tokens, "candidatesTokenCount": reply.completion_tokens}
     return {
         "candidates": [{"index": 0, "content": content, "finishReason": "STOP"}],

@@ -211,7 +211,9 @@ def read_reply(body: Any) -> Reply:
     prompt, completion = int(counted.get("prompt_tokens") or 0), int(counted.get("completion_tokens") or 0)
     # Hidden reasoning is billed. Some count it among the completion's tokens, and others beside them.
     hidden = int((counted.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0)
-    completion = max(completion + hidden * (hidden > completion), int(counted.get("total_tokens") or 0) - prompt)
+    if hidden > completion:
+        completion += hidden
+    completion = max(completion, int(counted.get("total_tokens") or 0) - prompt)
     rated = (choice.get("logprobs") or {}).get("content") or ()
     likeliest = rated[0].get("top_logprobs") if rated else ()
     return Reply(

@@ -37,7 +37,7 @@ def _write_items(message: Message, escaper: Escaper) -> list[dict[str, Any]]:
         {"type": "function_call", "call_id": one.id, "name": one.name, "arguments": escaper.text(one.arguments)}
         for one in message.calls
     ]
-    return [{"role": message.role, "content": text}] * bool(text or not calls) + calls
+    return ([{"role": message.role, "content": text}] if text or not calls else []) + calls
 
 
 def write_options(max_tokens: int, temperature: float, seed: int, stop: list[str]) -> dict[str, Any]:

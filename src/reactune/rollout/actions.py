@@ -89,6 +89,6 @@ async def _call(tool: Tool, arguments: Arguments, session: Session, timeout: flo
         if was_held_up(error):
             return f"{tool.name} timed out: {HELD_UP}.", "outage"
         if deadline.expired():
-            doubt = " It may still have taken effect." * tool.has_effects
+            doubt = " It may still have taken effect." if tool.has_effects else ""
             return f"{tool.name} timed out after {timeout:g} seconds.{doubt}", "timeout"
         return f"{tool.name} failed: {type(error).__name__}: {error}", "outage" if is_outage(error) else "tool_error"

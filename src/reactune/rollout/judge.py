@@ -58,4 +58,4 @@ async def judge(model: Model, messages: list[Message], max_tokens: int) -> Score
     reply = await model.generate(messages, Sampling(max_tokens), CacheHandle(shared_messages=1))
     if score := read_verdict(reply.text):
         return score
-    raise OutsideFault("the judge gave no verdict" + "; raise judge.max_reply_tokens" * reply.cut_off)
+    raise OutsideFault("the judge gave no verdict" + ("; raise judge.max_reply_tokens" if reply.cut_off else ""))

@@ -72,7 +72,7 @@ def _term(found: "regex.Match[str]") -> Term:
     digits, unit = found["number"], found["unit"] or ""
     if digits is None:
         return Term(found[0])
-    sign = "-" * (found["sign"] == "-")
+    sign = "-" if found["sign"] == "-" else ""
     if found["bound"] or regex.match(r"0\d", digits):  # a leading zero marks a code, such as 007
         return Term(f"{found['bound'] or ''}{sign}{digits}", None, unit)
     value = Decimal(sign + digits)

@@ -29,7 +29,7 @@ class Score:
 
 def describe(settings: ScoreConfig, judge: str | None) -> str:
     judge = without_places(judge or "")
-    relative = f" or {settings.relative_tolerance * 100:g}%" * bool(settings.relative_tolerance)
+    relative = f" or {settings.relative_tolerance * 100:g}%" if settings.relative_tolerance else ""
     method = {
         "exact": "exact match, apart from case, quotes, sentence punctuation and articles; numbers by value",
         "f1": f"an F1 of {settings.threshold:g} or more against the expected answer",

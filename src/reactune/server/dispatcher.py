@@ -112,13 +112,14 @@ class Dispatcher:
                 self.metrics.count_handover(why_handed_over(proposed))
         elif not has_step(proposed):
             self.metrics.not_shadowed.inc()
+        written = "\n".join(step.spelt if step.tool else step.reply or "" for step in proposed)
         proposal = Proposal(
             request=origin.name,
             place=place,
             mode=self.mode,
             author="teacher" if is_teachers else "student",
             tool=str(taken[0].tool),
-            proposed="\n".join(step.spelt if step.tool else step.reply or "" for step in proposed) * is_teachers,
+            proposed=written if is_teachers else "",
             confidence=own.confidence,
             doubt=why_handed_over(proposed) if is_teachers and self.mode == "cascade" else own.doubt,
             agrees=agrees,

@@ -106,7 +106,7 @@ class Guard:
                 advice = "Open the link that `reactune serve` printed, or paste its token at the top of the page."
                 raise Refusal(401, "invalid_token", f"The page's token is missing or out of date. {advice}")
         elif self._key and path not in self._open_paths:
-            where = " It goes in the header X-Reactune-Key." * self._is_proxy
+            where = " It goes in the header X-Reactune-Key." if self._is_proxy else ""
             raise Refusal(401, "invalid_api_key", f"The API key is missing or wrong.{where}")
 
     def _is_page_route(self, path: str) -> bool:

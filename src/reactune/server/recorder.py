@@ -71,7 +71,7 @@ class Recorder:
     def open(cls, run: RunContext) -> Iterator["Recorder"]:
         with run.folder.recording(), ThreadPoolExecutor(_THREADS) as threads:
             yield (recorder := cls(run, threads))
-        lost = f" {recorder.lost:,} could not be." * bool(recorder.lost)
+        lost = f" {recorder.lost:,} could not be." if recorder.lost else ""
         run.observer.note(f"Recorded {counted(recorder.kept, 'request')}.{lost}")
 
     async def add(self, origin: Origin, request: bytes, response: bytes, author: Author | None = None) -> None:

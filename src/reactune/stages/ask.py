@@ -76,7 +76,7 @@ async def converse(typed: Iterable[str], arm: str, run: RunContext, *, manual: b
     observer, messages = run.observer, map(well_formed, typed)
 
     async def permit(step: Step) -> bool:
-        thought = f"Thought: {step.thought}\n" * bool(step.thought)
+        thought = f"Thought: {step.thought}\n" if step.thought else ""
         said = observer.ask(f"{thought}{_spelt(step)} has effects. Run it? [y/N] ") or ""
         return said.strip().lower() in ("y", "yes")
 

@@ -121,10 +121,10 @@ class RunFolder:
 
     def model_identity(self, model: ModelSettings) -> list[str]:
         """What a fingerprint needs of a model beside its name: a folder's weights, or an API's extra fields."""
+        if model.local_name:
+            return self.contents.of_weights(model.local_name)
         extra_body = getattr(model, "extra_body", None)
-        return (
-            self.contents.of_weights(model.local_name) if model.local_name else [digest(extra_body)] * bool(extra_body)
-        )
+        return [digest(extra_body)] if extra_body else []
 
     def share(self, records: Iterable[Task | Episode]) -> None:
         """From now on, store once what several of these have in common."""

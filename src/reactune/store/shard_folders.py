@@ -73,7 +73,8 @@ def missing_shards(folders: Sequence[ShardFolder], stage_name: str) -> str | Non
     finished = {folder.shard.number for folder in begun if folder.finished.exists()}
     if not (missing := [f"{number}/{count}" for number in range(1, count + 1) if number not in finished]):
         return None
-    named = ", ".join(missing[:_MOST_NAMED]) + f" and {len(missing) - _MOST_NAMED} more" * (len(missing) > _MOST_NAMED)
+    more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
+    named = ", ".join(missing[:_MOST_NAMED]) + more
     subject = f"Shard {named} of {stage_name} is" if len(missing) == 1 else f"Shards {named} of {stage_name} are"
     return f"{subject} missing or unfinished."
 

@@ -60,8 +60,8 @@ class TrainingResult(BaseModel):
     def sources_in_words(self) -> str:
         if self.earlier:
             rounds = [*self.earlier_rounds, self.episodes_by_source]
-            how = f"{len(rounds)} rounds of " * (len(rounds) > 1) + self.objective.upper()
-            replays = ", counting those replayed" * (self.objective == "sft")
+            how = (f"{len(rounds)} rounds of " if len(rounds) > 1 else "") + self.objective.upper()
+            replays = ", counting those replayed" if self.objective == "sft" else ""
             return f"{self.earlier}, then by {how} from {_in_words(sum(map(Counter, rounds), Counter()))}{replays}"
         chat = f", {self.small_talk:,} of them small talk from Persona-Chat" if self.small_talk else ""
         is_logged = set(self.episodes_by_source) == {"import"}

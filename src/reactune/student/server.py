@@ -117,7 +117,7 @@ async def _check(model: "RemoteModel", template: ChatTemplate, probes: list[Prob
         raise InputError(
             f"The student's server {cause}: its replies are {figures}. Is student_server.model the tuned one's name?"
         )
-    doubt = " That cannot show whether the adapter is applied." * (like_tuned == like_untuned)
+    doubt = " That cannot show whether the adapter is applied." if like_tuned == like_untuned else ""
     return f"{evidence}, and its {len(probes)} replies are {figures}.{doubt}"
 
 

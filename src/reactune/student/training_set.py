@@ -73,4 +73,4 @@ def practice_episodes(config: Config, folder: RunFolder, number: int, *, own: bo
 
 def some_of(episodes: Iterable[Episode], count: int, seed: object) -> list[Episode]:
     """A seeded sample, which holds every smaller one."""
-    return sorted(episodes, key=lambda one: digest(seed, one.key, *[one.swap] * bool(one.swap)))[:count]
+    return sorted(episodes, key=lambda one: digest(seed, one.key, *([one.swap] if one.swap else [])))[:count]

@@ -9,6 +9,7 @@ from reactune.core.files import read_records
 from reactune.core.funnel import Dropped
 from reactune.core.records import Episode
 from reactune.core.text import counted
+from reactune.evaluation.arms import Study
 from reactune.store.folder import RunFolder
 from reactune.terminal.tables import episodes_table
 from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
@@ -26,7 +27,7 @@ def print_overview(folder: RunFolder, episodes: Sequence[Episode]) -> None:
     for arm in dict.fromkeys(episode.arm for episode in episodes):
         own = [episode for episode in episodes if episode.arm == arm]
         successes = sum(bool(episode.success) for episode in own)
-        outcomes = f", {counted(successes, 'success')}" * (not str(arm).endswith("+replay"))
+        outcomes = f", {counted(successes, 'success')}" if not str(arm).endswith(f"+{Study.REPLAY}") else ""
         example = f", such as the task {own[0].task_id}" if arm else ""
         console.print(labelled(arm or "collected", f"{counted(len(own), 'episode')}{outcomes}{example}"))
     console.print(plain(f"Read one task's episodes with: reactune show {folder.path} TASK_ID"), soft_wrap=True)

@@ -40,7 +40,7 @@ class Terminal(Observer):
         self._console.print(plain(text), soft_wrap=True)
 
     def step(self, task: Task, number: int, step: Step) -> None:
-        for line in [labelled("Question", task.question)] * (number == 0) + step_lines(step):
+        for line in ([labelled("Question", task.question)] if number == 0 else []) + step_lines(step):
             self._console.print(line, soft_wrap=True)
 
     def outcome(self, episode: Episode) -> None:

@@ -43,10 +43,12 @@ def report_tables(report: Report) -> Iterator[Table]:
 def decision_table(decision: Decision) -> Table:
     is_played, has_cost = decision.calibration.measure == "success", decision.cascade.cost is not None
     outcomes = ["solved", "harm"] if is_played else ["as logged"]
-    table = _table("", "student's steps", *outcomes, "teacher tokens per task", *["cost of 1,000"] * has_cost)
+    table = _table(
+        "", "student's steps", *outcomes, "teacher tokens per task", *(["cost of 1,000"] if has_cost else [])
+    )
     for name, side, share in ("cascade", decision.cascade, decision.student_share), ("teacher", decision.teacher, 0):
         rates = (_solved(rate) for rate in (side.success, side.harm) if rate)
-        cost = [f"{1000 * (side.cost or 0):,.2f}"] * has_cost
+        cost = [f"{1000 * (side.cost or 0):,.2f}"] if has_cost else []
         table.add_row(name, f"{share:.0%}", *rates, f"{side.teacher_tokens:,.0f}", *cost)
     return table
 
@@ -81,7 +83,7 @@ def _points(one: Comparison) -> tuple[str, str]:
 def _arm_tables(report: Report) -> Iterator[Table]:
     has_f1 = any(arm.f1 is not None for arm in report.arms.values())
     measures = {name: None for arm in report.arms.values() for name in arm.measures}
-    more = [*["F1"] * has_f1, *measures, *["forbidden calls"] * report.forbids_calls]
+    more = [*(["F1"] if has_f1 else []), *measures, *(["forbidden calls"] if report.forbids_calls else [])]
     success = _table(
         "arm", "solved" if report.measure == "success" else "agreed", report.measure, "95% interval", "harm", *more
     )
@@ -89,10 +91,10 @@ def _arm_tables(report: Report) -> Iterator[Table]:
     for name, arm in report.arms.items():
         rate = f"{arm.rate:.1%}", "{:.1%} to {:.1%}".format(*arm.interval)
         rate = ("", f"{arm.unfinished} unfinished") if arm.unfinished else rate
-        optional = ["" if arm.f1 is None else f"{arm.f1:.1%}"] * has_f1 + [
-            f"{arm.measures[one]:.1%}" for one in measures
-        ]
-        optional += [str(arm.forbidden_calls)] * report.forbids_calls
+        optional = ["" if arm.f1 is None else f"{arm.f1:.1%}"] if has_f1 else []
+        optional += [f"{arm.measures[one]:.1%}" for one in measures]
+        if report.forbids_calls:
+            optional.append(str(arm.forbidden_calls))
         success.add_row(name, _solved(arm), *rate, f"{arm.harm.rate:.1%}" if arm.harm else "", *optional)
         if name == "logged":
             continue
@@ -133,7 +135,7 @@ def _studies(report: Report) -> Iterator[Table]:
         for name, candidate in report.practice.candidates.items():
             costs = f"{candidate.attempts:,}", f"{candidate.teacher_tokens:,}", f"{candidate.seconds / 60:.1f}"
             practice.add_row(
-                name + " (chosen)" * (name == report.practice.chosen), _solved(candidate.validation), *costs
+                name + (" (chosen)" if name == report.practice.chosen else ""), _solved(candidate.validation), *costs
             )
         yield practice
 

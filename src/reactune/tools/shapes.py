@@ -21,7 +21,7 @@ def shape(schema: Any, definitions: dict[str, Any], depth: int = 0) -> str:
     if "$ref" in schema:
         others = dict(definitions)  # without itself, as a model may hold its own kind
         return shape(others.pop(schema["$ref"].rpartition("/")[2], {"type": "object"}), others, depth + 1)
-    if choices := schema.get("enum") or [schema.get("const")] * ("const" in schema):
+    if choices := schema.get("enum") or ([schema.get("const")] if "const" in schema else []):
         return f"Literal{choices}"
     if options := schema.get("anyOf") or schema.get("oneOf"):
         return " | ".join(shape(one, definitions, depth + 1) for one in options)

@@ -78,7 +78,7 @@ def _fetch(thing: str, use: str, memory: Memory, home: str = "") -> Step:
         return Step(thought=f"I cannot find {thing}.", tool=FINISH, input="")
     place, *later = (next(run) for _, run in groupby(left, type_of))
     # The semicolon comes right after the number that calls for it. With the cue further off, a student counts on to 0.
-    thought = f"I need {thing}" + f", not at {at}" * bool(at)
+    thought = f"I need {thing}" + (f", not at {at}" if at else "")
     if type_of(place) != type_of(at):
-        thought += f"; {'next' if at else 'first'} is {place}" + f", then {', '.join(later)}" * bool(later)
+        thought += f"; {'next' if at else 'first'} is {place}" + (f", then {', '.join(later)}" if later else "")
     return _act(f"{thought}.", f"go to {place}", subgoal)

@@ -22,5 +22,5 @@ def compacted(opening: str) -> str:
     """The same places in the same order: "a shelf 3, a shelf 2, a shelf 1" becomes "shelf 3 to 1"."""
     places = [(index, type_of(place), int(place.split()[1])) for index, place in enumerate(places_in(opening))]
     runs = [list(run) for _, run in groupby(places, lambda one: (one[1], one[0] + one[2]))]
-    names = (f"{run[0][1]} {run[0][2]}" + f" to {run[-1][2]}" * (len(run) > 1) for run in runs)
+    names = (f"{run[0][1]} {run[0][2]}" + (f" to {run[-1][2]}" if len(run) > 1 else "") for run in runs)
     return f"You see {', '.join(names)}."

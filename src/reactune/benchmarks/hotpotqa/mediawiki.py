@@ -88,9 +88,8 @@ class MediaWiki:
                 )
                 if response.is_success and isinstance(body, dict) and isinstance(body.get("query"), dict):
                     return dict(body["query"])
-                cause = str(
-                    code or f"HTTP {response.status_code}" + ", but not from a MediaWiki API" * response.is_success
-                )
+                odd = ", but not from a MediaWiki API" if response.is_success else ""
+                cause = str(code or f"HTTP {response.status_code}{odd}")
                 if not (code in _BUSY or response.status_code == 429 or response.is_server_error):
                     break
                 if (wait := response.headers.get("Retry-After", "")).isdecimal():

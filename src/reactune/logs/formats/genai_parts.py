@@ -30,4 +30,4 @@ def as_openai(turn: Json) -> list[Json]:
                 raise ValueError("a turn holds something other than text")
     own = {"role": turn["role"], "content": "\n".join(texts), "reasoning": "\n".join(thoughts), "tool_calls": calls}
     is_whole = turn.get("finish_reason") not in ("length", "content_filter", "error")
-    return results + [own | {"weight": int(is_whole)}] * bool(texts or calls)
+    return results + ([own | {"weight": int(is_whole)}] if texts or calls else [])

@@ -18,5 +18,5 @@ def untagged(message: Message) -> list[Message]:
     if message.role in ("tool", "user") and text.startswith("<tool_response>"):
         results = [message.model_copy(update={"role": "tool", "content": one.strip()}) for one in _RESULT.findall(text)]
         rest = _RESULT.sub("", text).strip()
-        return results + [Message(role="user", content=rest)] * bool(rest and message.role == "user")
+        return results + ([Message(role="user", content=rest)] if rest and message.role == "user" else [])
     return [message]

@@ -20,7 +20,7 @@ def read(row: Json) -> Iterator[RawChat]:
         agent.get("tool_definitions"),
         labels | {"group": session},
         agent.get("name") or "",
-        [str(session)] * bool(session),
+        [str(session)] if session else [],
     )
     for inner in row.get("subagent_trajectories") or ():
         yield from read(inner | {"session_id": session})

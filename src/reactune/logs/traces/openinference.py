@@ -25,7 +25,8 @@ def _turn(flat: Json) -> Json:
     for part in listed(flat, "message.contents"):
         if part.get("message_content.type", "text") not in ("text", "tool_use", "reasoning"):
             return {"role": flat.get("message.role"), "content": [{"type": part["message_content.type"]}]}
-        texts += [part.get("message_content.text")] * (part.get("message_content.type") != "reasoning")
+        if part.get("message_content.type") != "reasoning":
+            texts.append(part.get("message_content.text"))
     calls = [
         {
             "id": one.get("tool_call.id"),

@@ -33,8 +33,10 @@ def read(row: Json) -> Iterator[RawChat]:
         raise ValueError("the step lacks what the model was shown; save `memory.get_full_steps()`")
     calls = row.get("tool_calls") or []
     said = {"role": "assistant", "content": row.get("model_output"), "tool_calls": calls}
-    seen = [{"role": "user", "content": f"Observation:\n{row['observations']}"}] * bool(
-        calls and row.get("observations")
+    seen = (
+        [{"role": "user", "content": f"Observation:\n{row['observations']}"}]
+        if calls and row.get("observations")
+        else []
     )
     yield RawChat([*row["model_input_messages"], said, *seen])
 

@@ -84,7 +84,8 @@ class _Trace:
         calls: defaultdict[str, list[Span]] = defaultdict(list)
         for span in self._spans:
             agent = next((one for one in self._above(span) if one.kind == "agent"), Span("", ""))
-            calls[agent.id] += [span] * (span.kind == "tool")
+            if span.kind == "tool":
+                calls[agent.id].append(span)
             # A framework and its provider's client may each trace the same request.
             if span.kind == "model" and next(self._above(span), agent).kind != "model":
                 # Where the provider keeps the history, a request holds only the new results.
@@ -104,7 +105,7 @@ class _Trace:
         caller = next((one for one in self._above(agent) if one.kind == "tool"), None)
         given = decoded(caller.arguments) if caller else None
         task = given.get("prompt") or caller.arguments if caller and isinstance(given, dict) else given
-        if asked := agent.asked or [{"role": "user", "content": str(task)}] * bool(task):
+        if asked := agent.asked or ([{"role": "user", "content": str(task)}] if task else []):
             replied = agent.replied or [call_turn(one.call_id or one.id, one.name, one.arguments) for one in calls]
             self._calls |= {one.id: one for one in calls}
             name = given.get("subagent_type") if isinstance(given, dict) else None

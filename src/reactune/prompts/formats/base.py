@@ -39,7 +39,7 @@ class Format(ABC):
 
     def call_opening(self, thought: str, tool: str) -> str:
         """The start of a reply that calls this tool, up to its input."""
-        return f"{thought}\n" * bool(thought) + f'{{"name": "{tool}", "arguments":'
+        return (f"{thought}\n" if thought else "") + f'{{"name": "{tool}", "arguments":'
 
     def result(self, text: str, limit: int | None) -> str:
         """A tool's result as a model is shown it."""

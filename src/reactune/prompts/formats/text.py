@@ -58,7 +58,7 @@ class TextFormat(Format):
     def render_reply(self, step: Step) -> str:
         if step.tool is None:
             return step.reply or step.thought or "(no reply)"  # some servers refuse an empty turn
-        return f"Thought: {step.thought}\n" * bool(step.thought) + self.render_call(step)
+        return (f"Thought: {step.thought}\n" if step.thought else "") + self.render_call(step)
 
     def turn(self, steps: Sequence[Step], first_call: int) -> list[Message]:
         [step] = steps

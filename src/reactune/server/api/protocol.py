@@ -155,4 +155,4 @@ class Responder:
         calls = [call.model_dump() | {"index": number} for number, call in enumerate(choice.message.tool_calls or ())]
         said = self.chunk({"content": choice.message.text} | ({"tool_calls": calls} if calls else {}))
         ending = self.chunk({}, choice.finish_reason, reactune=whole.reactune.model_dump())
-        return [said, ending, *[self.chunk({}, usage=whole.usage) | {"choices": []}] * with_usage]
+        return [said, ending, *([self.chunk({}, usage=whole.usage) | {"choices": []}] if with_usage else [])]

@@ -41,7 +41,7 @@ class ResponseWriter:
         return self._begun | {
             "status": "incomplete" if is_cut else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
-            "output": [item | {"status": "completed"} for item in [said] * bool(part["text"]) + calls],
+            "output": [item | {"status": "completed"} for item in ([said] if part["text"] else []) + calls],
             "usage": {
                 "input_tokens": usage.prompt_tokens,
                 "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},

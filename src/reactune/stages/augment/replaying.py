@@ -106,9 +106,10 @@ class _World:
                     return False
                 self._has_other_figures |= _is_figure(name, was)
             self._became[was].update([now] if was else [was])
-            columns[name] += [(was, now)] * _is_figure(name, was)
+            if _is_figure(name, was):
+                columns[name].append((was, now))
         fixed = [(one, self._changes.get(one, one)) for one in self._fixed]
-        return all(_in_the_same_order([*fixed, *column]) for column in columns.values() if column)
+        return all(_in_the_same_order([*fixed, *column]) for column in columns.values())
 
     def _named(self, cell: str) -> set[str]:
         """The user's words in an address or a code, by which a row may have been chosen."""

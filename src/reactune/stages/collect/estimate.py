@@ -40,7 +40,8 @@ def dry_run(collection: Collection, config: Config) -> Iterator[str]:
     least = _episode_tokens(first, round(min(2, steps) * fewest), *short)
     most = _episode_tokens(first, round(steps * most_said), *longest)
     tries = len(jobs) if not config.collect.target_successes else len(agent.env.tasks.collect) * config.collect.samples
-    yield "\n" + counted(len(jobs), "episode") + f", or up to {tries:,} if many fail" * (tries != len(jobs)) + "."
+    at_most = f", or up to {tries:,} if many fail" if tries != len(jobs) else ""
+    yield f"\n{counted(len(jobs), 'episode')}{at_most}."
     yield _line("With two short steps each", config.teacher, len(jobs), *least)
     yield _line("With every limit reached", config.teacher, tries, *most)
     if any(job.task.user_goal for job in jobs):

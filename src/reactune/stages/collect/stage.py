@@ -50,7 +50,7 @@ class Collection:
         if not (self._tasks or has_imports):
             raise InputError("No tasks. Give --tasks FILE, or set env.tasks or env.logs.")
         if not (config.teacher.model or has_imports) and config.collect.teacher_tasks != 0:
-            alone = " To learn from the guide alone, set collect.teacher_tasks to 0." * config.collect.guide
+            alone = " To learn from the guide alone, set collect.teacher_tasks to 0." if config.collect.guide else ""
             raise InputError(f"No teacher. Give --model NAME, or set teacher.model.{alone}")
         if config.score.unanswered == "agreement" and (config.collect.samples < 2 or config.collect.target_successes):
             raise InputError(

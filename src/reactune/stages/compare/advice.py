@@ -113,7 +113,7 @@ def _more_episodes(report: Report, is_rising: Callable[[int], bool], arms: list[
         settings = f"--set 'train.sizes=[{half}]'"
         if arms:
             settings += f" --set 'compare.arms=[{', '.join(dict.fromkeys([*arms, tuned_arm(size_name(half))]))}]'"
-        return f"To see if more episodes would help, train on half too: {settings}." * bool(half)
+        return f"To see if more episodes would help, train on half too: {settings}." if half else ""
     (fewer, before), (more, after) = list(report.by_size.items())[-2:]
     change = f"From {fewer:,} to {counted(more, 'episode')}, success went from {before.rate:.1%} to {after.rate:.1%}"
     if is_rising(fewer):

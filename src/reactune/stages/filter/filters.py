@@ -88,7 +88,7 @@ def success(episodes: Sequence[Episode], context: Context) -> Drops:
 def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
         if context.tasks.holds_out(episode):
-            yield Drop(episode, "held out for evaluation" + " or validation" * bool(context.tasks.validation))
+            yield Drop(episode, "held out for evaluation" + (" or validation" if context.tasks.validation else ""))
 
 
 def invalid(episodes: Sequence[Episode], context: Context) -> Drops:

@@ -45,7 +45,7 @@ def apply_filters(
     # Episodes are stored in the order in which they ended, which differs from run to run.
     standing = sorted(map(_with_proven_steps, episodes), key=lambda episode: episode.key)
     dropped, steps = [], []
-    for name in [_BY_HAND] * bool(by_hand) + list(FILTERS):
+    for name in ([_BY_HAND] if by_hand else []) + list(FILTERS):
         enabled, found = name == _BY_HAND or bool(getattr(context.settings, name)), by_hand
         if name != _BY_HAND:
             cohorts = _cohorts(standing) if enabled else []
@@ -168,7 +168,7 @@ def filter_folder(run: RunContext, *, force: bool = False) -> Funnel:
 def check_some_kept(funnel: Funnel, folder: RunFolder) -> None:
     if not funnel.kept:
         reasons = "; ".join(f"{count}: {reason}" for reason, count in funnel.commonest_reasons()[:3])
-        unscored = " Give them outcomes or a judge, or set filter.success=false." * (UNSCORED in reasons)
+        unscored = " Give them outcomes or a judge, or set filter.success=false." if UNSCORED in reasons else ""
         raise ReactuneError(
             f"Nothing to train on: 0 of {funnel.collected} episodes were kept ({reasons or 'none collected'}). "
             f"Read them with `reactune show {folder.path}`.{unscored}"

@@ -30,7 +30,7 @@ class StoredImports:
         found: dict[int, list[Episode]] = {number: [] for number in conversations}
 
         def for_the_rest(take: Callable[[Logged], list[Episode]]) -> None:
-            for number in [number for number, same in found.items() if not same] * any(self._left.values()):
+            for number in [number for number, same in found.items() if not same] if any(self._left.values()) else []:
                 found[number] = take(conversations[number])
 
         for_the_rest(lambda one: self._take([one.name], one))

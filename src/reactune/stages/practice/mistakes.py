@@ -40,4 +40,4 @@ def takeovers(failed: Episode, mistake: int) -> list[list[Step]]:
     turn = next(turn for turn in turns(failed.steps) if mistake < turn.stop)
     is_final = turn.stop == len(failed.steps) and failed.stop_reason == "finished"
     untrained = [step.model_copy(update={"author": failed.source, "trained": False}) for step in failed.steps]
-    return [untrained[: turn.start]] + [untrained[: turn.stop]] * (not is_final)
+    return [untrained[: turn.start]] if is_final else [untrained[: turn.start], untrained[: turn.stop]]

@@ -108,7 +108,8 @@ def make_rows(
     def rows() -> Iterator[Row]:
         for episode in episodes:
             made = episode_rows(episode, agent, template, max_tokens)
-            sources.update([episode.source] * bool(made.rows and not episode.swap))
+            if made.rows and not episode.swap:
+                sources[episode.source] += 1
             counts.update(copies=bool(made.rows and episode.swap))
             counts.update(small_talk=bool(made.rows) and episode.kind == SMALL_TALK)
             counts.update(turns=made.turns, turns_left_out=made.turns_left_out, too_long=bool(made.turns_left_out))
