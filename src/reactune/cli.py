@@ -87,7 +87,7 @@ def collect(
     base_url: Annotated[str | None, Option(metavar="URL", help="The OpenAI-compatible server of --model.")] = None,
     instructions: Annotated[Path | None, Option(metavar="FILE", help="Your system prompt.")] = None,
     strategy: Annotated[str | None, Option(metavar="NAME", help="Such as react, act, cot or cot-sc.")] = None,
-    format: Annotated[str | None, Option(metavar="NAME", help="react, json, pause or native.")] = None,
+    format: Annotated[str | None, Option(metavar="NAME", help="react, compact, json, pause or native.")] = None,
     samples: Annotated[int | None, Option(metavar="K", help="Episodes per task. The first is greedy.")] = None,
     max_steps: Annotated[int | None, Option(metavar="N", help="Steps per episode.")] = None,
     concurrency: Annotated[int | None, Option(metavar="N", help="Episodes at once.")] = None,
