@@ -10,7 +10,7 @@ from statistics import fmean
 import pytest
 
 import reactune
-from tests.support import TESTS, chat, read_lines, stored_text, write_lines
+from tests.support import ROOT, TESTS, chat, read_lines, stored_text, write_lines
 
 LOGS = TESTS / "fixtures" / "logs"
 LOOKUP = "find", {"order": "A1"}, "shipped"
@@ -374,3 +374,11 @@ def test_import_counts_the_turns_that_the_filters_then_leave_out(tmp_path, capsy
     assert f"{10 - reactune.filter(tmp_path / 'run', quiet=True).trained_turns} turns will not be learnt" in said
     causes = "failed (2)", "evaluation (2)", "no outcome (1)", "repeated action (1)", "refused by the tool (1)"
     assert settings or all(cause in said for cause in causes)
+
+
+@pytest.mark.parametrize("name", ["log.json", "log.jsonl"])
+def test_the_manuals_sample_log_is_read_as_it_is_pasted(tmp_path, name):
+    sample = (ROOT / "docs" / "logs.md").read_text("utf-8").split("```json\n")[1].split("```")[0]
+    (tmp_path / name).write_text(sample + sample.replace("3", "4"))
+    episodes = reactune.import_log(tmp_path / name, out=tmp_path / "run", quiet=True)
+    assert [(one.success, one.calls[0].input) for one in episodes] == [(True, {"tins": 3}), (True, {"tins": 4})]

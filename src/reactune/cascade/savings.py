@@ -14,13 +14,13 @@ from reactune.core.records import Usage, turns
 from reactune.evaluation.arms import CASCADE, RANDOM, TEACHER
 from reactune.evaluation.clusters import TaskClusters
 from reactune.evaluation.evaluation import Results
-from reactune.evaluation.report import Collected, Comparison, Decision, Rate, Report, Side
+from reactune.evaluation.report import Collected, Comparison, Rate, Report, Savings, Side
 from reactune.evaluation.statistics import compared, rate_of
 from reactune.models.api.meter import estimate_tokens
 from reactune.rollout.context import RunContext
 
 
-def decide(trial: CascadeTrial, results: Results, report: Report, run: RunContext) -> Decision | None:
+def savings(trial: CascadeTrial, results: Results, report: Report, run: RunContext) -> Savings | None:
     """None while an episode is still to be run or judged."""
     episodes = trial.final.episodes()
     if not episodes or any(one.stop_reason == "error" for one in episodes):
@@ -31,7 +31,7 @@ def decide(trial: CascadeTrial, results: Results, report: Report, run: RunContex
     return decision
 
 
-def _played(trial: CascadeTrial, results: Results, report: Report, run: RunContext) -> Decision | None:
+def _played(trial: CascadeTrial, results: Results, report: Report, run: RunContext) -> Savings | None:
     def side(name: str) -> Side:
         arm, shared = report.arms[name], [(one.teacher_usage or one.usage, one.usage) for one in results[name]]
         own = sum(whole.total - teachers.total for teachers, whole in shared)
@@ -49,7 +49,7 @@ def _played(trial: CascadeTrial, results: Results, report: Report, run: RunConte
     return decision
 
 
-def _replayed(trial: CascadeTrial, run: RunContext) -> Decision:
+def _replayed(trial: CascadeTrial, run: RunContext) -> Savings:
     """A log holds no counts of tokens, so they are estimated from its text."""
     gate, prompt = threshold_gate(trial.calibration.threshold or TEACHER_ALONE, run), trial.final.arm.agent.prompt
     every, handed_over, doubts = [], [], Counter[str]()
@@ -77,8 +77,8 @@ def _decision(
     teacher: Side,
     against: Comparison,
     doubts: Counter[str],
-) -> Decision:
-    return Decision(
+) -> Savings:
+    return Savings(
         calibration=trial.calibration,
         steps=sum(one.steps for one in outcomes),
         student_steps=sum(one.steps - one.teacher_steps for one in outcomes),
@@ -97,7 +97,7 @@ def _side(success: Rate, harm: Rate | None, teachers: Sequence[Usage], student_t
     return Side(success=success, harm=harm, teacher_tokens=used.total / success.n, cost=cost)
 
 
-def _add_payback(decision: Decision, trial: CascadeTrial, collected: Collected | None, run: RunContext) -> None:
+def _add_payback(decision: Savings, trial: CascadeTrial, collected: Collected | None, run: RunContext) -> None:
     """Training is the teacher's episodes that were collected for it, and the hours that the student took."""
     ours, theirs, student = decision.cascade, decision.teacher, trial.final.arm.student
     taught = collected or Collected(tokens=0, cost=0)

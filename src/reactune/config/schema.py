@@ -144,11 +144,11 @@ class ToolsConfig(EnvSettings):
     logs: list[Path] = []
     """A file or folder of [logged conversations](logs.md), or a list of them."""
     outcomes: dict[str, Share] = {}
-    """The worth, from 0 to 1, of [a log's own outcome values](logs.md#fields)."""
+    """The worth, from 0 to 1, of [a log's own outcome values](logs.md#outcomes)."""
     outcome_file: Path | None = None
-    """[Outcomes](logs.md#fields) to join to the logs by id."""
+    """[Outcomes](logs.md#outcomes) to join to the logs by id."""
     agent: str | None = None
-    """The [agent of the logs](logs.md#formats) to learn from. By default, all."""
+    """The [agent of the logs](logs.md#conversations) to learn from. By default, all."""
     sheet: str | None = None
     """The workbook's sheet. By default, the one with tasks."""
     dataset: str | None = None

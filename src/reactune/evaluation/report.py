@@ -209,7 +209,7 @@ class Side(BaseModel):
     cost: float | None
 
 
-class Decision(BaseModel):
+class Savings(BaseModel):
     """Whether to put the student in front of the teacher."""
 
     calibration: Calibration
@@ -304,7 +304,7 @@ class Report(BaseModel):
     """How many `groups` and `kinds` of tasks the intervals allow for."""
     subject: str = "student-tuned"
     """The arm that the others are compared with."""
-    cascade: Decision | None = None
+    cascade: Savings | None = None
     arms: dict[str, ArmResult]
     comparisons: dict[str, Comparison]
     """By the name of the other arm."""

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
-from reactune.evaluation.report import Comparison, Decision, Rate, Replay, Report
+from reactune.evaluation.report import Comparison, Rate, Replay, Report, Savings
 from reactune.terminal.text import outcome, plain
 
 _MOST_ARMS_ACROSS = 5
@@ -40,7 +40,7 @@ def report_tables(report: Report) -> Iterator[Table]:
     yield from _arm_tables(report) if report.arms else ()
 
 
-def decision_table(decision: Decision) -> Table:
+def decision_table(decision: Savings) -> Table:
     is_played, has_cost = decision.calibration.measure == "success", decision.cascade.cost is not None
     outcomes = ["solved", "harm"] if is_played else ["as logged"]
     table = _table(

@@ -12,6 +12,7 @@ from reactune.core.files import MAX_FILE_CHARS, numbered_lines, open_text
 from reactune.core.text import well_formed_json
 
 _NOT_SPACE = re.compile(r"\S")
+_WRAPPED = re.compile(r"\s*+\{[^\n]*[,:\[{][ \t\r]*+\n[ \t]++\S")
 _PIECE = 2**20
 _LONGEST_NUMBER_SIGNS = len("e+")
 
@@ -25,7 +26,7 @@ def json_rows(path: Path, **options: Any) -> Iterator[tuple[int, Any]]:
     """A row that is not JSON comes as `Unreadable`. In JSON Lines, the rows after it are still read."""
     decoder = json.JSONDecoder(parse_constant=lambda _: None, **options)
     first = first_line(path)
-    if first in ("{", "[", "[{") or (first.startswith("[") and ".jsonl" not in path.name.lower()):
+    if first in ("{", "[", "[{") or (first.startswith("[") and ".jsonl" not in path.name.lower()) or _is_wrapped(path):
         with open_text(path) as file:
             yield from _values(_Window(file, path), decoder)
         return
@@ -40,6 +41,12 @@ def first_line(path: Path) -> str:
     """Only its start, as a whole list may be on one line."""
     with open_text(path) as file:
         return next(filter(None, map(str.strip, iter(lambda: file.readline(_PIECE), ""))), "")
+
+
+def _is_wrapped(path: Path) -> bool:
+    """Whether the first record goes on in an indented line, as one that was typed or pasted may."""
+    with open_text(path) as file:
+        return bool(_WRAPPED.match(file.read(_PIECE)))
 
 
 class _Window:

@@ -1,6 +1,6 @@
 """Writing the report of every arm that is whole and up to date."""
 
-from reactune.cascade.savings import decide
+from reactune.cascade.savings import savings
 from reactune.core.files import write_record, write_text
 from reactune.core.records import Episode
 from reactune.evaluation.arms import (
@@ -30,7 +30,7 @@ def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: boo
     if done.held_out.logged:
         results[LOGGED_ARM] = done.held_out.logged
     report = summarise(run, arms, results, done.held_out, unscored, replayed=list(replays))
-    report.cascade = decide(done.cascade, results, report, run) if done.cascade else None
+    report.cascade = savings(done.cascade, results, report, run) if done.cascade else None
     if done.cascade and not report.cascade and done.cascade.calibration.missing:
         report.warnings.append(f"In a cascade, the teacher takes every step. {done.cascade.calibration.missing}")
 

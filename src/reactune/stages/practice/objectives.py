@@ -1,4 +1,4 @@
-"""Setup a student further: on a round's episodes, on preferences, or by reinforcement.
+"""Training a student further: on a round's episodes, on preferences, or by reinforcement.
 
 A method that finds nothing to learn from leaves the student as it was, and says why.
 """

@@ -1,4 +1,4 @@
-"""Setup a student to imitate episodes."""
+"""Training a student to imitate episodes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -68,7 +68,7 @@ def _train(episodes: Callable[[], Iterable[Episode]], setup: Setup, job: "Traini
         path = job.rows.with_stem("validation")
         if make_rows(apart, agent, model, settings.max_tokens, path)[0].rows:
             job = replace(job, validation_rows=path)
-            note(f"{counted(len(apart), 'more episode')} are set apart. Setup stops when their loss stops falling.")
+            note(f"{counted(len(apart), 'more episode')} are set apart. Training stops when their loss stops falling.")
     ranks.hand_out(job)
     curves = fine_tune(job, setup.run.observer)
     summary.losses, summary.validation_losses = curves["loss"], curves["eval_loss"]
