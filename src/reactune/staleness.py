@@ -8,7 +8,7 @@ Stored runs hold these digests, so a change to what goes into one makes every us
 `config/fingerprints.py` lists the settings that count, and each part's `identity` says what shapes it.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -140,13 +140,25 @@ def student_fingerprint(setup: Setup, episodes: Iterable[Episode], settings: Tra
 
     prompt = [*(one.system for one in agent.prompts.values()), *agent.prompt.shared[0].tools]
     weights = [model.model, model.revision, *setup.run.folder.model_identity(model)]
-    return digest(
-        list(map(learnt, episodes)),
-        [*prompt, agent.config.format, agent.config.strategy, *weights],
-        [shaping("train", settings), setup.run.config.seed],
-        *([setup.parent.fingerprint] if setup.parent else []),
-        *more,
-    )
+    rows = list(map(learnt, episodes)), [*prompt, agent.config.format, agent.config.strategy, *weights]
+    parent = [setup.parent.fingerprint] if setup.parent else []
+
+    def under(train: TrainConfig) -> str:
+        return digest(*rows, [shaping("train", train), setup.run.config.seed], *parent, *more)
+
+    present = Student.find(setup.run.folder.student(setup.variant))
+    if present and any(under(one) == present.fingerprint for one in _unpinned(settings, present)):
+        return present.fingerprint
+    return under(settings)
+
+
+def _unpinned(settings: TrainConfig, student: Student) -> Iterator[TrainConfig]:
+    """With `auto` for each value that was derived for this student, and which the user has since written down."""
+    # A fixed number of epochs would not have stopped early.
+    derived = student.training.derived | ({"epochs": 0} if student.training.validation_losses else {})
+    pinned = {name for name, value in derived.items() if getattr(settings, name) == value}
+    for names in pinned, pinned | {"prompt"}:  # the prompt itself is hashed too
+        yield TrainConfig.model_construct(settings.model_fields_set - names, **dict(settings))
 
 
 class _Fingerprinted(BaseModel):

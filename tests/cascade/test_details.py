@@ -15,7 +15,7 @@ def conversation(number, name, street, balance):
     record = {"name": name, "street": street, "balance": balance}
     steps = [
         Step(tool="account", input={"user": number, "limit": 25}, observation=json.dumps(record)),
-        Step(tool="finish", input=f"Thank you, {name}. Your Gold balance is ${balance}, for the year."),
+        Step(tool="finish", input=f"Thank you, {name}. Your Gold balance is ${balance}, or {balance} points."),
     ]
     return Episode(task_id=str(number), source="import", question=f"I am user {number}.", steps=steps)
 
@@ -49,6 +49,7 @@ def unseen(step):
         ("Your balance is $310.", "310"),
         ("That is 8 €.", "8"),
         ("That is 75 euros.", "75"),
+        ("That is 3 points.", "3"),
         ("Thank you, Zoë. Your Gold balance is $1,250.50.", None),
         ("Certainly. We send it to 7 Kiln Road by 10:30, with 2 bags at $50.", None),
         ("Steps:\n12. Wait.", None),

@@ -64,9 +64,9 @@ def notes(monkeypatch):
     return said
 
 
-def turn(url, prompt=None, tools=(REFUND, TRACK)):
+def turn(url, prompt=None, tools=(REFUND, TRACK), later=()):
     messages = [{"role": "system", "content": prompt or system()}, {"role": "user", "content": "Refund order 7"}]
-    reply = httpx2.post(f"{url}/v1/chat/completions", json={"messages": messages, "tools": tools}).json()
+    reply = httpx2.post(f"{url}/v1/chat/completions", json={"messages": [*messages, *later], "tools": tools}).json()
     [step] = reply["reactune"]["steps"]
     return step["author"], step.get("doubt")
 
@@ -104,6 +104,11 @@ def test_a_change_hands_over_what_it_may_touch_and_is_said_once(run, scripted, n
             assert turn(url) == ("student", None)
             assert httpx2.get(f"{url}/health").json()["changes"] == {"changed prompt": 3} | dict.fromkeys(changes, 2)
             assert len(notes) == len(set(notes)) == 5 and "the teacher takes its calls of refund" in notes[3]
+
+            reply = {"role": "assistant", "content": "Done."}
+            for rule, author in ("Never call refund.", "teacher"), ("Refund order 7", "student"):
+                later = [reply, {"role": "system", "content": rule}, {"role": "user", "content": "Refund order 7"}]
+                assert turn(url, later=later)[0] == author
 
 
 def test_compare_hands_over_as_the_server_does(run, scripted, server):

@@ -382,3 +382,26 @@ def test_the_manuals_sample_log_is_read_as_it_is_pasted(tmp_path, name):
     (tmp_path / name).write_text(sample + sample.replace("3", "4"))
     episodes = reactune.import_log(tmp_path / name, out=tmp_path / "run", quiet=True)
     assert [(one.success, one.calls[0].input) for one in episodes] == [(True, {"tins": 3}), (True, {"tins": 4})]
+
+
+def test_a_twin_of_a_held_out_conversation_is_not_trained_on_under_another_clock(tmp_path):
+    twins = [chat("Where is it?", LOOKUP, "shipped", system=f"Time {hour}:00", reward=1) for hour in range(30)]
+    other = chat("And mine?", LOOKUP, "shipped", system="Time 1:00", reward=1, split="train")
+    reactune.import_log(write_lines(tmp_path / "log.jsonl", [*twins, other]), out=tmp_path / "run", quiet=True)
+    reactune.filter(tmp_path / "run", quiet=True)
+    assert [one["question"] for one in read_lines(tmp_path / "run" / "kept.jsonl")] == ["And mine?"]
+
+
+def test_a_log_that_ends_on_a_call_and_has_no_outcome_is_said_to_lack_one(tmp_path):
+    log = write_lines(tmp_path / "log.jsonl", [chat("Where is it?", LOOKUP)])
+    reactune.import_log(log, out=tmp_path / "run", quiet=True)
+    with pytest.raises(reactune.ReactuneError, match=r"set filter\.success=false"):
+        reactune.filter(tmp_path / "run", quiet=True)
+
+
+def test_words_that_name_no_listed_tool_are_no_call(tmp_path):
+    said = ["Help.", "A plan.\nAction: Call the bank\nAction Input: your card", "Observation: they are shut.", "Wait."]
+    messages = [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(said)]
+    log = write_lines(tmp_path / "log.jsonl", [{"messages": messages, "tools": [{"name": "find"}]}])
+    [episode] = reactune.import_log(log, out=tmp_path / "run", quiet=True)
+    assert [step.input for step in episode.steps] == said[1::2]

@@ -332,9 +332,9 @@ def test_odd_bodies_and_other_methods_reach_the_provider_as_they_came(front, pro
 
 
 @pytest.mark.parametrize("mode", ["shadow", "cascade"])
-@pytest.mark.parametrize("slow", ["stages.serve.front.read_request", "stages.serve.recorder.well_formed_json"])
+@pytest.mark.parametrize("slow", ["proxy.student_proxy.read_request", "recorder.well_formed_json"])
 def test_a_request_that_is_slow_to_read_or_to_record_holds_up_no_other(front, provider, monkeypatch, mode, slow):
-    work, has_begun, go_on = pkgutil.resolve_name(f"reactune.{slow}"), threading.Event(), threading.Event()
+    work, has_begun, go_on = pkgutil.resolve_name(f"reactune.server.{slow}"), threading.Event(), threading.Event()
 
     def held_up(*given):
         if given[-1].get("user") == "slow":
@@ -342,7 +342,7 @@ def test_a_request_that_is_slow_to_read_or_to_record_holds_up_no_other(front, pr
             go_on.wait()
         return work(*given)
 
-    monkeypatch.setattr(f"reactune.{slow}", held_up)
+    monkeypatch.setattr(f"reactune.server.{slow}", held_up)
     with serving(*front, mode=mode) as url, ThreadPoolExecutor() as clients:
         long = clients.submit(httpx2.post, f"{url}/v1/chat/completions", json=CHAT | {"user": "slow"}, timeout=120)
         try:

@@ -14,6 +14,7 @@ from reactune.evaluation import arms
 from reactune.run import Run
 from reactune.stages.train import hyperparameters, memory, validation
 from reactune.stages.train.hyperparameters import RowSizes
+from reactune.student.card import Student
 from tests.support import chat, read_lines, write_lines
 
 POLICY = "You are the tea shop's agent.\nIt is {time} now.\n" + "Never promise a refund that no tool has made. " * 10
@@ -177,3 +178,15 @@ def test_run_says_its_time_first_and_gives_a_slow_baseline_a_sample(imported, mo
     assert first[arms.FEW_SHOT] == first[arms.ZERO_SHOT] == 4 < first[arms.TUNED]
     assert turns(reactune.run(folder, quiet=True)) == first
     assert turns(reactune.compare(folder, arms=[arms.FEW_SHOT], quiet=True))[arms.FEW_SHOT] == first[arms.TUNED]
+
+
+def test_to_write_down_a_derived_value_trains_nothing_again(imported):
+    folder = imported(orders(6), **{"train.epochs": 0.2})
+
+    def trained(settings):
+        return Student.load(reactune.train(folder, settings=settings, quiet=True))
+
+    first = trained({})
+    assert trained({f"train.{name}": value for name, value in first.training.derived.items()}) == first
+    assert trained({"train.prompt": first.prompt_style}) == first
+    assert trained({"train.learning_rate": 0.5}).fingerprint != first.fingerprint

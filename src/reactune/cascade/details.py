@@ -17,6 +17,7 @@ _ONE_DIGIT = r"[0-9](?![.,]?[0-9])"
 _ITEM_NUMBER = r"(?<=^ {0,8})[0-9]++\. "
 # No part of a code or a time.
 _FIGURE = regex.compile(rf"(?<![a-z0-9_:.,])(?!{_ONE_DIGIT}|{_ITEM_NUMBER}){NUMBER.pattern}(?!:[0-9])", regex.M)
+_WITH_UNIT = regex.compile(rf"(?<![a-z0-9_:.,])({NUMBER.pattern}) (\p{{L}}++)")
 
 
 class Details:
@@ -24,6 +25,8 @@ class Details:
 
     def __init__(self, log: Iterable[Episode], instructions: str) -> None:
         self._names: set[tuple[str, ...]] = set()
+        self._units: set[str] = set()
+        """The words that follow the figures in its replies, such as "euros"."""
         unprompted: defaultdict[object, set[str]] = defaultdict(set)
         for episode in log:
             seen, question = Seen(episode, instructions), episode.question_key
@@ -37,6 +40,10 @@ class Details:
                 self._learn_names(f"{text}\n{step.observation or ''}")
                 if step.is_call:
                     self._learn_values([step.input, from_literal(step.observation or "")])
+                else:
+                    self._units.update(
+                        unit for figure, unit in _WITH_UNIT.findall(folded(written(step))) if len(figure) > 1
+                    )
                 seen.add_results([step])
         self._own = {word for word, questions in unprompted.items() if len(questions) > 1}
 
@@ -79,6 +86,7 @@ class Details:
             yield from (setting[-1] for setting in _numeric_arguments(step) if setting not in self._own)
         else:
             yield from _FIGURE.findall(text)
+            yield from (figure for figure, unit in _WITH_UNIT.findall(text) if unit in self._units)
 
 
 def _numeric_arguments(step: Step) -> Iterator[tuple[str | None, str, str]]:

@@ -22,13 +22,23 @@ def _quotes_a_chat(text: str) -> bool:
     return bool(_USERS_LINE.search(text) and _AGENTS_LINE.search(text))
 
 
+def _lines(text: str) -> set[int]:
+    """Without their numbers, as a reminder may hold the time."""
+    return {hash(re.sub(r"\d+", "", words(line))) for line in text.splitlines() if line.strip()}
+
+
 class Familiarity:
     def __init__(self, requests: Iterable[str]) -> None:
         self._known: set[str] = set()
+        self._lines: set[int] = set()
         self._has_read_chats = False
         for request in requests:
             self._known |= _pieces(request)
+            self._lines |= _lines(request)
             self._has_read_chats = self._has_read_chats or _quotes_a_chat(request)
+
+    def has_read(self, text: str) -> bool:
+        return _lines(text) <= self._lines
 
     def is_about_a_chat(self, request: str) -> bool:
         """A chat front asks for a title or tags by quoting the chat, and the student would do again what it reads."""

@@ -50,9 +50,11 @@ class Guardrails:
         self.changed_steps: Counter[str] = Counter()
         """By doubt."""
 
-    def around(self, student: Policy, agent: Agent, *, has_own_prompt: bool = False) -> Policy:
+    def around(
+        self, student: Policy, agent: Agent, later_rules: Sequence[str] = (), *, has_own_prompt: bool = False
+    ) -> Policy:
         """For one conversation. Unless it `has_own_prompt`, an empty system prompt means the run's instructions."""
-        return _Guarded(self, CheckedPolicy(student, agent, self._experience), agent, has_own_prompt)
+        return _Guarded(self, CheckedPolicy(student, agent, self._experience), agent, later_rules, has_own_prompt)
 
     def is_its_job(self, tools: Sequence[dict[str, Any]]) -> bool:
         """An app's other agents, and its requests for a title or a summary, offer none of the student's tools."""
@@ -63,9 +65,11 @@ class Guardrails:
     def is_about_a_chat(self, request: str) -> bool:
         return self._experience.familiarity.is_about_a_chat(request)
 
-    def changes(self, system: str | None, tools: Sequence[dict[str, Any]]) -> list[Change]:
+    def changes(self, system: str | None, later_rules: Sequence[str], tools: Sequence[dict[str, Any]]) -> list[Change]:
         """It may call the user's `redact`, so it is not for the event loop."""
         found = [self._prompt_change(system), *map(self._tool_change, tools)]
+        if not all(self._experience.familiarity.has_read(self._hidden(rule)) for rule in later_rules):
+            found.append(Change("changed prompt", "A later system turn says what the student never learnt"))
         return [change for change in found if change]
 
     def report(self, change: Change) -> None:
@@ -127,6 +131,7 @@ class _Guarded(Policy):
     guardrails: Guardrails
     student: Policy
     agent: Agent
+    later_rules: Sequence[str]
     has_own_prompt: bool
     _changes: list[Change] | None = None
 
@@ -151,4 +156,6 @@ class _Guarded(Policy):
 
     def _find_changes(self, episode: Episode) -> list[Change]:
         system = episode.system if episode.system or self.has_own_prompt else None
-        return self.guardrails.changes(system, episode.tools or [tool.schema for tool in self.agent.prompt.tools])
+        return self.guardrails.changes(
+            system, self.later_rules, episode.tools or [tool.schema for tool in self.agent.prompt.tools]
+        )

@@ -35,7 +35,10 @@ class Funnel(BaseModel):
 
     @property
     def turns_in_words(self) -> str:
-        masked = "; ".join(f"{reason} {count:,}" for step in self.steps for reason, count in step.masked.items())
+        counts = [item for step in self.steps for item in step.masked.items()]
+        if (others := self.turns - self.trained_turns - sum(count for _, count in counts)) > 0:
+            counts.append(("learnt elsewhere, or marked as not to be learnt", others))
+        masked = "; ".join(f"{reason} {count:,}" for reason, count in counts)
         return (
             f"{self.trained_turns:,} of their {self.turns:,} turns are kept for training."
             + (f" Kept only as context: {masked}." if masked else "")

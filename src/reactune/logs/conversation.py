@@ -17,6 +17,8 @@ class Conversation:
     """What the agent said before the user had spoken."""
     steps: list[Step] = field(default_factory=list)
     call_ids: list[str] = field(default_factory=list)
+    later_rules: list[str] = field(default_factory=list)
+    """The system turns after the first step. Each is also among the user's messages."""
     _waiting: list[tuple[str, Step]] = field(default_factory=list)
     """The calls that have no result yet, with their ids."""
 
@@ -40,6 +42,8 @@ class Conversation:
             self._add_reply(message)
         elif message.content:  # a later system turn stays where it was said, so that no earlier turn sees it
             self._add_user_message(message.content)
+            if message.role == "system":
+                self.later_rules.append(message.content)
 
     def _add_user_message(self, text: str) -> None:
         if self._waiting:

@@ -9,6 +9,9 @@ import pytest
 from playwright.sync_api import expect
 
 import reactune
+from reactune.core.records import Episode
+from reactune.server.ui.corrections import Corrections
+from reactune.store.folder import RunFolder
 from tests.server.ui.test_page import ask
 from tests.servers import AS_THE_PAGE, page_link, serving
 from tests.support import completion, in_steps, read_lines, refusal, write_lines
@@ -240,3 +243,14 @@ def test_a_score_function_that_gives_no_reason_is_explained_by_its_task(run_of, 
         'The task\'s data: {"city": "Oslo"}',
         "Scored by: the function score in score.py",
     ]
+
+
+def test_a_typed_question_and_the_logged_one_in_its_words_are_one_save(tmp_path):
+    def save(task_id, **fields):
+        corrections.save(Episode(task_id=task_id, source="student", question="Where is it?", **fields))
+        return [one["task_id"] for one in read_lines(tmp_path / "corrections.jsonl")]
+
+    corrections = Corrections(RunFolder(tmp_path))
+    assert save("typed") == ["typed"]
+    assert save("ann", world="Ann's", corrects=("ann", "import", 0, 0)) == ["ann"]
+    assert save("bo", world="Bo's", corrects=("bo", "import", 0, 0)) == ["ann", "bo"]

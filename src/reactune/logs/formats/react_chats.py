@@ -28,22 +28,22 @@ class ReactEvidence:
         if any(message.calls for message in messages):
             self._has_native_calls = True
         else:
-            self._answered |= _answered_apart(messages) | _answered_within(logged, messages)
+            self._answered |= _listed(_answered_apart(messages) | _answered_within(logged, messages), logged)
 
     def is_react(self, logged: Logged, messages: Sequence[Message]) -> bool:
         if any(message.calls for message in messages):
             return False
-        answered = _answered_apart(messages)
+        answered = _listed(_answered_apart(messages), logged)
         is_native = logged.is_request or self._has_native_calls
         if logged.tools and is_native:
-            return not answered.isdisjoint(name.lower() for name in logged.tool_names)
+            return bool(answered)
         if answered or any(message.role == "tool" for message in messages):
             return True
         if any(message.role == "system" and _asks_for_labels(message.content) for message in messages):
             return True
         if self._has_native_calls:
             return False
-        return bool(_answered_within(logged, messages)) or any(
+        return bool(_listed(_answered_within(logged, messages), logged)) or any(
             self._is_step(text, logged) for text, _, _ in _replies(messages)
         )
 
@@ -55,6 +55,11 @@ class ReactEvidence:
             return False
         tool = (parse_reply(text).tool or "").lower()
         return tool in self._answered or (tool == FINISH and bool(_STEP.match(text)))
+
+
+def _listed(names: set[str], logged: Logged) -> set[str]:
+    """Where a record lists its tools, any other name after a label is only a word."""
+    return names & {name.lower() for name in logged.tool_names} if logged.tools else names
 
 
 def _asks_for_labels(system: str) -> bool:

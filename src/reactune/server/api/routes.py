@@ -151,7 +151,7 @@ def chat_routes(
 
         def policy(start: Sequence[Step]) -> Policy:
             def students() -> Policy:
-                return guardrails.around(within_limits(agent, live.model, start, rated=True), agent)
+                return guardrails.around(within_limits(agent, live.model, start, rated=True), agent, said.later_rules)
 
             def teachers() -> Policy:
                 assert teacher

@@ -57,7 +57,7 @@ def _suits_a_student(options: Json) -> bool:
     return _leaves_the_choice(options) and not needs_signatures
 
 
-def read_request(route: str, request: Any) -> tuple[Task, list[Step]] | None:
+def read_request(route: str, request: Any) -> tuple[Task, Conversation] | None:
     """None unless it is a plain chat of text and functions, in which it is the agent's turn."""
     try:
         if route.rstrip("/").endswith(gemini_interactions.ROUTE) or not _suits_a_student(_options(request)):
@@ -73,7 +73,7 @@ def read_request(route: str, request: Any) -> tuple[Task, list[Step]] | None:
         return None
     if not said.question or said.is_waiting or said.reply:
         return None
-    return Task(id="", question=said.question, history=said.history, system=said.system, tools=tools), said.steps
+    return Task(id="", question=said.question, history=said.history, system=said.system, tools=tools), said
 
 
 def _are_functions(tools: Any) -> bool:

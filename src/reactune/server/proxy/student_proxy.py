@@ -1,7 +1,7 @@
 """The student in front of an app's provider. Each request is one turn, and the app runs its own tools."""
 
 import json
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -43,6 +43,7 @@ class _Asked:
     body: bytes
     """As the provider is to get it."""
     fields: Json = field(default_factory=dict)
+    later_rules: Sequence[str] = ()
 
 
 @dataclass
@@ -94,14 +95,17 @@ class StudentProxy:
         read = read_request(asked.request.scope["path"], self._stored.for_student(asked.caller, asked.fields))
         if not read:
             return None
-        (task, steps), tools = read, self.live.arm.agent.prompt.tools
+        (task, said), tools = read, self.live.arm.agent.prompt.tools
         if not self.guardrails.is_its_job(task.tools):
             return None
-        return Episode.of(task, source="student", steps=[canonical(step, tools) for step in steps])
+        asked.later_rules = said.later_rules
+        return Episode.of(task, source="student", steps=[canonical(step, tools) for step in said.steps])
 
-    def _student(self) -> Policy:
+    def _student(self, asked: _Asked) -> Policy:
         agent = self.live.arm.agent
-        return self.guardrails.around(agent.policy(self.live.model, rated=True), agent, has_own_prompt=True)
+        return self.guardrails.around(
+            agent.policy(self.live.model, rated=True), agent, asked.later_rules, has_own_prompt=True
+        )
 
     def _offered(self, episode: Episode) -> list[Tool]:
         """Those that the student knows. With any other on offer, it takes no step."""
@@ -140,7 +144,7 @@ class StudentProxy:
                 shadow.taken.set_result(taken)
             await self.recorder.add(asked.origin, asked.body, reply)
 
-        with self.dispatcher.shadowing(asked.origin, episode, self._student(), self._offered(episode)) as shadow:
+        with self.dispatcher.shadowing(asked.origin, episode, self._student(asked), self._offered(episode)) as shadow:
             await self._pass_on(asked, keep, lambda: _trace(shadow.confidence))
 
     async def _cascade(self, asked: _Asked, episode: Episode) -> None:
@@ -151,7 +155,7 @@ class StudentProxy:
             await self.recorder.add(asked.origin, asked.body, reply, "teacher")
 
         dispatcher, place, tools = self.dispatcher, len(episode.steps), self._offered(episode)
-        student = _Answering(dispatcher, self._student(), tools, asked.fields, asked.caller in self._accepted)
+        student = _Answering(dispatcher, self._student(asked), tools, asked.fields, asked.caller in self._accepted)
         decision = await decide(student, dispatcher.gate, episode)
         proposed = decision.proposed
         if not decision.is_students:

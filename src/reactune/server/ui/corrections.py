@@ -48,4 +48,9 @@ class Corrections:
 
 def _is_same_conversation(first: Episode, second: Episode) -> bool:
     is_same_task = first.task_id == second.task_id or first.question_key == second.question_key
-    return is_same_task and first.user_messages == second.user_messages
+    # A question that was typed has no world, and so stands for any logged one in the same words.
+    is_typed = not (first.world and second.world) and (first.question, first.history) == (
+        second.question,
+        second.history,
+    )
+    return (is_same_task or is_typed) and first.user_messages == second.user_messages

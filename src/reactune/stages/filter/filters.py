@@ -82,13 +82,22 @@ def success(episodes: Sequence[Episode], context: Context) -> Drops:
             finished = "wrong answer or end state" if episode.answer or episode.source == "import" else "gave no answer"
             reason = UNSCORED if episode.success is None else finished
             reason = "made a forbidden call" if episode.forbidden_calls else reason
-            yield Drop(episode, _ENDINGS.get(episode.stop_reason, reason))
+            is_unscored_log = episode.source == "import" and episode.success is None
+            yield Drop(episode, reason if is_unscored_log else _ENDINGS.get(episode.stop_reason, reason))
 
 
 def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
+    held_out = {
+        _transcript(one) for one in context.collected if one.source == "import" and context.tasks.holds_out(one)
+    }
     for episode in episodes:
-        if context.tasks.holds_out(episode):
+        if context.tasks.holds_out(episode) or (held_out and _transcript(episode) in held_out):
             yield Drop(episode, "held out for evaluation" + (" or validation" if context.tasks.validation else ""))
+
+
+def _transcript(episode: Episode) -> str:
+    """Without the system prompt, in which a clock may be all that tells two conversations apart."""
+    return digest(episode.history, episode.question, [(step.call, step.observation) for step in episode.steps])
 
 
 def invalid(episodes: Sequence[Episode], context: Context) -> Drops:

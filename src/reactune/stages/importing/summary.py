@@ -42,7 +42,8 @@ class Summary:
     def lines(self) -> Iterator[str]:
         logs, env, limit, replies = self._logs, self._run.env, self._run.config.agent.max_steps, self._replies_by_steps
         total, calls, outcomes = self._forms.total(), self._calls, self._outcomes
-        steps = counted(sum(steps * count for steps, count in replies.items()), "agent turn")
+        unread_turns = sum(one.turns for one in logs.unread)
+        steps = counted(sum(steps * count for steps, count in replies.items()) + unread_turns, "agent turn")
         names = ", ".join(path.name for path in logs.paths)
         if not calls:
             yield (
@@ -52,7 +53,7 @@ class Summary:
         yield f"{names}: {counted(total, 'conversation')}, {self._new:,} of them new, with {steps}."
         forms = ", ".join(f"{name} ({n:,})" for name, n in self._forms.most_common())
         yield f"Read as {forms}. They make {counted(calls.total(), 'call')} of {counted(len(calls), 'tool')}."
-        without_text = Counter({"logged without its text": sum(one.turns for one in logs.unread)})
+        without_text = Counter({"logged without its text": unread_turns})
         if causes := without_text + self._unlearnt.by_cause(env):
             listed = ", ".join(f"{cause} ({count:,})" for cause, count in causes.most_common())
             yield f"{counted(causes.total(), 'turn')} will not be learnt: {listed}. `filter` may find more."
