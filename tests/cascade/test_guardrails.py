@@ -33,7 +33,7 @@ def trained(tmp_path_factory, tiny_model):
     (home / "redact.py").write_text("def redact(text): return text.replace('help@tea.example', '[address]')")
     rows = [
         chat(f"Refund order {n}", ("refund", {"order": n}, "Done."), "Done.", system=system(name, 10 + n))
-        | {"tools": [REFUND, TRACK], "success": True}
+        | {"tools": [REFUND, TRACK], "success": True, "split": "train"}
         for n, name in enumerate(["Ann Lee", "Bo Park", "Cy Young"] * 3)
     ]
     edited = [

@@ -64,6 +64,7 @@ Drops = Iterator[Drop]
 _UNSEEN = "uses an identifier that it had not seen"
 UNSCORED = "no expected answer to score by"
 _WORDS_OF_A_SENTENCE = 4
+_NUMBER = re.compile(r"(?<![a-z_\d])\d+")
 _CALL_AS_TEXT = re.compile(r'\{\s*+"(?:action|name|tool)"\s*+:\s*+"([\w.-]++)"')
 _ENDINGS = {
     "max_steps": "ran out of steps",
@@ -96,8 +97,13 @@ def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
 
 
 def _transcript(episode: Episode) -> str:
-    """Without the system prompt, in which a clock may be all that tells two conversations apart."""
-    return digest(episode.history, episode.question, [(step.call, step.observation) for step in episode.steps])
+    """Without the system prompt's numbers, as a clock may be all that tells two conversations apart."""
+    return digest(
+        _NUMBER.sub("", episode.system),
+        episode.history,
+        episode.question,
+        [(step.call, step.observation) for step in episode.steps],
+    )
 
 
 def invalid(episodes: Sequence[Episode], context: Context) -> Drops:
