@@ -68,7 +68,7 @@ def study(request):
     """It miscounts one order in five, and is then less sure."""
     tins = re.search(r"(\d+) tins", request["messages"][-1]["content"])
     if tins and int(tins[1]) % 5 == 0:
-        return rated(completion("Thought: Hm.\nAction: quote[999]"), 0.62)
+        return rated(completion("Thought: Hm.\nAction: quote[9]"), 0.62)
     return rated(teach(request), 0.96)
 
 
@@ -188,7 +188,7 @@ def test_an_unsure_step_is_neither_run_nor_streamed(run, trained, models):
         streamed = say(url, asked(5), stream=True).text
         steps = json.loads(streamed.split("data: ")[-2])["reactune"]["steps"]
         assert [(step["author"], step["confidence"]) for step in steps] == [("teacher", 0.62), ("student", 0.96)]
-        assert "quote[999]" not in streamed and (trained / "quoted.txt").read_text() == "3\n5\n"
+        assert "quote[9]" not in streamed and (trained / "quoted.txt").read_text() == "3\n5\n"
 
         call = say(url, asked(10), tools=[QUOTE]).json()
         assert call["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"] == '{"tins": 10}'
@@ -249,7 +249,7 @@ def test_a_shadow_holds_up_nothing_and_runs_no_tool_and_a_person_judges_on_the_p
         page.get_by_label("Conversations to show").select_option("disagreements")
         expect(page.locator("#conversations-list .question")).to_have_text([asked(5) + MARKUP])
         page.locator("#conversations-list summary").click()
-        expect(page.locator(".proposed code")).to_have_text("quote[999]")
+        expect(page.locator(".proposed code")).to_have_text("quote[9]")
         httpx2.post(f"{url}/v1/feedback", json={"id": replies[1].json()["id"], "success": False})
         page.get_by_role("button", name="Mark right").click()
         expect(page.locator("#conversations-list .fate")).to_have_text("right")
@@ -265,13 +265,13 @@ def test_the_next_student_learns_its_own_steps_only_from_a_success_and_must_be_n
         return json.loads((run / "adapter" / "reactune.json").read_text())
 
     compare(run)
-    (tmp_path / "redact.py").write_text("def redact(text): return text.replace('999', '[n]')")
+    (tmp_path / "redact.py").write_text("def redact(text): return text.replace('[9]', '[n]')")
     first = student()
     with serving(run, {"env.redact": tmp_path / "redact.py"}, mode="cascade") as url:
         ids = [say(url, asked(tins)).json()["id"] for tins in (32, 31, 35, 40, 45)]
         httpx2.post(f"{url}/v1/feedback", json={"id": ids[0], "success": True})
         httpx2.post(f"{url}/v1/feedback", json={"id": ids[-1], "success": False})
-    assert "quote[999]" not in stored_text(run).replace((run / "report.html").read_text(), "")
+    assert "quote[9]" not in stored_text(run).replace((run / "report.html").read_text(), "")
 
     # Neither tiny student solves a task, so a tie would always promote the new one.
     with monkeypatch.context() as patch:
@@ -284,13 +284,14 @@ def test_the_next_student_learns_its_own_steps_only_from_a_success_and_must_be_n
         ("240", [True, False]),
     ]
     assert student() == first and compare(run).cascade.calibration.threshold == 0.95
-    chosen_on, bound_on = (
-        {one["task_id"] for one in read_lines(run / "eval" / f"{arm}.jsonl")}
-        for arm in ("student-tuned+validation", "cascade+calibration")
-    )
-    assert chosen_on and bound_on and chosen_on.isdisjoint(bound_on)
 
     reactune.train(run, quiet=True)
     assert student()["training"]["episodes_by_source"] == {"teacher": 8, "import": 3}
     with serving(run, mode="cascade") as url:
         assert say(url, asked(3)).json()["reactune"]["author"] == "teacher"  # the old threshold is not this student's
+    reactune.compare(run, arms=["cascade"], settings={"compare.margin": 0.1}, quiet=True)
+    chosen_on, bound_on = (
+        {one["task_id"] for one in read_lines(run / "eval" / f"{arm}.jsonl")}
+        for arm in ("student-tuned+validation", "cascade+calibration")
+    )
+    assert chosen_on and bound_on and chosen_on.isdisjoint(bound_on)

@@ -151,8 +151,8 @@ def test_validation_takes_whole_groups_and_only_from_a_large_set():
 @pytest.mark.slow
 def test_training_stops_when_the_validation_loss_no_longer_falls(imported, monkeypatch):
     monkeypatch.setattr(validation, "_FEWEST_EPISODES", 20)
-    # At this rate the loss jumps about, so an early step stays the best.
-    folder = imported(orders(60), **{"train": {"learning_rate": 3, "checkpoint_steps": 2, "batch_size": 8}})
+    # At this rate the loss does not move, so the first check stays the best.
+    folder = imported(orders(60), **{"train": {"learning_rate": 1e-20, "checkpoint_steps": 2, "batch_size": 8}})
     twin = shutil.copytree(folder, folder.with_name("twin"))
     reactune.train(folder, quiet=True)
     result = training(folder)

@@ -9,7 +9,7 @@ from reactune.cascade.thresholds import TEACHER_ALONE, choose, teacher_share, to
 from reactune.core.files import write_record
 from reactune.evaluation.arms import CASCADE, RANDOM, Arm, Study
 from reactune.evaluation.evaluation import Evaluation
-from reactune.evaluation.held_out import HeldOut
+from reactune.evaluation.held_out import CHOOSING_SHARE, HeldOut, was_promoted
 from reactune.evaluation.report import Calibration
 from reactune.rollout.context import RunContext
 from reactune.rollout.plans import Job
@@ -61,12 +61,13 @@ class CascadeComparison:
     def _calibrate(self) -> Calibration:
         run, apart, margin = self.run, self.apart, self.run.config.compare.margin
         jobs = apart.independent(list(map(Job, apart.tasks)) if self.teacher else apart.conversations)
+        share = run.config.cascade.calibration_share * (1 - CHOOSING_SHARE if was_promoted(run) else 1)
         calibration = Calibration(
             fingerprint=calibration_fingerprint(self.student, run),
             measure="success" if self.teacher else "agreement",
             tasks=len(jobs),
             margin=margin,
-            missing=too_few(len(jobs), margin, run.config.cascade.calibration_share),
+            missing=too_few(len(jobs), margin, share),
         )
         arm = self._arm(CASCADE, threshold_gate(TEACHER_ALONE, run), Study.CALIBRATION)
         if not calibration.missing:

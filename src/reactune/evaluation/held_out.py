@@ -10,6 +10,7 @@ from reactune.evaluation.replay import target_turns
 from reactune.rollout.context import RunContext
 from reactune.rollout.plans import Job
 from reactune.store.folder import PROMOTION
+from reactune.student.card import Student
 
 CHOOSING_SHARE = 1 / 3
 """Of the tasks that are set apart, those on which a new student is chosen. A bound from these would flatter it."""
@@ -20,6 +21,13 @@ def has_cascade(run: RunContext) -> bool:
     config, folder = run.config, run.folder.whole
     is_named = not {CASCADE, RANDOM}.isdisjoint(config.compare.arms or ())
     return is_named or bool(config.record.base_url) or folder.cascade.exists() or PROMOTION in folder.stages()
+
+
+def was_promoted(run: RunContext) -> bool:
+    """Whether the student in use won its place on some of the tasks that are set apart."""
+    folder = run.folder.whole
+    student = Student.find(folder.student(None))
+    return bool(student and student.fingerprint in folder.stage(PROMOTION).settings.get("promoted", ()))
 
 
 @dataclass(frozen=True)

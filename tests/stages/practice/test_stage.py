@@ -53,6 +53,8 @@ def imported(tmp_path_factory, tiny_model):
         "env": {"tools": home / "tools.py", "eval_share": 0.15},
         "score": {"method": "function", "function": home / "score.py"},
         "agent": {"max_steps": 3, "max_reply_tokens": 10},
+        "train.batch_size": 4,
+        "train.reply_weight": 1,
         "student": {"model": str(tiny_model), "dtype": "float32", "device": "cpu"},
         "train": {"method": "full", "epochs": 8, "learning_rate": 2e-2, "micro_batch_size": 4, "checkpoint_steps": 99},
     }

@@ -105,10 +105,9 @@ def test_memory_and_time_are_told_before_the_teacher_is_paid(server, tiny_model,
     with pytest.raises(reactune.InputError, match="401"):
         reactune.run(DESK, out=tmp_path / "run", settings=settings)
     told = " ".join("".join(capsys.readouterr()).split())
-    usual, most, tokens = re.search(
-        r"take about (\S+) GB \((\S+) if.* If 240 episodes of (\d+) tokens.*Collect", told
-    ).groups()
-    assert 0.1 < float(usual) <= float(most) and 50 < int(tokens) < 500
+    found = re.search(r"up to (\S+) GB, of (\S+) GB.* about (\d+) minutes.* if 240 episodes are kept.*Collect", told)
+    needed, there, minutes = map(float, found.groups())
+    assert 0.1 < needed <= there and minutes >= 3  # one for each stage
 
 
 def test_a_wrong_setting_is_named_once_and_no_rank_hangs(guided_run):

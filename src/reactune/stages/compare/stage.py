@@ -30,13 +30,12 @@ from reactune.evaluation.arms import (
     what_it_lacks,
 )
 from reactune.evaluation.evaluation import Evaluation
-from reactune.evaluation.held_out import CHOOSING_SHARE, HeldOut, has_cascade
+from reactune.evaluation.held_out import CHOOSING_SHARE, HeldOut, has_cascade, was_promoted
 from reactune.rollout.agent import Agent
 from reactune.rollout.context import RunContext
 from reactune.rollout.plans import Job
 from reactune.rollout.policies.strategies import STRATEGIES
 from reactune.rollout.tool_failures import FaultInjector
-from reactune.store.folder import PROMOTION
 from reactune.student.card import Student
 
 if TYPE_CHECKING:
@@ -112,7 +111,7 @@ def run_arms(
     held_out, apart = HeldOut.of(run), None
     if wants_cascade or has_cascade(run):
         apart, held_out = held_out.parted(config.cascade.calibration_share, config.seed)
-        if PROMOTION in folder.whole.stages():
+        if was_promoted(run):
             _, apart = apart.parted(CHOOSING_SHARE, config.seed)
     if not (held_out.tasks or held_out.replays):
         raise InputError("The teacher's samples agree on no held-out task, so nothing can be scored.")

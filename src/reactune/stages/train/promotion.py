@@ -34,7 +34,9 @@ def promote(run: RunContext) -> Path:
     if not run.config.cascade.validate_students:
         return copy_student(folder, CANDIDATE, None, run.observer)
     run.observer.heading("Validate")
-    folder.record_stage(PROMOTION, StageRecord())  # from here on, these tasks are kept from the final evaluation
+    # From here on, these tasks are kept from the final evaluation. The new student counts only if it wins.
+    record = {"promoted": [*folder.stage(PROMOTION).settings.get("promoted", ()), new]}
+    folder.record_stage(PROMOTION, StageRecord(settings=record))
     apart, _ = HeldOut.of(run).parted(run.config.cascade.calibration_share, run.config.seed)
     apart, _ = apart.parted(CHOOSING_SHARE, run.config.seed)
     is_played = any(not task.logged_answer for task in apart.tasks)
@@ -47,7 +49,7 @@ def promote(run: RunContext) -> Path:
             place = copy_student(folder, CANDIDATE, None, run.observer)
             note(f"It needs a threshold of its own: reactune compare {folder.path} --arms cascade")
             return place
-    folder.record_stage(PROMOTION, StageRecord(settings={"declined": [old, new]}))
+    folder.record_stage(PROMOTION, StageRecord(settings=record | {"declined": [old, new]}))
     why = "The new student is worse" if jobs else "Too few tasks are held out to validate on"
     note(f"{why}, so the one in use stays. To replace it all the same, add --set cascade.validate_students=false")
     return folder.student(None)
