@@ -277,3 +277,8 @@ def test_a_student_makes_one_call_where_parallel_ones_are_off_and_takes_no_inter
     assert [allows(request, steps, 1) for steps in (1, 2)] == [True, False]
     taken = [bool(read_request(route, {"input": ASKED})) for route in ("/v1/responses", "/v1beta/interactions")]
     assert taken == [True, False]
+
+
+def test_a_choice_whose_index_was_saved_as_text_is_read():
+    choice = {"index": "0", "message": {"role": "assistant", "content": "Here."}, "finish_reason": "stop"}
+    assert [step.input for step in reply_steps(json.dumps({"choices": [choice]}))] == ["Here."]

@@ -24,7 +24,7 @@ class _Call:
 
 def whole_body(chunks: list[Json]) -> Json:
     """Of its first choice."""
-    choices = [one for chunk in chunks for one in chunk.get("choices") or () if not one.get("index")]
+    choices = [one for chunk in chunks for one in chunk.get("choices") or () if one.get("index") in (None, 0, "0")]
     if choices and "message" in choices[0]:
         return chunks[0] | {"choices": choices[:1]}
     deltas = [one.get("delta") or {} for one in choices]
