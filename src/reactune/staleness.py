@@ -109,7 +109,7 @@ def _limit_it_ran_under(episode: Episode, config: AgentConfig) -> dict[str, Any]
     return {"agent.max_reply_tokens": then} if then and then < config.max_reply_tokens and never_cut else {}
 
 
-def filter_inputs(run: RunContext, settings: FilterConfig, form: Format) -> dict[str, Any]:
+def filter_inputs(run: RunContext, settings: FilterConfig, form: Format, reads: frozenset[str]) -> dict[str, Any]:
     folder, tasks, limit = run.folder, run.split, run.config.agent.max_observation_chars
     sides = [
         [digest(task.model_dump()) for task in side] for side in (tasks.collect, tasks.held_out + tasks.validation)
@@ -119,6 +119,8 @@ def filter_inputs(run: RunContext, settings: FilterConfig, form: Format) -> dict
         inputs["max_observation_chars"] = limit
     if not settings.cut:
         inputs["shown"] = [limit, type(form).__name__]
+    if reads:
+        inputs["reads"] = sorted(reads)
     if folder.edits.exists():
         inputs["edits"] = file_digest(folder.edits)
     return inputs

@@ -169,6 +169,8 @@ class ToolsConfig(EnvSettings):
     """A Python file of [tools](your-agent.md#tools)."""
     mcp: dict[str, McpServer] = {}
     """[MCP servers](#envmcpname), by name."""
+    read_only: list[str] = []
+    """The tools that only [read](cascade.md#routes). Any other tool that is known only from a log counts as a write."""
     files: list[Path] = []
     """Other files or folders that the tools need, to [copy into the run](serving.md#moving-a-run-folder)."""
     effects: Literal["stand_in", "real"] = "stand_in"

@@ -165,6 +165,11 @@ class Env(ABC):
         with blaming(self._source):
             return self.start(Task(id="", question="")).tools
 
+    @property
+    def reads(self) -> frozenset[str]:
+        """The names of the tools that are known to change nothing."""
+        return frozenset()
+
     @cached_property
     def scoring(self) -> Scoring:
         return Scoring(self)

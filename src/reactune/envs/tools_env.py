@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reactune.config.schema import Config, ToolsConfig
-from reactune.core.errors import InputError
+from reactune.core.errors import InputError, did_you_mean
 from reactune.core.files import read_records, read_text
 from reactune.core.records import Episode, Example, Step, Task
 from reactune.core.redaction import Redact, redact_example
@@ -50,6 +50,17 @@ class ToolsEnv(Env):
     @cached_property
     def tools(self) -> Sequence[Tool]:
         return self.toolbox.tools or list(map(described_tool, self._logged.tools))
+
+    @property
+    def reads(self) -> frozenset[str]:
+        listed, names = self.settings.read_only, [tool.name for tool in self.tools]
+        if unknown := [name for name in listed if names and name not in names]:
+            raise InputError(f"env.read_only names {unknown[0]!r}, which is no tool. {did_you_mean(unknown[0], names)}")
+        if marked := [tool.name for tool in self.tools if tool.name in listed and tool.has_effects and not tool.unmarked]:
+            raise InputError(f"env.read_only names {marked[0]}, which the tools' file says has effects.")
+        # A tool that takes the episode's state may change it.
+        harmless = [tool.name for tool in self.tools if tool.run and not (tool.has_effects or tool.stateful)]
+        return frozenset([*listed, *harmless])
 
     @cached_property
     def exemplars(self) -> Sequence[Example]:

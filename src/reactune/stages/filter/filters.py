@@ -34,6 +34,8 @@ class Context:
     observation_chars: int = sys.maxsize
     form: Format = FORMATS["react"]
     empty_results: tuple[str, ...] = EMPTY_RESULTS
+    sound_reads: frozenset[str] = frozenset()
+    """The tools whose calls are worth learning even from a logged conversation that failed."""
 
     def as_shown(self, step: Step) -> Step:
         if not step.is_call:
@@ -62,6 +64,7 @@ class Drop(NamedTuple):
 Drops = Iterator[Drop]
 
 _UNSEEN = "uses an identifier that it had not seen"
+_IN_A_FAILURE = "in a conversation that failed, and no early read"
 UNSCORED = "no expected answer to score by"
 _WORDS_OF_A_SENTENCE = 4
 _NUMBER = re.compile(r"(?<![a-z_\d])\d+")
@@ -78,6 +81,9 @@ def success(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
         if episode.is_cascade and not any(step.in_loss for step in episode.steps):
             yield Drop(episode, "nothing was handed over")
+        elif reads := _reads_before_any_write(episode, context.sound_reads):
+            others = (turn.start for turn in turns(episode.steps) if turn.start not in reads)
+            yield from (Drop(episode, _IN_A_FAILURE, place) for place in others)
         # A step that was handed over is the teacher's own, and is worth learning unless it is known to have failed.
         elif not episode.success and not (episode.is_cascade and episode.success is None):
             finished = "wrong answer or end state" if episode.answer or episode.source == "import" else "gave no answer"
@@ -85,6 +91,18 @@ def success(episodes: Sequence[Episode], context: Context) -> Drops:
             reason = "made a forbidden call" if episode.forbidden_calls else reason
             is_unscored_log = episode.source == "import" and episode.success is None
             yield Drop(episode, reason if is_unscored_log else _ENDINGS.get(episode.stop_reason, reason))
+
+
+def _reads_before_any_write(episode: Episode, reads: frozenset[str]) -> set[int]:
+    """Where those turns start, in a logged failure. What went wrong was a write or a reply, and seldom a read."""
+    places: set[int] = set()
+    for turn in turns(episode.steps) if episode.source == "import" and episode.success is False else ():
+        steps = episode.steps[turn]
+        if any(step.is_call and step.tool not in reads for step in steps):
+            break
+        if all(step.is_call and step.in_loss for step in steps):
+            places.add(turn.start)
+    return places
 
 
 def overlap(episodes: Sequence[Episode], context: Context) -> Drops:
@@ -171,6 +189,7 @@ def unsupported(episodes: Sequence[Episode], context: Context) -> Drops:
         (episode, is_supported(episode))
         for episode in episodes
         if context.task(episode).extractive is not False
+        and not any(step.masked == _IN_A_FAILURE for step in episode.steps)
         and can_be_copied(episode.answer)
         and not (_is_corrected(episode) or episode.is_conversation)
     ]
@@ -223,8 +242,13 @@ def duplicates(episodes: Sequence[Episode], context: Context) -> Drops:
 
 
 def per_task(episodes: Sequence[Episode], context: Context) -> Drops:
+    def case(episode: Episode) -> Hashable:
+        if episode.success is False and context.sound_reads:
+            return episode.task_id  # a task's failures make much the same reads, however its user talks
+        return episode.task_id, episode.source == "import" and _circumstances(episode)
+
     limit = context.settings.per_task or 0
-    for episode in _beyond(limit, episodes, lambda one: (one.task_id, one.source == "import" and _circumstances(one))):
+    for episode in _beyond(limit, episodes, case):
         yield Drop(episode, f"more than {limit} for one task")
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from reactune.config.schema import FilterConfig
+from reactune.config.schema import FilterConfig, ToolsConfig
 from reactune.core.errors import InputError, ReactuneError, did_you_mean
 from reactune.core.files import read_record, read_text, write_record, write_records
 from reactune.core.funnel import Dropped, Funnel, FunnelStep
@@ -130,12 +130,20 @@ def _form(run: RunContext) -> Format:
     return format_named(run.config.student.format or run.config.agent.format)
 
 
+def _sound_reads(run: RunContext) -> frozenset[str]:
+    """Only of an agent that is known from its logs alone. Its student is for a cascade, and has no other teacher."""
+    env = run.config.env
+    is_logged = isinstance(env, ToolsConfig) and env.read_only and not (env.tools or env.mcp)
+    return run.env.reads if is_logged and run.config.filter.success else frozenset()
+
+
 def _filtered(run: RunContext) -> tuple[list[Episode], list[Dropped], Funnel]:
     folder, episodes = run.folder, unfiltered(run.folder)
     described = read_text(folder.tool_schemas) if folder.tool_schemas.exists() else ""
     instructions = f"{run.env.instructions}\n{described}"
     limit = run.config.agent.max_observation_chars
-    context = Context(_settings(run), run.split, episodes, instructions, limit, _form(run), run.env.empty_results)
+    empty, reads = run.env.empty_results, _sound_reads(run)
+    context = Context(_settings(run), run.split, episodes, instructions, limit, _form(run), empty, reads)
     return apply_filters(episodes, context, read_edits(folder))
 
 
@@ -150,7 +158,7 @@ def filter_folder(run: RunContext, *, force: bool = False) -> Funnel:
     if not folder.episodes.exists():
         raise InputError(f"{folder.path} holds no episodes. Run `reactune collect` first.")
     adopt_edits(folder)
-    inputs = filter_inputs(run, _settings(run), _form(run))
+    inputs = filter_inputs(run, _settings(run), _form(run), _sound_reads(run))
     if not force and folder.kept.exists() and folder.funnel.exists() and folder.stage(FILTER).settings == inputs:
         return read_record(folder.funnel, Funnel)
     kept, dropped, funnel = _filtered(run)
