@@ -35,6 +35,7 @@ from reactune.student.training_set import training_episodes
 IMPORT, COLLECT, FILTER, REDACT = "import", "collect", "filter", "redact"
 _INSTRUCTIONS, _SERVER = "instructions", "student server"
 _LEARNT = {"question", "history", "opening", "steps", "system", "tools"}
+_NOT_LEARNT = {"charge"}
 # An MCP server's arguments may hold a password, and the others are digests.
 _NOT_SHOWN = ("the prompt", "env.tools", "env.pages", "env.code", "env.mcp", "teacher.weights", "teacher.extra_body")
 
@@ -136,7 +137,9 @@ def student_fingerprint(setup: Setup, episodes: Iterable[Episode], settings: Tra
     agent, model, limit = setup.agent, setup.model, setup.run.config.agent.max_observation_chars
 
     def learnt(episode: Episode) -> str:
-        content = episode.model_dump(include=_LEARNT, exclude_defaults=True)
+        content = episode.model_dump(
+            include=_LEARNT, exclude={"steps": {"__all__": _NOT_LEARNT}}, exclude_defaults=True
+        )
         results = (step.observation or "" for step in episode.steps[:-1] if step.tool != FINISH)
         return digest(content, limit) if any(cut(text, limit) != text for text in results) else digest(content)
 
@@ -222,7 +225,7 @@ class ArmFingerprints:
     def of(self, episode: Episode) -> str:
         job = self._jobs[episode.task_id, episode.sample]
         arm = digest(self._agent | _limit_it_ran_under(episode, self._limits), *self._model)
-        logged = [[step.model_dump() for step in job.logged.steps]] if job.logged else []
+        logged = [[step.model_dump(exclude=_NOT_LEARNT) for step in job.logged.steps]] if job.logged else []
         return digest(arm, self._run.task_identity(job.task), *logged)
 
     def is_current(self, episode: Episode) -> bool:

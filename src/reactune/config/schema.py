@@ -229,7 +229,7 @@ class AgentConfig(Section):
     strategy: str = "react"
     """One of the ReAct paper's [methods](stages.md#strategies)."""
     format: Derived[str] = "react"
-    """How [calls are written](stages.md#formats): `react`, `compact`, `json`, `pause` or `native`."""
+    """How [calls are written](stages.md#formats): `react`, `compact`, `parallel`, `json`, `pause` or `native`."""
     max_steps: Derived[PositiveInt] = 7
     """The most steps after each message of the user's, `finish` included."""
     max_reply_tokens: Derived[PositiveInt] = 512

@@ -140,6 +140,17 @@ def _all_asked(question: str, history: Sequence[Message], world: str) -> str:
     return "\n".join([*(turn.content for turn in history if turn.role == "user"), question, world])
 
 
+class Charge(CompactModel):
+    """What one request to a provider used. The counts are 0 where its response gave none."""
+
+    model: str = ""
+    prompt_tokens: int = 0
+    """All of them, including those that were read from the provider's cache or written to it."""
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    completion_tokens: int = 0
+
+
 class Step(CompactModel):
     thought: str = ""
     tool: str | None = None
@@ -171,6 +182,8 @@ class Step(CompactModel):
     """How sure the student was at this turn, from 0 to 1, whoever then took it."""
     doubt: str = Field("", exclude_if=not_)
     """Why the student was not to be trusted with it."""
+    charge: Charge | None = Field(None, exclude_if=not_)
+    """On the first step of a logged turn, where the log has the provider's response."""
 
     @property
     def input_text(self) -> str:
@@ -339,6 +352,8 @@ def with_plain_keys(given: Any) -> Any:
 class Usage(CompactModel):
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    cached_tokens: int = Field(0, exclude_if=not_)
+    """Those of the prompt's that a provider read from its cache."""
 
     @property
     def total(self) -> int:
@@ -348,6 +363,7 @@ class Usage(CompactModel):
         return Usage(
             prompt_tokens=self.prompt_tokens + times * other.prompt_tokens,
             completion_tokens=self.completion_tokens + times * other.completion_tokens,
+            cached_tokens=self.cached_tokens + times * other.cached_tokens,
         )
 
 

@@ -56,7 +56,9 @@ class ToolsEnv(Env):
         listed, names = self.settings.read_only, [tool.name for tool in self.tools]
         if unknown := [name for name in listed if names and name not in names]:
             raise InputError(f"env.read_only names {unknown[0]!r}, which is no tool. {did_you_mean(unknown[0], names)}")
-        if marked := [tool.name for tool in self.tools if tool.name in listed and tool.has_effects and not tool.unmarked]:
+        if marked := [
+            tool.name for tool in self.tools if tool.name in listed and tool.has_effects and not tool.unmarked
+        ]:
             raise InputError(f"env.read_only names {marked[0]}, which the tools' file says has effects.")
         # A tool that takes the episode's state may change it.
         harmless = [tool.name for tool in self.tools if tool.run and not (tool.has_effects or tool.stateful)]

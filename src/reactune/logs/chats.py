@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reactune.core.messages import Message
-from reactune.core.records import FINISH, Step
+from reactune.core.records import FINISH, Charge, Step, turns
 from reactune.core.spool import Spool
 from reactune.logs.formats import react_chats
 from reactune.logs.formats.fenced_commands import FenceEvidence, Harness
@@ -31,6 +31,7 @@ class _Chat:
     messages: list[Message]
     cut_short: str | None
     """Why the message after these could not be read."""
+    charge: Charge | None = None
 
 
 def read_chats(rows: Iterable[tuple[int, Any]], layout: LogLayout) -> Iterator[Logged | Unread]:
@@ -56,6 +57,9 @@ def read_chats(rows: Iterable[tuple[int, Any]], layout: LogLayout) -> Iterator[L
                 _add_messages(chat, harness, is_wordless=is_wordless)
         except ValueError as error:
             problem = str(error)
+        if logged.steps and not problem:
+            *_, last = turns(logged.steps)
+            logged.steps[last.start].charge = chat.charge
         yield from _as_far_as_read(chat, problem)
 
 
@@ -69,6 +73,7 @@ def _read_chat(form: str, raw: RawChat, layout: LogLayout) -> _Chat | Unread:
         return Unread(line=raw.line, cause="its tools are not laid out as OpenAI's are")
     labels.agent, labels.other_ids = str(raw.agent), set(map(str, raw.ids))
     chat = _Chat(Logged(line=raw.line, form=form, tools=tools, labels=labels, is_request=raw.is_request), [], None)
+    chat.charge = raw.charge
     chat.logged.requests = [name] if isinstance(name := raw.record.get("recorded_as"), str) else []
     try:
         for message in read_turns(with_real_calls(raw.turns)):

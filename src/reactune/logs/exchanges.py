@@ -8,6 +8,7 @@ from reactune.core.text import from_json
 from reactune.logs.formats import alpaca
 from reactune.logs.labels import LogLayout
 from reactune.providers import gemini, gemini_interactions
+from reactune.providers.charges import read_charge
 from reactune.providers.raw_chat import Json, RawChat, system_turns
 from reactune.providers.replies import events_of, reply_id, reply_turns
 from reactune.providers.responses_items import is_reference, resolved
@@ -61,8 +62,9 @@ class Exchanges:
             turns = self._responses_turns(request, reply, reply_id(events))
         else:
             return None
-        ids = [reply_id(events), *(record.get(key) for key in ("id", "trace_id", "request_id", "custom_id"))]
-        return name, RawChat(turns, tools, record, ids=[str(one) for one in ids if one], is_request=bool(events))
+        named = [reply_id(events), *(record.get(key) for key in ("id", "trace_id", "request_id", "custom_id"))]
+        ids = [str(one) for one in named if one]
+        return name, RawChat(turns, tools, record, ids=ids, is_request=bool(events), charge=read_charge(events))
 
     def _responses_turns(self, request: Json, reply: list[Json], own_id: str) -> list[Any]:
         if request.get("conversation"):

@@ -1,5 +1,6 @@
 """What `record` and `serve` keep of their traffic. A request is laid out so that `import` reads it as any other log."""
 
+import time
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from reactune.core.text import digest, from_json
 from reactune.logs.exchanges import Exchanges
 from reactune.logs.labels import LogLayout
 from reactune.logs.turns import read_turns
+from reactune.providers.charges import write_charge
 from reactune.providers.openai_chat import read_tools
 from reactune.providers.raw_chat import Json, result_turn, system_turns
 from reactune.providers.replies import events_of, reply_id
@@ -56,6 +58,9 @@ class Recorded(BaseModel):
 
     recorded_as: str
     conversation_id: str | None = None
+    user: str | None = None
+    """As the request named them to the provider."""
+    time: float | None = None
     request: _Request
     response: Json
 
@@ -78,16 +83,20 @@ class Recorded(BaseModel):
         )
         for turn in takewhile(lambda turn: turn.get("role") == "assistant", reversed(said)):
             turn |= _signed(author)
+        charge = None if author == "student" else found[1].charge
         return cls(
             recorded_as=name,
             conversation_id=conversation and digest(conversation),
+            user=_user_of(request),
+            time=_now(),
             request=_Request(
                 instructions=instructions,
                 input=said,
                 tools=read_tools(found[1].tools),
                 previous_response_id=before and digest(before),
             ),
-            response={"object": "response", "id": digest(reply_id(events) or name), "output": []},
+            response={"object": "response", "id": digest(reply_id(events) or name), "output": []}
+            | (write_charge(charge) if charge else {}),
         )
 
     @classmethod
@@ -102,6 +111,7 @@ class Recorded(BaseModel):
         return cls(
             recorded_as=name,
             conversation_id=conversation and digest(conversation),
+            time=_now(),
             request=_Request(input=said, tools=tools),
             response={"object": "response", "id": digest(response_id), "output": []},
         )
@@ -132,6 +142,17 @@ class Recorded(BaseModel):
             "tools": redact_schemas(self.request.tools, redact),
         }
         return self.model_copy(update={"request": self.request.model_copy(update=changes)})
+
+
+def _now() -> float:
+    return round(time.time(), 3)
+
+
+def _user_of(request: Json) -> str | None:
+    metadata = request.get("metadata")
+    anthropics = metadata.get("user_id") if isinstance(metadata, dict) else None
+    name = request.get("user") or request.get("safety_identifier") or anthropics
+    return digest(str(name)) if name else None
 
 
 def _signed(author: str | None) -> Json:

@@ -199,7 +199,7 @@ def _hand_on(beginning: Logged, whole: Logged, *, with_ids: bool) -> None:
     for earlier, step in zip(beginning.steps, whole.steps, strict=False):
         step.thought, step.reasoning = step.thought or earlier.thought, step.reasoning or earlier.reasoning
         step.author, step.fault = step.author or earlier.author, step.fault or earlier.fault
-        step.trained = step.trained and earlier.trained
+        step.trained, step.charge = step.trained and earlier.trained, step.charge or earlier.charge
     if with_ids:
         whole.labels.other_ids |= beginning.labels.other_ids
     _keep_side(beginning, whole)

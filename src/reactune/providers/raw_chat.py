@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from reactune.core.records import Charge
+
 Json = dict[str, Any]
 
 
@@ -19,6 +21,8 @@ class RawChat:
     line: int = 0
     is_request: bool = False
     """Its last turn is a provider's response to the turns before it."""
+    charge: Charge | None = None
+    """Of that response."""
     failures: frozenset[str] = frozenset()
     """The calls whose spans ended in an error: each by its id or, where the span has none, by its result."""
 

@@ -112,13 +112,20 @@ def _agent_settings(sizes: Sequence[_Sizes], config: Config) -> dict[str, Any]:
     """A limit is above the longest in the log, and moves in large steps, since a change makes every arm play again."""
     most_steps = max(one.most_steps for one in sizes)
     longest_turn = max(size for one in sizes for size in (0, *one.written)) / _CHARS_PER_TOKEN
-    is_compact = _teaches_the_prompt(sizes) and not config.teacher.model
     return {
-        "format": "compact" if is_compact else _USUAL.format,
+        "format": _format(sizes, config),
         "max_steps": min(_doubled(_USUAL.max_steps, most_steps + 1), _MOST_STEPS),
         "max_reply_tokens": _doubled(_USUAL.max_reply_tokens, longest_turn),
         "max_observation_chars": _result_limit(sizes, config),
     }
+
+
+def _format(sizes: Sequence[_Sizes], config: Config) -> str:
+    if config.teacher.model:
+        return _USUAL.format
+    if any(len(turn) > 1 for one in sizes for turn in one.results):
+        return "parallel"
+    return "compact" if _teaches_the_prompt(sizes) else _USUAL.format
 
 
 def _doubled(start: int, needed: float) -> int:

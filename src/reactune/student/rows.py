@@ -9,6 +9,7 @@ from pathlib import Path
 from reactune.core.records import FINISH, Episode, Step, turns
 from reactune.core.text import common_length
 from reactune.models.template import ChatTemplate
+from reactune.prompts.formats.text import TextFormat
 from reactune.prompts.prompt import Prompt
 from reactune.rollout.agent import Agent
 
@@ -41,7 +42,8 @@ def episode_rows(episode: Episode, agent: Agent, template: ChatTemplate, max_tok
     made = Rows()
     for prompt in agent.prompts.values():
         steps, row = prompt.method.steps(episode), None
-        if not (prompt.form.has_parallel_calls and template.has_parallel_calls):
+        is_text = isinstance(prompt.form, TextFormat)  # the template then has no part in how calls are written
+        if not (prompt.form.has_parallel_calls and (is_text or template.has_parallel_calls)):
             steps = [step.model_copy(update={"parallel": False}) for step in steps]
         trained = [turn for turn in turns(steps) if all(step.in_loss for step in steps[turn])]
         for done, turn in enumerate(trained):

@@ -1,4 +1,4 @@
-"""What the formats share that write one call per turn, as labelled text."""
+"""What the formats share that write their calls as labelled text."""
 
 import re
 from abc import abstractmethod
