@@ -7,10 +7,22 @@ from datetime import date, timedelta
 
 from benchmarks.support.shop import POLICIES, STATUSES, SYSTEM_PROMPT, Account, Order
 
-_FIRST_NAMES = "Ada Bruno Chen Dara Elif Femi Greta Hugo Imani Jonas Kavya Leon Mira Nils Omar Priya Rosa Sven".split()
-_LAST_NAMES = "Abara Berg Costa Dahl Evans Fischer Garcia Haddad Ito Jensen Khan Lopez Moreau Novak Okafor Park".split()
-_ITEMS = "kettle lamp tent backpack blender rug hammock toaster mirror cooler lantern pillow grill ladder".split()
-_CITIES = "Lyon Porto Leeds Graz Turin Ghent Malmo Brno Bilbao Bremen Gdansk Basel".split()
+_FIRST_NAMES = (
+    *("Ada", "Bruno", "Chen", "Dara", "Elif", "Femi", "Greta", "Hugo"),
+    *("Imani", "Jonas", "Kavya", "Leon", "Mira", "Nils", "Omar", "Priya", "Rosa", "Sven"),
+)
+_LAST_NAMES = (
+    *("Abara", "Berg", "Costa", "Dahl", "Evans", "Fischer", "Garcia", "Haddad"),
+    *("Ito", "Jensen", "Khan", "Lopez", "Moreau", "Novak", "Okafor", "Park"),
+)
+_ITEMS = (
+    *("kettle", "lamp", "tent", "backpack", "blender", "rug", "hammock", "toaster"),
+    *("mirror", "cooler", "lantern", "pillow", "grill", "ladder"),
+)
+_CITIES = (
+    *("Lyon", "Porto", "Leeds", "Graz", "Turin", "Ghent", "Malmo", "Brno"),
+    *("Bilbao", "Bremen", "Gdansk", "Basel"),
+)
 _CHATS_PER_DAY = 40
 
 _OPENERS = "", "", "Hi, ", "Hello. ", "Hey there, ", "Good morning. ", "Quick question: ", "Sorry to bother you, "

@@ -2,7 +2,7 @@
 
 Each thing that a run stores carries a fingerprint of what shaped it, and is made again only when that has changed:
 
-    logs -> episodes -> kept episodes -> students -> each arm's episodes -> the cascade's threshold
+    logs -> episodes -> kept episodes -> students -> each arm's episodes -> the cascade's gates
 
 Stored runs hold these digests, so a change to what goes into one makes every user pay for that work again.
 `config/fingerprints.py` lists the settings that count, and each part's `identity` says what shapes it.
@@ -235,7 +235,9 @@ class ArmFingerprints:
 def threshold_fingerprint(
     run: RunContext, student: Agent, model_identity: list[object], by_tool: Mapping[str, float]
 ) -> str:
-    return digest(student.identity, model_identity, run.config.teacher.model, run.config.compare.margin, by_tool)
+    config, listed = run.config, getattr(run.config.env, "read_only", None)
+    reads = [sorted(listed)] if listed else []
+    return digest(student.identity, model_identity, config.teacher.model, config.compare.margin, by_tool, *reads)
 
 
 def is_other_server(run: RunContext, *, is_named: bool) -> bool:

@@ -1,5 +1,6 @@
-"""The cascade as an arm, and the threshold that was chosen for it."""
+"""The cascade as an arm, and the gates that were chosen for it."""
 
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from reactune.cascade.guardrails import Guardrails
 from reactune.cascade.policy import Cascade, Gate, Threshold
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.files import read_record
-from reactune.core.records import Episode
+from reactune.core.records import FINISH, Episode
 from reactune.evaluation.arms import Arm, Study
 from reactune.evaluation.replay import replay
 from reactune.evaluation.report import Calibration
@@ -17,6 +18,7 @@ from reactune.models.cached import CachedModel
 from reactune.rollout.context import RunContext
 from reactune.rollout.driver import Play
 from reactune.rollout.plans import Job
+from reactune.rollout.policies.confidence import FreeWording, Rating
 from reactune.staleness import threshold_fingerprint
 
 
@@ -26,8 +28,18 @@ def threshold_gate(least: float, run: RunContext) -> Threshold:
     names = [tool.name for tool in tools]
     if unknown := [name for name in settings.tools if name not in names]:
         raise InputError(f"cascade.tools names {unknown[0]!r}, which is no tool. {did_you_mean(unknown[0], names)}")
-    needed = {tool.name.lower(): settings.tools.get(tool.name, settings.effects * tool.has_effects) for tool in tools}
+    writes = {tool.name for tool in tools if tool.has_effects or not (tool.run or tool.name in run.env.reads)}
+    needed = {name.lower(): settings.tools.get(name, settings.effects if name in writes else 0) for name in names}
     return Threshold(least, {name: one for name, one in needed.items() if one})
+
+
+def calibrated_gate(calibration: Calibration, run: RunContext, *, on_trial: bool = False) -> Threshold:
+    """`on_trial` also opens what only live outcomes can prove."""
+    chosen = {one.route: (on_trial and one.trial_threshold) or one.threshold for one in calibration.routes}
+    if calibration.threshold or not any(chosen.values()):
+        return threshold_gate(calibration.threshold or math.inf, run)
+    routes = [*(tool.name for tool in run.env.tools), FINISH, *chosen]
+    return Threshold(min(filter(None, chosen.values())), {one.lower(): chosen.get(one) or math.inf for one in routes})
 
 
 def calibration_fingerprint(student: Arm, run: RunContext) -> str:
@@ -48,17 +60,20 @@ class CascadeArm(Arm):
     """The student's own arm."""
     teacher: Arm | None
     gate: Gate
+    free: FreeWording
 
     @classmethod
-    def of(cls, name: str, study: Study | None, student: Arm, teacher: Arm | None, gate: Gate) -> "CascadeArm":
+    def of(
+        cls, name: str, study: Study | None, student: Arm, teacher: Arm | None, gate: Gate, free: FreeWording
+    ) -> "CascadeArm":
         if any(arm.agent.strategy.with_vote for arm in (student, teacher) if arm):
             raise InputError(f"A cascade decides step by step, and {student.agent.config.strategy} votes.")
         own = student.agent, student.model, student.student, student.weights
-        return cls(name, *own, study, alone=student, teacher=teacher, gate=gate)
+        return cls(name, *own, study, alone=student, teacher=teacher, gate=gate, free=free)
 
     def identity(self, run: RunContext) -> list[object]:
         behind = [self.teacher.agent.identity, self.teacher.identity(run), repr(self.gate)] if self.teacher else []
-        return ["cascade", *self.alone.identity(run), *behind]
+        return ["cascade", *self.alone.identity(run), *behind, *([self.free.model_dump()] if self.free else [])]
 
     @asynccontextmanager
     async def playing(self, run: RunContext, *, evaluated: bool = False) -> AsyncIterator[Play]:
@@ -74,7 +89,7 @@ class CascadeArm(Arm):
             return await models.enter_async_context(aclosing(CachedModel(await arm.open(run))))
 
         async def play(job: Job, gate: Gate) -> Episode:
-            student = guardrails.around(agent.policy(own, rated=True), agent)
+            student = guardrails.around(agent.policy(own, rating=Rating(self.free)), agent)
             if job.logged:
                 return await replay(job, agent, [student], "student")
             assert self.teacher and theirs

@@ -1,21 +1,18 @@
-"""Trying a cascade at each threshold, on the held-out tasks that are set apart for that."""
+"""Playing a cascade at each threshold, on the held-out tasks that are set apart for that."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from reactune.cascade.arm import CascadeArm, threshold_gate
 from reactune.cascade.policy import Gate, Threshold
 from reactune.cascade.thresholds import LEVELS, STUDENT_ALONE, TEACHER_ALONE, Outcome, curve_point
 from reactune.core.errors import ReactuneError
-from reactune.core.records import Episode, Step, Task, solved, turns
+from reactune.core.records import Episode, Task, solved, turns
 from reactune.core.text import digest
-from reactune.evaluation.evaluation import Evaluation
-from reactune.evaluation.replay import paired_turns, target_turns
 from reactune.evaluation.report import CurvePoint
 from reactune.rollout.context import RunContext
 from reactune.rollout.driver import Driver, Play
 from reactune.rollout.plans import Job
-from reactune.scoring.calls import same_turn
 from reactune.staleness import played_fingerprint
 from reactune.store.ledger import Ledger
 
@@ -126,35 +123,3 @@ def played_curve(arm: CascadeArm, tasks: Sequence[Task], run: RunContext) -> lis
     if not sweep.is_whole:
         raise ReactuneError(f"{arm.label}: {driver.what_is_left(tasks) or 'an episode could not be scored.'}")
     return sweep.curve
-
-
-def replayed(evaluation: Evaluation) -> Iterator[tuple[Episode, list[tuple[int, list[Step] | None, bool]]]]:
-    """Each conversation, and for each turn its place, the student's steps if it had room, and whether they agree."""
-    agent = evaluation.arm.agent
-    for job, episode in zip(evaluation.jobs, evaluation.episodes() or (), strict=True):
-        assert job.logged
-        pairs = paired_turns(job.logged, episode, agent)
-        own = {place: (steps, same_turn(steps, logged)) for place, logged, steps in pairs}
-        targets = target_turns(job.logged, agent.config.max_observation_chars)
-        yield job.logged, [(turn.start, *own.get(turn.start, (None, False))) for turn in targets]
-
-
-def replayed_outcomes(evaluation: Evaluation) -> Callable[[Gate], list[Outcome]]:
-    """The log stands for the teacher. Any step that the student takes otherwise is counted as losing the task."""
-    conversations = list(replayed(evaluation))
-
-    def outcomes(gate: Gate) -> list[Outcome]:
-        taken = ([agrees for _, steps, agrees in own if steps and gate(logged, steps)] for logged, own in conversations)
-        return [
-            Outcome(all(one), len(own), len(own) - len(one)) for one, (_, own) in zip(taken, conversations, strict=True)
-        ]
-
-    return outcomes
-
-
-def replayed_curve(evaluation: Evaluation, run: RunContext) -> list[CurvePoint]:
-    evaluation.run()
-    evaluation.check_whole()
-    outcomes_at = replayed_outcomes(evaluation)
-    outcomes = [outcomes_at(gate_at(level, run)) for level in LEVELS]
-    return [curve_point(level, own, outcomes[0]) for level, own in zip(LEVELS, outcomes, strict=True)]

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from reactune.cascade.details import Details
 from reactune.cascade.familiarity import Familiarity
-from reactune.core.records import FINISH, Episode, Step, last_exchange
+from reactune.cascade.policy import has_step
+from reactune.core.records import FINISH, Episode, Step, last_exchange, turns
 from reactune.rollout.actions import as_bound
 from reactune.rollout.agent import Agent
 from reactune.rollout.context import RunContext
@@ -27,13 +29,14 @@ class Experience:
     instructions: str
 
 
+def learnt_episodes(student: Student, run: RunContext) -> Iterator[Episode]:
+    learnt = set(student.question_digests)
+    return (one for one in run.folder.read(run.folder.kept) if one.question_key in learnt)
+
+
 def experience_of(student: Student, run: RunContext) -> Experience:
-    learnt, instructions = set(student.question_digests), f"{run.env.instructions}\n{student.instructions}"
+    instructions, episodes = f"{run.env.instructions}\n{student.instructions}", partial(learnt_episodes, student, run)
     told = f"{instructions}\n{student.tools}"
-
-    def episodes() -> Iterator[Episode]:
-        return (one for one in run.folder.read(run.folder.kept) if one.question_key in learnt)
-
     familiarity = Familiarity(text for one in episodes() for text in (one.question, *one.user_messages))
     return Experience(familiarity, Copying(episodes(), told), Details(episodes(), told), instructions)
 
@@ -62,6 +65,8 @@ class CheckedPolicy(Policy):
         made = {step.call for step in episode.steps[last_exchange(episode.steps)]}
         if not experience.familiarity.knows([episode.question, *episode.user_messages][-1]):
             return "unfamiliar request"
+        if not has_step(written):  # it was stopped early
+            return ""
         if any(step.invalid or (step.tool == FINISH and not step.input) for step in steps) or not all(
             fits_its_schema(step.tool, step.input, episode.tools) for step in steps
         ):
@@ -70,4 +75,9 @@ class CheckedPolicy(Policy):
         experience.copying.follow(episode.steps, seen)
         if experience.copying.invented(steps, seen, wary=True) or experience.details.unseen(steps, seen):
             return "unseen value"
-        return "repeated call" if any(step.call in made for step in steps) else ""
+        calls = [step.call for step in steps]
+        if len(set(calls)) < len(calls) or not made.isdisjoint(calls):
+            return "repeated call"
+        # A student that reads on and on would never let the teacher speak.
+        taken = len(list(turns(episode.steps[last_exchange(episode.steps)])))
+        return "too many steps" if steps[0].is_call and taken >= self.agent.config.max_steps else ""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from reactune.cascade.doubts import CheckedPolicy, experience_of
+from reactune.cascade.doubts import CheckedPolicy, experience_of, learnt_episodes
 from reactune.cascade.policy import no_proposal
 from reactune.core.errors import ReactuneError
 from reactune.core.records import Episode, Step
@@ -28,6 +28,12 @@ class Change(NamedTuple):
     """For the log, so it holds none of the request's text."""
     only_tool: str | None = None
     """The tool whose calls it touches. Otherwise it may touch any step."""
+    spares: frozenset[str] = frozenset()
+    """The tools whose calls it cannot make harmful."""
+
+    def touches(self, steps: Sequence[Step]) -> bool:
+        called = {str(step.tool).lower() for step in steps}
+        return self.only_tool in called if self.only_tool else not called <= self.spares
 
 
 class Guardrails:
@@ -62,6 +68,13 @@ class Guardrails:
             return not tools
         return any(tool["function"]["name"].lower() in self._versions for tool in tools)
 
+    def as_learnt(self, episode: Episode) -> Episode | None:
+        """Without the tools that the student never learnt. None once the teacher has called one."""
+        if any(str(step.tool).lower() not in self._versions for step in episode.calls):
+            return None
+        known = [tool for tool in episode.tools if tool["function"]["name"].lower() in self._versions]
+        return episode.model_copy(update={"tools": known})
+
     def is_about_a_chat(self, request: str) -> bool:
         return self._experience.familiarity.is_about_a_chat(request)
 
@@ -77,6 +90,7 @@ class Guardrails:
         if change not in self._noted:
             self._noted.add(change)
             steps = f"its calls of {change.only_tool}" if change.only_tool else "its steps"
+            steps = f"{steps} other than reads" if change.spares else steps
             fate = f"the teacher takes {steps}" if self.has_teacher else f"{steps} may follow the old rules"
             self._note(f"{change.cause}. In such requests, {fate}, until a student is trained on them.")
 
@@ -104,7 +118,9 @@ class Guardrails:
     def _tool_change(self, tool: dict[str, Any]) -> Change | None:
         name = tool["function"]["name"].lower()
         if name not in self._versions:
-            return Change("new tool", "A request offers a tool that the student never learnt")
+            # The new tool may be the right write or the right answer. After a read, the teacher can still choose it.
+            reads = frozenset(map(str.lower, self._env.reads if self.has_teacher else ()))
+            return Change("new tool", "A request offers a tool that the student never learnt", spares=reads)
         known = self._versions[name]
         if not known or ToolVersion.of(tool) in known:
             return None
@@ -119,9 +135,8 @@ class Guardrails:
 
 def _from_kept_episodes(student: Student, run: RunContext) -> tuple[PromptTemplate, dict[str, list[ToolVersion]]]:
     """For a student whose record does not say what it was told."""
-    learnt = set(student.question_digests)
     told = run.env.instructions if run.config.student.instructions else student.instructions
-    seen = [(one.system, one.tools) for one in run.folder.read(run.folder.kept) if one.question_key in learnt]
+    seen = [(one.system, one.tools) for one in learnt_episodes(student, run)]
     prompts = [system or told for system, _ in seen] or [told]
     return PromptTemplate.learn(prompts), tool_versions(tools for _, tools in seen)
 
@@ -138,14 +153,15 @@ class _Guarded(Policy):
     async def next_steps(self, episode: Episode) -> list[Step]:
         if self._changes is None:
             self._changes = await asyncio.to_thread(self._find_changes, episode)
-        change = next((one for one in self._changes if not one.only_tool), None)
-        if change and self.guardrails.has_teacher:
-            steps = no_proposal(change.doubt)
+        shown = self.guardrails.as_learnt(episode) if any(one.spares for one in self._changes) else episode
+        leaves_no_route = any(not (one.only_tool or one.spares) for one in self._changes)
+        if not shown or (leaves_no_route and self.guardrails.has_teacher):
+            steps = no_proposal("")
         else:
-            steps = await self.student.next_steps(episode)
-        called = {str(step.tool).lower() for step in steps}
-        change = change or next((one for one in self._changes if one.only_tool in called), None)
-        if change:
+            steps = await self.student.next_steps(shown)
+        # The one that says most comes first.
+        changes = sorted(self._changes, key=lambda one: bool(one.only_tool or one.spares))
+        if change := next((one for one in changes if one.touches(steps)), None):
             self.guardrails.report(change)
             for step in steps:
                 step.confidence, step.doubt = 0.0, change.doubt

@@ -1,17 +1,25 @@
 """A student that takes the steps of which it is sure, and a teacher that takes the others."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from reactune.core.records import Episode, Step, Usage
 from reactune.core.text import digest
 from reactune.models.base import ContextFull, Declined
 from reactune.rollout.policies.base import Policy
+from reactune.rollout.policies.confidence import CLOSED_ROUTE, LOW_CONFIDENCE
 
 TOO_LONG = "too long for the student"
 
-Gate = Callable[[Episode, Sequence[Step]], bool]
-"""Whether the student may take these steps."""
+
+class Gate(Protocol):
+    def __call__(self, episode: Episode, steps: Sequence[Step]) -> bool:
+        """Whether the student may take these steps."""
+
+    def needs(self, route: str) -> float:
+        """The least confidence for a route. It is infinite for one that is closed."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +29,10 @@ class Threshold:
     """For the tools that need more, by name in lower case."""
 
     def __call__(self, episode: Episode, steps: Sequence[Step]) -> bool:
-        needed = max(self.least, *(self.by_tool.get(str(step.tool).lower(), 0) for step in steps))
-        return (steps[0].confidence or 0) >= needed
+        return (steps[0].confidence or 0) >= max(self.needs(str(step.tool)) for step in steps)
+
+    def needs(self, route: str) -> float:
+        return max(self.least, self.by_tool.get(route.lower(), 0))
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,9 @@ class RandomGate:
 
     def __call__(self, episode: Episode, steps: Sequence[Step]) -> bool:
         return int(digest(self.seed, episode.task_id, len(episode.steps)), 16) / 16**16 >= self.teacher_share
+
+    def needs(self, route: str) -> float:
+        return 0
 
     def __repr__(self) -> str:
         return f"Lot(teacher_share={self.teacher_share!r}, seed={self.seed!r})"  # as stored fingerprints have it
@@ -57,28 +70,35 @@ async def propose(student: Policy, episode: Episode) -> list[Step]:
         return no_proposal("the student refused")
 
 
-def why_handed_over(proposed: Sequence[Step]) -> str:
-    return proposed[0].doubt or ("no probabilities" if proposed[0].confidence is None else "low confidence")
+def why_handed_over(proposed: Sequence[Step], gate: Gate) -> str:
+    if proposed[0].doubt or proposed[0].confidence is None:
+        return proposed[0].doubt or "no probabilities"
+    return CLOSED_ROUTE if any(gate.needs(str(step.tool)) == math.inf for step in proposed) else LOW_CONFIDENCE
 
 
 @dataclass(frozen=True)
 class Decision:
     proposed: list[Step]
-    is_students: bool
+    doubt: str
+    """Why the teacher takes the turn, if it does."""
+
+    @property
+    def is_students(self) -> bool:
+        return not self.doubt
 
     def sign(self, taken: list[Step]) -> list[Step]:
         """Mark who took the turn and, if the teacher did, why."""
         for step in taken:
             step.author = "student" if self.is_students else "teacher"
             if not self.is_students:
-                step.confidence, step.doubt = self.proposed[0].confidence, why_handed_over(self.proposed)
+                step.confidence, step.doubt = self.proposed[0].confidence, self.doubt
         return taken
 
 
 async def decide(student: Policy, gate: Gate, episode: Episode) -> Decision:
     """Who takes the next turn, whoever the teacher is and whoever runs the tools."""
     proposed = await propose(student, episode)
-    return Decision(proposed, has_step(proposed) and gate(episode, proposed))
+    return Decision(proposed, "" if has_step(proposed) and gate(episode, proposed) else why_handed_over(proposed, gate))
 
 
 @dataclass

@@ -311,6 +311,8 @@ class TeacherConfig(ModelConfig, ApiConfig):
     """The most money to spend on this run folder."""
     input_price: NonNegativeFloat | None = None
     """The price of a million prompt tokens, in your currency."""
+    cached_input_price: NonNegativeFloat | None = None
+    """The same for those that the provider reads from its cache. By default, no less."""
     output_price: NonNegativeFloat | None = None
     """The price of a million written tokens."""
 
@@ -567,11 +569,13 @@ class CompareConfig(Section):
 
 class CascadeConfig(Section):
     calibration_share: float = Field(0.5, gt=0, lt=1)
-    """The share of the held-out tasks on which [the threshold](cascade.md#the-threshold) is chosen."""
+    """The share of the held-out tasks on which [the gates](cascade.md#routes) are chosen."""
+    control_share: float = Field(0.1, ge=0, lt=1)
+    """The share of the served conversations that the teacher answers, as a [control group](cascade.md#live-proof)."""
     threshold: float | None = Field(None, gt=0, le=1)
-    """The confidence at which the served student acts, in place of the one that was chosen."""
+    """The confidence at which the served student takes any route, in place of the gates that were chosen."""
     effects: Share = 0
-    """The least confidence for a tool with effects."""
+    """The least confidence for a tool with effects, or a write that is known only from a log."""
     tools: dict[str, Share] = {}
     """The same for single tools, such as `{refund: 0.99}`."""
     validate_students: bool = True

@@ -59,8 +59,13 @@ class Reply:
     """The reply as its provider wrote it, in JSON, where that holds something that it wants back."""
     logprobs: tuple[float, ...] = ()
     """Of each token, where they were asked for and the model gives them."""
+    tokens: tuple[str, ...] = ()
+    """The text of each of those."""
+    was_abandoned: bool = False
+    """It was stopped before its end, as hopeless."""
+    cached_tokens: int = 0
     alternatives: tuple[tuple[str, float], ...] = ()
-    """Likewise: the most probable first tokens, each with its log probability."""
+    """Where they were asked for: the most probable first tokens, each with its log probability."""
     other_parts: tuple[str, ...] = ()
     """The type of each part that was not read, such as an image or a search that the provider ran."""
 

@@ -19,6 +19,7 @@ from reactune.rollout.context import RunContext
 from reactune.rollout.driver import Play
 from reactune.rollout.loop import OnStep
 from reactune.rollout.plans import Job
+from reactune.rollout.policies.confidence import Rating
 from reactune.rollout.policies.strategies import STRATEGIES
 from reactune.store.folder import RunFolder
 from reactune.student.card import Student
@@ -96,12 +97,12 @@ class Arm:
     @asynccontextmanager
     async def playing(self, run: RunContext, *, evaluated: bool = False) -> AsyncIterator[Play]:
         agent, seed = self.agent, run.config.seed
-        label, rated = self.label if evaluated else None, evaluated and bool(self.student)
+        label, rating = self.label if evaluated else None, Rating() if evaluated and self.student else None
 
         async def play(job: Job, on_step: OnStep | None) -> Episode:
             if not job.logged:
                 return await agent.run(
-                    model, job, source=self.source, arm=label, seed=seed, on_step=on_step, rated=rated
+                    model, job, source=self.source, arm=label, seed=seed, on_step=on_step, rating=rating
                 )
             # Where the exemplars leave no room for the history, going without is better than giving up.
             bare = replace(agent, prompts={name: replace(one, exemplars=()) for name, one in agent.prompts.items()})

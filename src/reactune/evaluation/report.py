@@ -6,9 +6,11 @@ from pydantic import BaseModel
 
 from reactune.core.funnel import Funnel
 from reactune.core.records import FORMAT_VERSION
+from reactune.rollout.policies.confidence import FreeWording
 from reactune.student.card import TrainingResult
 
 Verdict = Literal["better", "worse", "as good", "too few tasks", "withheld"]
+RouteKind = Literal["read", "write", "reply"]
 
 
 class Rate(BaseModel):
@@ -178,6 +180,46 @@ class CurvePoint(BaseModel):
     loss_bound: float
 
 
+class RouteGate(BaseModel):
+    route: str
+    kind: RouteKind
+    threshold: float | None = None
+    """The confidence at which held-out tasks have shown the student to be fit for it."""
+    trial_threshold: float | None = None
+    """One that they only propose, and which live outcomes have to prove."""
+    missing: str = ""
+    """What would open it."""
+
+    @property
+    def state(self) -> str:
+        return "open" if self.threshold else "on trial" if self.trial_threshold else "closed"
+
+    @property
+    def name(self) -> str:
+        return "(reply)" if self.kind == "reply" else self.route
+
+
+class RouteRow(RouteGate):
+    """On the final tasks."""
+
+    bill_share: float
+    proposed: int
+    right: int
+
+
+class Saved(BaseModel):
+    """As shares of what the teacher takes alone, net of wasted reads and of the control group."""
+
+    calls: float
+    interval: tuple[float, float] | None = None
+    bill: float
+    wasted_reads: int = 0
+
+    @property
+    def in_words(self) -> str:
+        return f"{self.calls:.0%} of the teacher's calls and {self.bill:.0%} of the bill"
+
+
 class Calibration(BaseModel):
     """As `cascade.json` stores it."""
 
@@ -185,14 +227,22 @@ class Calibration(BaseModel):
     fingerprint: str
     """Of the student, the teacher and the settings for which it holds."""
     measure: Literal["success", "agreement"]
-    """By agreement, a logged conversation is lost once the student takes any step otherwise than the log."""
+    """Whether tasks were played and scored, or logs replayed."""
     tasks: int
     margin: float
     threshold: float | None = None
-    """None where the teacher takes every step."""
+    """For all routes."""
     missing: str = ""
-    """Why it does."""
+    """Why there is none."""
     curve: list[CurvePoint] = []
+    routes: list[RouteGate] = []
+    """Where there is none."""
+    free_wording: FreeWording = FreeWording()
+    """What the confidence leaves out, under these thresholds."""
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.threshold) or any(one.state != "closed" for one in self.routes)
 
     @property
     def chosen(self) -> CurvePoint | None:
@@ -225,28 +275,41 @@ class Savings(BaseModel):
     training_cost: float | None = None
     break_even: int | None = None
     """The tasks after which the savings have paid for training. Without prices, both count the teacher's tokens."""
+    control_share: float = 0
+    now: Saved | None = None
+    once_proven: Saved | None = None
+    """Where a route is on trial."""
+    routes: list[RouteRow] = []
+    priced: str = ""
+    """How the bill was counted, in words."""
 
     @property
     def headline(self) -> str:
-        if self.calibration.threshold is None:
+        if not self.calibration.is_open:
             return "Keep the teacher: it takes every step."
-        share, ours, theirs = self.student_share, self.cascade.success, self.teacher.success
+        ours, theirs = self.cascade.success, self.teacher.success
+        saved = f"The cascade saves {self.now.in_words if self.now else f'{self.student_share:.0%} of the steps'}."
+        if self.once_proven:
+            return f"{saved} Once live outcomes prove its replies, it saves {self.once_proven.in_words}."
         if self.calibration.measure == "agreement":
-            outcome = f"{ours.rate:.1%} of {ours.n} held-out conversations go exactly as logged"
-        else:
-            outcome = f"the cascade solves {ours.rate:.1%} of {ours.n} held-out tasks; the teacher, {theirs.rate:.1%}"
-        return f"The student takes {share:.0%} of the steps, and {outcome}."
+            return saved
+        return f"{saved} It solves {ours.rate:.1%} of {ours.n} held-out tasks; the teacher, {theirs.rate:.1%}."
 
     @property
     def grounds(self) -> str:
         own = self.calibration
-        if own.threshold is None or not own.chosen:
+        if not own.is_open:
             return own.missing
-        return (
-            f"It acts at a confidence of {own.threshold:g} or more. On {own.tasks} other tasks, that lost "
-            f"{own.chosen.losses} and won {own.chosen.wins}, so the loss is within {100 * own.margin:g} points, "
-            "at 95% confidence."
-        )
+        net = f"That is net of wasted reads, and of a control group of {self.control_share:.0%}."
+        if own.threshold and own.chosen:
+            return (
+                f"{net} The student acts at a confidence of {own.threshold:g} or more. On {own.tasks} other tasks, "
+                f"that lost {own.chosen.losses} and won {own.chosen.wins}, so the loss is within "
+                f"{100 * own.margin:g} points, at 95% confidence."
+            )
+        if own.missing:
+            return f"{net} The student takes only reads. {own.missing}"
+        return f"{net} It is from {self.cascade.success.n} held-out conversations, on which no gate was chosen."
 
     @property
     def payback(self) -> str:

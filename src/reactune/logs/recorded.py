@@ -26,6 +26,27 @@ Author = Literal["student", "teacher"]
 class Feedback(BaseModel):
     id: str
     reward: float
+    time: float | None = None
+
+
+class Visit(BaseModel):
+    """One request of a conversation in a cascade's experiment, or the judge's verdict on that conversation."""
+
+    gates: str
+    """The fingerprint of those that were in use."""
+    conversation: str
+    group: Literal["control", "trial", "proven"]
+    odds: float
+    began: float
+    marks: list[str] = []
+    calls: int = 0
+    """Of the teacher."""
+    cost: float = 0
+    is_money: bool = True
+    only_reads: bool = False
+    """Outcomes had by then closed all other routes outside the trial."""
+    judged: tuple[bool, float] | None = None
+    """Whether it succeeded, and when that was said."""
 
 
 class Proposal(BaseModel):
@@ -43,6 +64,7 @@ class Proposal(BaseModel):
     doubt: str
     agrees: bool | None
     """With the teacher, where both gave a step."""
+    time: float | None = None
 
 
 class _Request(BaseModel):

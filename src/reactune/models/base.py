@@ -37,6 +37,8 @@ class Sampling:
     logprobs: bool = False
     alternatives: int = 0
     """With `logprobs`: how many of the most probable first tokens to return."""
+    is_hopeless: Callable[[Sequence[str], Sequence[float]], bool] | None = None
+    """With `logprobs`: given its tokens so far and theirs, whether the reply is of no use. Only torch's engine asks."""
 
 
 @dataclass

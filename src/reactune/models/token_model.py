@@ -17,6 +17,7 @@ class TokenModel(ABC):
     def __init__(self, name: str, template: ChatTemplate, ends: Sequence[int], context_tokens: int) -> None:
         self.name, self.template = name, template
         self._ends, self._context_tokens = set(ends), context_tokens
+        self._texts: dict[int, str] = {}
 
     async def generate(self, messages: Sequence[Message], sampling: Sampling, handle: CacheHandle) -> Reply:
         prompt = self.template.prompt_ids(messages) + self.template.text_ids(sampling.opening)
@@ -53,12 +54,17 @@ class TokenModel(ABC):
             tuple(output),
             tuple(calls),
             logprobs=tuple(logprobs),
-            alternatives=tuple((self._text_after(prompt, token), logprob) for token, logprob in others),
+            tokens=tuple(map(self._text_of, output)) if logprobs else (),
+            was_abandoned=bool(sampling.is_hopeless) and not (cut_off or ended(output)),
+            alternatives=tuple((self._text_of(token), logprob) for token, logprob in others),
         )
 
-    def _text_after(self, prompt: list[int], token: int) -> str:
+    def _text_of(self, token: int) -> str:
         """Some tokenizers drop the leading space of a token that is decoded alone."""
-        return self.template.decode([prompt[-1], token]).removeprefix(self.template.decode(prompt[-1:]))
+        if token not in self._texts:
+            before = self.template.text_ids("a")
+            self._texts[token] = self.template.decode([*before, token]).removeprefix(self.template.decode(before))
+        return self._texts[token]
 
     @abstractmethod
     async def _write(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from reactune.core.text import from_json
+from reactune.providers.raw_chat import NotText
 
 Part = dict[str, Any]
 _RESULTS = ("tool_result", "tool-result", "tool-error", "toolResult")
@@ -31,7 +32,7 @@ def as_openai(turn: Part) -> list[Part]:
         elif kind in _RESULTS:
             results += as_openai({"role": "tool", **_result(kind, part)})
         elif kind != "cachePoint":
-            raise ValueError("a turn holds something other than text")
+            raise NotText
     # LangChain lists the same calls in both places.
     own = {"content": "\n".join(texts), "tool_calls": turn.get("tool_calls") or calls}
     if any(thoughts):

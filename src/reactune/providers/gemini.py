@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from reactune.core.messages import Reply
-from reactune.providers.raw_chat import Json, call_turn, result_turn, system_turns
+from reactune.providers.raw_chat import Json, NotText, call_turn, result_turn, system_turns
 
 UNSIGNED = "skip_thought_signature_validator"
 """Google's stand-in for the signature of a call that its model did not make."""
@@ -28,7 +28,7 @@ def as_openai(turn: Json) -> list[Json]:
         elif part.get("text") is not None:
             (thoughts if part.get("thought") else texts).append(part["text"])
         elif any(value for key, value in part.items() if "thought" not in key):
-            raise ValueError("a turn holds something other than text")
+            raise NotText
     own = {"content": "".join(texts), "reasoning": "".join(thoughts), "tool_calls": calls, "weight": turn.get("weight")}
     return results + ([{"role": turn.get("role") or "user", **own}] if texts or calls else [])
 

@@ -13,6 +13,7 @@ from reactune.core.records import FINISH
 from reactune.core.text import from_json, well_formed, well_formed_json
 from reactune.prompts.escaping import Escaper
 from reactune.providers.content_parts import text_of
+from reactune.providers.raw_chat import NotText
 
 ROUTE = "/chat/completions"
 _WANTED_BACK = (
@@ -134,7 +135,7 @@ def read_message(given: dict[str, Any]) -> Message:
     if isinstance(content, list) and content and all(isinstance(one, dict) and "text" in one for one in content):
         content = "\n".join(str(one["text"]) for one in content)
     if not isinstance(content, str | None) and role != "tool":
-        raise ValueError("a turn holds something other than text")
+        raise NotText
     text = content or "" if isinstance(content, str | None) else json.dumps(content, ensure_ascii=False)
     return Message(
         role=cast(Any, role),
@@ -227,6 +228,7 @@ def read_reply(body: Any) -> Reply:
         is_blank=not (text or calls) and (content != "" or bool(reasoning)),
         echo=json.dumps(echo) if extras or is_signed else "",
         logprobs=tuple(float(one["logprob"]) for one in rated),
+        tokens=tuple(str(one.get("token", "")) for one in rated),
         alternatives=tuple((str(one["token"]), float(one["logprob"])) for one in likeliest or ()),
         other_parts=tuple(
             one["type"] for one in parts if one["type"] not in (*_TEXT_PARTS, *_REASONING_PARTS, "refusal")

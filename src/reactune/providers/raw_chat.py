@@ -8,6 +8,11 @@ from reactune.core.records import Charge
 Json = dict[str, Any]
 
 
+class NotText(ValueError):
+    def __init__(self) -> None:
+        super().__init__("a turn holds something other than text")
+
+
 @dataclass
 class RawChat:
     turns: list[Any]

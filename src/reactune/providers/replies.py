@@ -12,7 +12,7 @@ from reactune.providers import (
     openai_responses,
 )
 from reactune.providers.apis import UNREADABLE, Api, error_within
-from reactune.providers.raw_chat import Json
+from reactune.providers.raw_chat import Json, NotText
 
 _STREAM_EVENTS = ("response.", "message_", "content_block_", "ping")
 
@@ -73,7 +73,7 @@ def _as_a_client_reads(api: Api, body: Json) -> list[Json]:
     except UNREADABLE:
         raise ValueError("its response is not laid out as its provider's API says") from None
     if reply.other_parts:
-        raise ValueError("a turn holds something other than text")
+        raise NotText
     is_whole = not (reply.cut_off or reply.refused or error_within(body))
     said = {"content": reply.text, "reasoning": reply.reasoning, "tool_calls": [dict(one) for one in reply.calls]}
     return [{"role": "assistant", "weight": int(is_whole)} | said]

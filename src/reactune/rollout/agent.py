@@ -18,6 +18,7 @@ from reactune.prompts.prompt import Prompt
 from reactune.rollout.loop import OnStep, run_episode
 from reactune.rollout.plans import Job
 from reactune.rollout.policies.base import Policy
+from reactune.rollout.policies.confidence import Rating
 from reactune.rollout.policies.guide import GuidePolicy
 from reactune.rollout.policies.prompted import ModelPolicy
 from reactune.rollout.policies.strategies import STRATEGIES, Strategy
@@ -130,10 +131,10 @@ class Agent:
         seed: int = 0,
         thought: str | None = None,
         voted: Episode | None = None,
-        rated: bool = False,
+        rating: Rating | None = None,
     ) -> Policy:
         config = self.config
-        actor = ModelPolicy(model, self.prompt, config.max_reply_tokens, temperature, seed, thought, rated)
+        actor = ModelPolicy(model, self.prompt, config.max_reply_tokens, temperature, seed, thought, rating)
         if thought or not self.strategy.with_vote:
             return actor
         thinker = ModelPolicy(model, self.prompts[COT.name], config.max_reply_tokens, seed=seed)
@@ -148,10 +149,10 @@ class Agent:
         arm: str | None = None,
         seed: int = 0,
         on_step: OnStep | None = None,
-        rated: bool = False,
+        rating: Rating | None = None,
     ) -> Episode:
         """One episode of a bulk stage."""
-        policy = self.policy(model, job.temperature, seed, voted=job.voted, rated=rated)
+        policy = self.policy(model, job.temperature, seed, voted=job.voted, rating=rating)
         return await self.play(policy, job, source=source, arm=arm, on_step=on_step)
 
     async def play(

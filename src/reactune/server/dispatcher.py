@@ -1,27 +1,33 @@
 """Who takes each served step: the student alone, the teacher with the student in its shadow, or a cascade."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from reactune.cascade.policy import Cascade, Gate, has_step, no_proposal, propose, why_handed_over
+from reactune.cascade.policy import Cascade, Threshold, has_step, no_proposal, propose
 from reactune.core.errors import ReactuneError
-from reactune.core.records import Episode, Step, Usage
+from reactune.core.records import Charge, Episode, Step, Usage, turns
 from reactune.logs.recorded import Proposal
 from reactune.models.base import OutsideFault
 from reactune.providers.raw_chat import Json
 from reactune.rollout.actions import as_bound
 from reactune.rollout.policies.base import Policy
-from reactune.scoring.calls import same_turn
+from reactune.rollout.policies.confidence import CLOSED_ROUTE, FreeWording, Rating
+from reactune.scoring.replies import turns_agree
+from reactune.server.groups import Groups, Ticket
+from reactune.server.live_judge import LiveJudge
 from reactune.server.metrics import Metrics
 from reactune.server.recorder import Origin, Recorder
 from reactune.tools.tool import Tool
 
 Mode = Literal["alone", "shadow", "cascade"]
-NewPolicy = Callable[[], Policy]
+NewStudent = Callable[[Rating], Policy]
 
+CONTROL_GROUP = "control group"
 _SECONDS_TO_FINISH = 20
 
 
@@ -40,25 +46,40 @@ class Shadow:
 @dataclass
 class Dispatcher:
     mode: Mode
-    gate: Gate
+    free: FreeWording
     metrics: Metrics
     recorder: Recorder | None
     most_at_once: int
     """The student's turns. Past it, the teacher goes on without the student."""
     warn: Callable[[str], None]
+    groups: Groups | None = None
+    """In a cascade."""
+    judge: LiveJudge | None = None
     _at_once: int = 0
     _is_failing: bool = False
     _background: set[asyncio.Task[None]] = field(default_factory=set)
 
-    def policy(self, origin: Origin, student: NewPolicy, teacher: NewPolicy, tools: Sequence[Tool]) -> Policy:
+    def ticket(self, origin: Origin, episode: Episode, ids: Sequence[str] = ()) -> Ticket:
+        """Without a gate, the teacher answers, and the student is in its shadow."""
+        return self.groups.ticket(origin, episode, ids) if self.groups else Ticket(None, None)
+
+    def policy(
+        self, origin: Origin, ticket: Ticket, student: NewStudent, teacher: Callable[[], Policy], tools: Sequence[Tool]
+    ) -> Policy:
         """For a request that is played here."""
 
         def watch(episode: Episode, proposed: Sequence[Step], taken: Sequence[Step]) -> None:
-            self.note(origin, len(episode.steps), as_bound(proposed, tools), as_bound(taken, tools))
+            self.note(origin, episode, as_bound(proposed, tools), as_bound(taken, tools), "cascade")
 
-        if self.mode == "cascade":
-            return Cascade(_Proposing(self, student()), teacher(), self.gate, watch)
-        return _Shadowed(self, origin, student, teacher(), tools) if self.mode == "shadow" else _Alone(self, student())
+        if self.mode == "alone":
+            return _Alone(self, student(Rating(self.free)))
+        if ticket.gate:
+            return Cascade(self.proposing(student, ticket.gate), teacher(), ticket.gate, watch)
+        return _Shadowed(self, origin, student, teacher(), tools)
+
+    def proposing(self, student: NewStudent, gate: Threshold) -> Policy:
+        """A student for whom the request waits, and which stops as soon as its turn cannot pass the gate."""
+        return _Proposing(self, student(Rating(self.free, gate.needs)), is_needed=gate.least < math.inf)
 
     async def propose(self, student: Policy, episode: Episode) -> list[Step]:
         """With a teacher at hand, no trouble of the student's fails a request."""
@@ -79,14 +100,16 @@ class Dispatcher:
             self._at_once -= 1
 
     @contextmanager
-    def shadowing(self, origin: Origin, episode: Episode, student: Policy, tools: Sequence[Tool]) -> Iterator[Shadow]:
+    def shadowing(
+        self, origin: Origin, episode: Episode, student: NewStudent, tools: Sequence[Tool]
+    ) -> Iterator[Shadow]:
         """The block sets what the teacher took, if it gets that far."""
         shadow, seen = Shadow(), episode.model_copy(update={"steps": list(episode.steps), "usage": Usage()})
 
         async def compare() -> None:
-            shadow.proposed = as_bound(await self.propose(student, seen), tools)
+            shadow.proposed = as_bound(await self.propose(student(Rating(self.free)), seen), tools)
             self.metrics.count_tokens("student", seen.usage)
-            self.note(origin, len(seen.steps), shadow.proposed, await shadow.taken)
+            self.note(origin, seen, shadow.proposed, await shadow.taken, "shadow")
 
         comparing = self._start(compare())
         try:
@@ -94,45 +117,70 @@ class Dispatcher:
         finally:
             if shadow.taken.done():
                 self.metrics.count_step(shadow.taken.result()[0])
+                if self.groups:
+                    self.metrics.count_handover(CONTROL_GROUP)
             else:
                 comparing.cancel()
 
-    def note(self, origin: Origin, place: int, proposed: Sequence[Step], taken: Sequence[Step]) -> None:
-        """Count and record one turn. Both sides' steps are bound, and those taken have their author."""
-        assert self.recorder and self.mode != "alone"
+    def note(
+        self,
+        origin: Origin,
+        before: Episode,
+        proposed: Sequence[Step],
+        taken: Sequence[Step],
+        mode: Literal["shadow", "cascade"],
+    ) -> None:
+        """Count and record one turn. Both sides' steps are bound, and those taken have their author and doubt."""
+        assert self.recorder
         own, is_teachers = proposed[0], taken[0].author == "teacher"
-        agrees = same_turn(proposed, taken) if is_teachers and has_step(proposed) else None
-        if agrees is not None:
+        agrees = None
+        if is_teachers and has_step(proposed):
+            agrees = turns_agree(proposed, taken, before, free_replies=self.free.replies)
             self.metrics.count_comparison(taken[0], agrees=agrees)
         if has_step(proposed):
             self.metrics.count_confidence(own)
-        if self.mode == "cascade":
+        if mode == "cascade":
             self.metrics.count_step(taken[0])
             if is_teachers:
-                self.metrics.count_handover(why_handed_over(proposed))
+                self.metrics.count_handover(taken[0].doubt)
         elif not has_step(proposed):
             self.metrics.not_shadowed.inc()
         written = "\n".join(step.spelt if step.tool else step.reply or "" for step in proposed)
         proposal = Proposal(
             request=origin.name,
-            place=place,
-            mode=self.mode,
+            place=len(before.steps),
+            mode=mode,
             author="teacher" if is_teachers else "student",
             tool=str(taken[0].tool),
             proposed=written if is_teachers else "",
             confidence=own.confidence,
-            doubt=why_handed_over(proposed) if is_teachers and self.mode == "cascade" else own.doubt,
+            doubt=taken[0].doubt if mode == "cascade" else own.doubt,
             agrees=agrees,
+            time=round(time.time()),
         )
         self._start(self.recorder.add_proposal(origin, proposal))
 
-    async def finish(self, origin: Origin, episode: Episode, tools: list[Json], response_id: str) -> None:
-        """Count and record a request that was played here."""
+    async def answered(
+        self, ticket: Ticket, origin: Origin, episode: Episode | None, ids: Sequence[str], *, calls: int, charge: Charge
+    ) -> None:
+        """Tell the experiment of a request. The episode ends with its answer."""
+        if self.groups:
+            await self.groups.note(ticket, origin, episode, ids, calls=calls, charge=charge)
+        if self.judge and ticket.member and episode:
+            self.judge.watch(ticket.member, episode)
+
+    async def finish(
+        self, origin: Origin, ticket: Ticket, episode: Episode, tools: list[Json], response_id: str, start: int
+    ) -> None:
+        """Count and record a request that was played here, from the step at `start`."""
         teachers = episode.teacher_usage or Usage()
         self.metrics.count_tokens("teacher", teachers)
         self.metrics.count_tokens("student", episode.usage.plus(teachers, -1))
         if self.recorder and episode.steps and episode.stop_reason != "error":
-            await self.recorder.add_episode(origin, episode, tools, response_id, signed=self.mode == "cascade")
+            await self.recorder.add_episode(origin, episode, tools, response_id, signed=bool(ticket.gate))
+            own = episode.steps[start:]
+            calls = sum(own[turn.start].author == "teacher" for turn in turns(own))
+            await self.answered(ticket, origin, episode, [response_id], calls=calls, charge=Charge(**dict(teachers)))
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._background.add(task := asyncio.create_task(work))
@@ -170,25 +218,26 @@ class _Alone(Policy):
 class _Proposing(Policy):
     dispatcher: Dispatcher
     student: Policy
+    is_needed: bool
 
     async def next_steps(self, episode: Episode) -> list[Step]:
-        return await self.dispatcher.propose(self.student, episode)
+        return await self.dispatcher.propose(self.student, episode) if self.is_needed else no_proposal(CLOSED_ROUTE)
 
 
 @dataclass
 class _Shadowed(Policy):
     dispatcher: Dispatcher
     origin: Origin
-    student: NewPolicy
-    """A new one for each turn, since the last may still be writing."""
+    student: NewStudent
     teacher: Policy
     tools: Sequence[Tool]
 
     async def next_steps(self, episode: Episode) -> list[Step]:
-        with self.dispatcher.shadowing(self.origin, episode, self.student(), self.tools) as shadow:
+        with self.dispatcher.shadowing(self.origin, episode, self.student, self.tools) as shadow:
             steps = await self.teacher.next_steps(episode)
             for step in steps:
                 step.author, step.confidence = "teacher", shadow.confidence
+                step.doubt = CONTROL_GROUP if self.dispatcher.groups else ""
             shadow.taken.set_result(as_bound(steps, self.tools))
         episode.teacher_usage = episode.usage
         return steps

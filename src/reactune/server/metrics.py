@@ -1,15 +1,48 @@
 """What Prometheus scrapes. No label holds a caller's text, so their number is bounded and nothing leaks."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from reactune.cascade.experiment import Standing
 from reactune.core.records import FINISH, Step, Usage
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _CONFIDENCES = (0, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
+
+
+@dataclass(eq=False)
+class _Experiment(Collector):
+    standing: Callable[[], Standing]
+
+    def collect(self) -> Iterator[Metric]:
+        now = self.standing()
+        figures = (
+            ("loss_bound", "The most success that the trial loses, as a share of the control group's.", now.loss_bound),
+            ("trial_share", "The share of new conversations in which unproven routes are open.", now.trial_share),
+            ("only_reads", "1 once outcomes have closed all routes but reads outside the trial.", now.only_reads),
+            ("calls_saved_share", "Of the teacher's calls, by the control group.", now.calls_saved),
+            ("bill_saved_share", "Of the teacher's bill, by the control group.", now.bill_saved),
+            ("money_saved", "In the currency of the prices.", now.money_saved),
+        )
+        for name, meaning, value in figures:
+            if value is not None:
+                yield GaugeMetricFamily(f"reactune_{name}", meaning, value)
+        by_group = (
+            ("conversations", "Those that have been assigned.", now.conversations),
+            ("outcomes", "The latest conversations that have one.", {name: one.n for name, one in now.success.items()}),
+            ("success_rate", "Of those.", {name: one.rate for name, one in now.success.items()}),
+        )
+        for name, meaning, values in by_group:
+            gauge = GaugeMetricFamily(f"reactune_{name}", meaning, labels=["group"])
+            for group, value in values.items():
+                gauge.add_metric([group], value)
+            yield gauge
 
 
 class Metrics:
@@ -26,12 +59,16 @@ class Metrics:
         self._seconds = histogram("request_seconds", "The time to answer them.", _SECONDS)
         self._steps = counter("steps", "Turns, by who took them and their tool.", "author", "tool")
         self._handed_over = counter("handovers", "Turns that a cascade gave to the teacher.", "reason")
+        self._other_jobs = counter("other_jobs", "Requests that were not the student's job.", "cause")
         self._compared = counter(
             "compared_steps", "The teacher's turns, by whether the student agreed.", "tool", "agrees"
         )
         self._confidence = histogram("confidence", "How sure the student was.", _CONFIDENCES)
         self._tokens = counter("tokens", "Those of models that run here or that the run pays for.", "author")
         self.not_shadowed = counter("not_shadowed", "Turns on which a shadow gave no step.")
+
+    def watch(self, standing: Callable[[], Standing]) -> None:
+        self.registry.register(_Experiment(standing))
 
     def _tool(self, step: Step) -> str:
         return str(step.tool) if step.tool in self._tools else "other"
@@ -45,6 +82,9 @@ class Metrics:
 
     def count_handover(self, reason: str) -> None:
         self._handed_over.labels(reason).inc()
+
+    def count_other_job(self, cause: str) -> None:
+        self._other_jobs.labels(cause).inc()
 
     def count_comparison(self, teachers: Step, *, agrees: bool) -> None:
         self._compared.labels(self._tool(teachers), str(agrees).lower()).inc()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,8 +21,8 @@ from reactune.core.records import Episode
 from reactune.core.redaction import Redact
 from reactune.core.secrets import SHORTEST_KEY, without_keys
 from reactune.core.text import counted, digest, well_formed_json
-from reactune.logs.recorded import Author, Feedback, Proposal, Recorded
-from reactune.providers.raw_chat import Json
+from reactune.logs.recorded import Author, Feedback, Proposal, Recorded, Visit
+from reactune.providers.raw_chat import Json, NotText
 from reactune.rollout.context import RunContext
 from reactune.server.guard import Refusal
 
@@ -65,6 +66,7 @@ class Recorder:
         mend(self._folder.recorded, Recorded)
         mend(self._folder.proposals, Proposal)
         mend(self._folder.feedback, Feedback)
+        mend(self._folder.groups, Visit)
 
     @classmethod
     @contextmanager
@@ -95,10 +97,14 @@ class Recorder:
 
         await self._append(self._folder.proposals, origin, hidden)
 
+    async def add_visit(self, origin: Origin, visit: Visit) -> None:
+        await self._append(self._folder.groups, origin, lambda _: visit)
+
     def add_feedback(self, body: bytes) -> dict[str, str]:
         try:
             verdict = _Verdict.model_validate_json(body)
-            append_record(self._folder.feedback, Feedback(id=digest(verdict.id), reward=verdict.reward))
+            given = Feedback(id=digest(verdict.id), reward=verdict.reward, time=round(time.time(), 3))
+            append_record(self._folder.feedback, given)
         except ValidationError:
             example = '{"id": "the id of a response", "success": true}'
             raise Refusal(400, "invalid_request", f"Expected {example}, or a reward from 0 to 1.") from None
@@ -132,7 +138,7 @@ class Recorder:
 
 
 def _cause(error: Exception) -> str:
-    if type(error) is ValueError or isinstance(error, OSError):
+    if type(error) in (ValueError, NotText) or isinstance(error, OSError):
         return str(error)
     # Another error's words may quote what was not redacted.
     return "env.redact failed" if isinstance(error, ReactuneError) else type(error).__name__

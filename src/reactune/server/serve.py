@@ -5,28 +5,38 @@ import math
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import replace
 from typing import cast, get_args
 
 import uvicorn
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from reactune.cascade.arm import stored_calibration, threshold_gate
+from reactune.cascade.arm import calibrated_gate, stored_calibration, threshold_gate
+from reactune.cascade.doubts import learnt_episodes
 from reactune.cascade.guardrails import Guardrails
-from reactune.cascade.policy import Gate, Threshold
+from reactune.cascade.policy import Threshold
+from reactune.cascade.wording import free_wording
 from reactune.config.keys import check_provider
 from reactune.config.schema import Config
 from reactune.core.errors import InputError, did_you_mean
+from reactune.core.records import FINISH
 from reactune.core.secrets import api_key
+from reactune.core.text import digest
 from reactune.envs.safeguards import check_effects
 from reactune.evaluation.arms import FEW_SHOT, TEACHER, Arm, Live, few_shot_exemplars, live_arm
+from reactune.evaluation.report import Calibration
+from reactune.models import open_model
+from reactune.models.conversation_caches import ConversationCaches
 from reactune.rollout.context import RunContext
 from reactune.server.api.memory import Memory
 from reactune.server.api.routes import Teacher, chat_routes
 from reactune.server.app import OPEN_PATHS, OTHER_PATHS, build_app
 from reactune.server.dispatcher import Dispatcher, Mode
+from reactune.server.groups import Gates, Groups
 from reactune.server.guard import Guard, is_loopback
 from reactune.server.listening import KEY_VARIABLE, listen, web_server
+from reactune.server.live_judge import LiveJudge
 from reactune.server.metrics import Metrics
 from reactune.server.proxy.provider import Provider
 from reactune.server.proxy.student_proxy import StudentProxy
@@ -58,19 +68,32 @@ def _check_mode(mode: str, config: Config) -> Mode:
     return cast(Mode, mode)
 
 
-def _gate(student: Arm, run: RunContext) -> Gate:
-    """Without a threshold that holds for this student, it takes no step."""
-    note, calibration = run.observer.note, stored_calibration(student, run)
+def _gates(student: Arm, calibration: Calibration | None, run: RunContext) -> Gates:
+    """Without gates that hold for this student, it takes no step."""
+    note, proven, on_trial = run.observer.note, threshold_gate(math.inf, run), None
     if least := run.config.cascade.threshold:
-        note(f"The student acts at a confidence of {least:g} or more, by cascade.threshold. Its loss has no bound.")
-    elif calibration and (least := calibration.threshold):
-        note(f"The student acts at a confidence of {least:g} or more, and the teacher takes the other steps.")
+        note(f"The student acts at a confidence of {least:g} or more, by cascade.threshold. No log has tried that.")
+        proven = threshold_gate(least, run)
     elif calibration:
-        note(f"The teacher takes every step. {calibration.missing}")
+        note(_what_is_open(calibration))
+        proven, on_trial = calibrated_gate(calibration, run), calibrated_gate(calibration, run, on_trial=True)
     else:
         choose = f"reactune compare {run.folder.path} --arms cascade"
-        note(f"The teacher takes every step, until this student has a threshold under these settings: {choose}")
-    return threshold_gate(least or math.inf, run)
+        note(f"The teacher takes every step, until this student has gates under these settings: {choose}")
+    others = {FINISH, *(tool.name for tool in run.env.tools)} - run.env.reads
+    reads = Threshold(proven.least, {**proven.by_tool, **dict.fromkeys(map(str.lower, others), math.inf)})
+    return Gates(proven, on_trial or proven, reads, digest(student.identity(run), repr(proven), repr(on_trial)))
+
+
+def _what_is_open(calibration: Calibration) -> str:
+    if least := calibration.threshold:
+        return f"The student acts at a confidence of {least:g} or more, and the teacher takes the other steps."
+    if not calibration.is_open:
+        return f"The teacher takes every step. {calibration.missing}"
+    proven = ", ".join(one.name for one in calibration.routes if one.threshold) or "none"
+    has_trial = any(one.trial_threshold for one in calibration.routes)
+    trial = " The student also replies in a share of the conversations, which grows as you post outcomes."
+    return f"The routes that are open: {proven}.{trial if has_trial else ''}"
 
 
 @asynccontextmanager
@@ -90,6 +113,7 @@ async def open_server(
     async with AsyncExitStack() as opened:
         recorder = opened.enter_context(Recorder.open(run)) if mode != "alone" else None
         live = await opened.enter_async_context(Live.open(live_arm(config), run))
+        live = replace(live, model=ConversationCaches(live.model))
         assert live.arm.student
         guardrails = Guardrails(live.arm.student, run, has_teacher=mode != "alone")
         sides, loading = {"tuned": live}, asyncio.Lock()
@@ -103,12 +127,19 @@ async def open_server(
         teacher = None
         if recorder and not base_url:
             teacher = Teacher(await opened.enter_async_context(Live.open(TEACHER, run)), few_shot_exemplars(run))
-        gate = _gate(live.arm, run) if mode == "cascade" else Threshold(math.inf)
+        calibration = stored_calibration(live.arm, run)
+        free = calibration.free_wording if calibration else free_wording(learnt_episodes(live.arm.student, run))
         metrics = Metrics(tool.name for tool in live.arm.agent.prompt.tools)
-        dispatcher = Dispatcher(known_mode, gate, metrics, recorder, config.serve.concurrency, run.observer.note)
+        dispatcher = Dispatcher(known_mode, free, metrics, recorder, config.serve.concurrency, run.observer.note)
+        if recorder and mode == "cascade":
+            dispatcher.groups = groups = Groups(_gates(live.arm, calibration, run), recorder, run)
+            metrics.watch(groups.standing)
+            if config.score.uses_judge and config.cascade.control_share:
+                judge = LiveJudge(open_model(config.judge, spending=run.folder.spending), groups, run)
+                dispatcher.judge = await opened.enter_async_context(aclosing(judge))
         opened.push_async_callback(dispatcher.aclose)
         memory = await opened.enter_async_context(aclosing(Memory(config.serve)))
-        page = page_routes(open_side, run.env, run.folder, why_dropped)
+        page = page_routes(open_side, run.env, run.folder, why_dropped, dispatcher.groups)
         page_paths = {route.path for route in page.routes if isinstance(route, Route)}
         app: ASGIApp = build_app(
             [chat_routes(live, guardrails, teacher, dispatcher, memory, config), page], dispatcher, guardrails

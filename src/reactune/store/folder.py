@@ -64,6 +64,8 @@ class RunFolder:
         self.recorded = self.path / "recorded.jsonl"
         self.feedback = self.path / "feedback.jsonl"
         self.proposals = self.path / "proposals.jsonl"
+        self.groups = self.path / "groups.jsonl"
+        self.reply_verdicts = self.path / "reply_verdicts.jsonl"
         self.cascade = self.path / "cascade.json"
         self.unread = self.path / "unread.jsonl"
         self.tool_results = self.path / "tool_results.jsonl"

@@ -20,7 +20,7 @@ from reactune.core.records import Episode, Step, Task
 from reactune.core.text import counted, well_formed
 from reactune.evaluation.report import Report
 from reactune.store.folder import RunFolder
-from reactune.terminal.tables import decision_table, funnel_table, report_tables
+from reactune.terminal.tables import decision_table, funnel_table, report_tables, routes_table
 from reactune.terminal.text import labelled, open_console, outcome, plain, step_lines
 
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -70,7 +70,8 @@ class Terminal(Observer):
             self.note(f"{name} learnt from {training.sources_in_words}.")
         if decision := report.cascade:
             self._console.print(decision_table(decision))
-            self.note(f"{decision.headline} {decision.grounds} {decision.payback}")
+            self._console.print(routes_table(decision))
+            self.note(f"{decision.headline} {decision.grounds} {decision.priced} {decision.payback}")
         for warning in report.warnings:
             self._console.print(labelled("Warning", warning, "yellow"), soft_wrap=True)
         self._console.print(labelled("Report", RunFolder(folder).report_html), soft_wrap=True)

@@ -42,14 +42,20 @@ def report_tables(report: Report) -> Iterator[Table]:
 
 def decision_table(decision: Savings) -> Table:
     is_played, has_cost = decision.calibration.measure == "success", decision.cascade.cost is not None
-    outcomes = ["solved", "harm"] if is_played else ["as logged"]
-    table = _table(
-        "", "student's steps", *outcomes, "teacher tokens per task", *(["cost of 1,000"] if has_cost else [])
-    )
+    outcomes = ["solved", "harm"] if is_played else ["nothing lost"]
+    table = _table("", "calls saved", *outcomes, "teacher tokens per task", *(["cost of 1,000"] if has_cost else []))
     for name, side, share in ("cascade", decision.cascade, decision.student_share), ("teacher", decision.teacher, 0):
         rates = (_solved(rate) for rate in (side.success, side.harm) if rate)
         cost = [f"{1000 * (side.cost or 0):,.2f}"] if has_cost else []
         table.add_row(name, f"{share:.0%}", *rates, f"{side.teacher_tokens:,.0f}", *cost)
+    return table
+
+
+def routes_table(decision: Savings) -> Table:
+    table = _table("route", "bill", "right", "gate", last="what would open it")
+    for row in decision.routes:
+        right = f"{row.right}/{row.proposed}" if row.proposed else ""
+        table.add_row(plain(row.name), f"{row.bill_share:.0%}", right, row.state, plain(row.missing))
     return table
 
 

@@ -1,7 +1,7 @@
 """Messages as OpenTelemetry's GenAI conventions write them: a role, and typed parts."""
 
 from reactune.core.text import from_json
-from reactune.providers.raw_chat import Json, call_turn, result_turn
+from reactune.providers.raw_chat import Json, NotText, call_turn, result_turn
 
 
 def is_turn(turn: Json) -> bool:
@@ -27,7 +27,7 @@ def as_openai(turn: Json) -> list[Json]:
                 )  # by Microsoft's agents
                 results.append(result_turn(part.get("id"), result.get("result") if is_wrapped else given))
             case _:
-                raise ValueError("a turn holds something other than text")
+                raise NotText
     own = {"role": turn["role"], "content": "\n".join(texts), "reasoning": "\n".join(thoughts), "tool_calls": calls}
     is_whole = turn.get("finish_reason") not in ("length", "content_filter", "error")
     return results + ([own | {"weight": int(is_whole)}] if texts or calls else [])

@@ -23,6 +23,7 @@ from reactune.models.base import CacheHandle, ContextFull, Declined, OutsideFaul
 from reactune.models.template import ChatTemplate
 from reactune.prompts.escaping import Escaper
 from reactune.providers.apis import UNREADABLE
+from reactune.providers.charges import read_charge
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 120.0
@@ -150,6 +151,8 @@ class RemoteModel:
             one.model_copy(update={"name": storable(one.name), "arguments": storable(one.arguments)})
             for one in reply.calls
         ]
+        charge = read_charge([body])
+        reply = replace(reply, cached_tokens=min(charge.cached_tokens, reply.prompt_tokens) if charge else 0)
         return replace(reply, text=storable(reply.text), reasoning=storable(reply.reasoning), calls=tuple(calls))
 
     def _check_not_final(self, url: str, error: Refusal) -> None:

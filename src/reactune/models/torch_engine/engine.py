@@ -85,7 +85,11 @@ class PackedEngine:
             elif budget:
                 cache = self._cache_for(request)
                 unread = request.prompt[cache.offset + len(cache.tokens) :]
-                work[request] = _Work(cache, unread[:budget], int(len(unread) <= budget))
+                if len(unread) > budget:
+                    work[request] = _Work(cache, unread[:budget], 0)
+                else:  # a reply's first tokens are the easiest to guess, and may settle whether it is of any use
+                    guesses = request.guess()[:guessed]
+                    work[request] = _Work(cache, unread + guesses, 1 + len(guesses))
                 budget -= len(unread[:budget])
         for (request, one), logits in zip(work.items(), self._forward(list(work.values())), strict=True):
             for guesses_left, row in zip(reversed(range(one.scored)), logits, strict=True):

@@ -15,7 +15,7 @@ from reactune.models import hardware
 from reactune.models.base import CacheHandle, OutsideFault, Sampling
 from reactune.models.template import ChatTemplate
 from reactune.models.token_model import Ended, TokenModel, Written
-from reactune.models.torch_engine import prepacking
+from reactune.models.torch_engine import lookup, prepacking
 from reactune.models.torch_engine.engine import PackedEngine, has_plain_attention
 from reactune.models.torch_engine.padded_engine import PaddedEngine
 from reactune.models.torch_engine.requests import MOST_PREFIXES, Engine, Request
@@ -41,12 +41,18 @@ class LocalModel(TokenModel):
         self._opening = lru_cache(maxsize=MOST_PREFIXES)(self._find_opening)
         self._waiting: dict[Request, asyncio.Future[None]] = {}
         self._driver: asyncio.Task[None] | None = None
-        self._thread = ThreadPoolExecutor(1)
+        self._thread, self._recent = ThreadPoolExecutor(1), ""
         hardware.dismiss_workers()
 
     async def _write(
         self, prompt: list[int], messages: Sequence[Message], sampling: Sampling, handle: CacheHandle, ended: Ended
     ) -> Written:
+        def is_done(output: list[int]) -> bool:
+            if len(output) >= sampling.max_tokens or ended(output):
+                return True
+            hopeless = sampling.is_hopeless
+            return bool(hopeless and hopeless(list(map(self._text_of, output)), request.logprobs or ()))
+
         opening = self._opening(tuple(messages[: handle.shared_messages]))
         request = Request(
             prompt,
@@ -54,15 +60,17 @@ class LocalModel(TokenModel):
             handle=handle,
             temperature=sampling.temperature,
             generator=torch.Generator().manual_seed(sampling.seed),
-            is_done=lambda output: len(output) >= sampling.max_tokens or ended(output),
+            is_done=is_done,
             logprobs=[] if sampling.logprobs else None,
             most_alternatives=sampling.alternatives,
+            recent=self._recent,
         )
         await self._run(request)
         if isinstance(request.error, torch.OutOfMemoryError):
             raise ReactuneError("Out of memory. Lower collect.concurrency and compare.concurrency.")
         if request.error:
             raise OutsideFault(f"{type(request.error).__name__}: {request.error}") from request.error
+        self._recent = lookup.remember(self._recent, prompt, request.output)
         return request.output, request.logprobs or [], request.alternatives
 
     def _find_opening(self, shared: tuple[Message, ...]) -> list[int]:

@@ -25,6 +25,8 @@ class Request:
     logprobs: list[float] | None = None
     """Of the output, where they are wanted."""
     most_alternatives: int = 0
+    recent: str = ""
+    """The model's latest replies, as `lookup` spells them. A tuned student repeats itself from one chat to the next."""
     alternatives: list[tuple[int, float]] = field(default_factory=list)
     """The most probable first tokens, each with its log probability."""
     output: list[int] = field(default_factory=list)
@@ -56,7 +58,7 @@ class Request:
 
     @cached_property
     def _prompt_text(self) -> str:
-        return lookup.as_text(self.prompt)
+        return self.recent + lookup.as_text(self.prompt)
 
     def guess(self) -> list[int]:
         return lookup.guess(self._prompt_text + lookup.as_text(self.output))

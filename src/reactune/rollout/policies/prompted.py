@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from reactune.core.messages import Message, Reply
-from reactune.core.records import Episode, Step, last_exchange
+from reactune.core.records import FINISH, Episode, Step, last_exchange
 from reactune.core.text import digest
 from reactune.models.base import CacheHandle, Model, Sampling
 from reactune.prompts.prompt import Prompt
 from reactune.rollout.policies.base import Policy
+from reactune.rollout.policies.confidence import Rater, Rating
 from reactune.rollout.policies.echoes import Echoes
 from reactune.tools.tool import canonical
 
@@ -25,8 +26,8 @@ class ModelPolicy(Policy):
     seed: int = 0
     thought: str | None = None
     """A person's thought for the next step, which the model goes on from."""
-    rated: bool = False
-    """Whether its steps say how probable it found them, as those of a served student do."""
+    rating: Rating | None = None
+    """With this, its steps say how probable it found them, as those of a served student do."""
     _handle: CacheHandle = field(init=False, default_factory=CacheHandle)
     _echoes: Echoes = field(init=False, default_factory=Echoes)
     _thoughts: dict[int, str] = field(init=False, default_factory=dict)
@@ -34,7 +35,7 @@ class ModelPolicy(Policy):
     async def next_steps(self, episode: Episode) -> list[Step]:
         while True:
             steps = await self.sample(episode, self.with_thoughts(episode), self.temperature, len(episode.steps))
-            place = self._lost_thought(episode, steps[0]) if self.rated else None
+            place = self._lost_thought(episode, steps[0]) if self.rating else None
             if place is None:
                 return steps
             self._thoughts[place] = steps[0].thought
@@ -68,15 +69,21 @@ class ModelPolicy(Policy):
         form = prompt.form
         opening = form.after_thought(thought) if thought else opening
         seed = int(digest(self.seed, episode.key, draw), 16)
-        sampling = Sampling(self.max_tokens, temperature, seed, form.stop, form.is_complete, opening, self.rated)
+        rater = Rater(self.rating, prompt, opening) if self.rating else None
+        sampling = Sampling(self.max_tokens, temperature, seed, form.stop, form.is_complete, opening, bool(rater))
+        if rater and self.rating and self.rating.needs:
+            sampling = replace(sampling, is_hopeless=lambda *written: bool(rater.hopeless(*written)))
         messages = self._echoes.put_back(self.prompt.messages(episode, after), after)
         reply = await self._generate(episode, messages, sampling)
+        if rater and reply.was_abandoned and (verdict := rater.hopeless(reply.tokens, reply.logprobs)):
+            return [Step(confidence=verdict[0], doubt=verdict[1])]
         steps = form.read(reply)
         steps[0].edited, steps[0].unaided = bool(thought), not prompt.method.uses_tools
         steps[0].reasoning = reply.reasoning.strip()
-        for step in steps if self.rated and reply.logprobs else ():
-            # The thought counts too: that is where a small model goes wrong, and its call then only copies.
-            step.confidence = round(math.exp(min(0, *reply.logprobs)), 4)
+        if rater and reply.logprobs:
+            confidence = rater.confidence(reply.tokens, reply.logprobs, is_reply=steps[0].tool == FINISH)
+            for step in steps:
+                step.confidence = confidence
         self._echoes.note(len(messages), reply, steps[0])
         return steps
 
@@ -92,4 +99,5 @@ class ModelPolicy(Policy):
         episode.model, episode.max_reply_tokens = self.model.name, self.max_tokens
         episode.usage.prompt_tokens += reply.prompt_tokens
         episode.usage.completion_tokens += reply.completion_tokens
+        episode.usage.cached_tokens += reply.cached_tokens
         return reply

@@ -29,7 +29,7 @@ class RequiredCall(Policy):
             return steps
         calls = self._calls(steps)
         # A teacher's server may take no opening, and a teacher does as it is told.
-        if not calls and (self.actor.rated or len(self.tools) == 1):
+        if not calls and (self.actor.rating or len(self.tools) == 1):
             calls = await self._forced_calls(episode, steps[0])
         names = " or ".join(tool.name for tool in self.tools)
         return calls or [Step(reply=steps[0].reply, fault="no_action", observation=f"Call {names}.")]

@@ -126,7 +126,7 @@ class Responder:
             created=self.created,
             model=self.model,
             choices=[Choice(message=message, finish_reason=ending)],
-            usage=episode.usage.model_dump() | {"total_tokens": episode.usage.total},
+            usage=episode.usage.model_dump(exclude={"cached_tokens"}) | {"total_tokens": episode.usage.total},
             reactune=Trace.of(steps, episode.stop_reason, answered=answered),
         )
 

@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -24,6 +24,7 @@ from reactune.rollout.agent import Agent
 from reactune.rollout.loop import OnStep, play
 from reactune.rollout.plans import Job
 from reactune.rollout.policies.base import Policy
+from reactune.rollout.policies.confidence import Rating
 from reactune.rollout.policies.prompted import ModelPolicy
 from reactune.rollout.policies.required import RequiredCall
 from reactune.server.api.limits import StopAt, TokenLimit
@@ -33,6 +34,7 @@ from reactune.server.api.responses import ResponseWriter
 from reactune.server.api.stored_responses import StoredResponses
 from reactune.server.api.streams import Runner, event_stream, outcome
 from reactune.server.dispatcher import Dispatcher
+from reactune.server.groups import Ticket
 from reactune.server.guard import Refusal
 from reactune.server.proxy.callers import caller_of
 from reactune.server.recorder import Origin
@@ -135,43 +137,46 @@ def chat_routes(
         caller_runs_tools = offered is not None or not can_run(own.env, task)
         sent = [canonical(step, agent.prompt.tools) for step in said.steps]
 
-        def within_limits(player: Agent, model: Model, start: Sequence[Step], *, rated: bool) -> Policy:
+        def within_limits(player: Agent, model: Model, start: Sequence[Step], rating: Rating | None) -> Policy:
             limit = request.max_completion_tokens or request.max_tokens
             model = TokenLimit(model, limit) if limit else model
             # Its threshold was chosen for the steps that it finds most probable.
-            temperature = 0.0 if rated and teacher else request.temperature or 0.0
+            temperature = 0.0 if rating and teacher else request.temperature or 0.0
             seed = secrets.randbits(32) if request.seed is None else request.seed
-            chosen = player.policy(model, temperature, seed, rated=rated)
+            if rating and required:  # its own turn may not be the one that is sent, so it is written to its end
+                rating = replace(rating, needs=None)
+            chosen = player.policy(model, temperature, seed, rating=rating)
             if required:
                 actor = ModelPolicy(
-                    model, player.prompt, player.config.max_reply_tokens, temperature, seed, rated=rated
+                    model, player.prompt, player.config.max_reply_tokens, temperature, seed, rating=rating
                 )
                 chosen = RequiredCall(actor, required, len(start), own.prompt.tools)
             return StopAt(chosen, request.stop) if request.stop else chosen
 
-        def policy(start: Sequence[Step]) -> Policy:
-            def students() -> Policy:
-                return guardrails.around(within_limits(agent, live.model, start, rated=True), agent, said.later_rules)
+        def policy(start: Sequence[Step], ticket: Ticket) -> Policy:
+            def students(rating: Rating) -> Policy:
+                return guardrails.around(within_limits(agent, live.model, start, rating), agent, said.later_rules)
 
             def teachers() -> Policy:
                 assert teacher
-                return within_limits(teacher.agent(offered), teacher.live.model, start, rated=False)
+                return within_limits(teacher.agent(offered), teacher.live.model, start, None)
 
-            return dispatcher.policy(origin, students, teachers, agent.prompt.tools)
+            return dispatcher.policy(origin, ticket, students, teachers, agent.prompt.tools)
 
-        async def until_a_call(on_step: OnStep) -> Episode:
+        async def until_a_call(ticket: Ticket, on_step: OnStep) -> tuple[Episode, int]:
             session = Session()
             session.tools = agent.prompt.tools
-            return await play(
-                Job(task, start=sent), session, policy(sent), agent.config, source="student", on_step=on_step
+            episode = await play(
+                Job(task, start=sent), session, policy(sent, ticket), agent.config, source="student", on_step=on_step
             )
+            return episode, len(sent)
 
         async def is_allowed(step: Step) -> bool:
             if step.tool in config.serve.allow:
                 memory.claim_effect(request.user, task, sent, step)
             return step.tool in config.serve.allow
 
-        async def to_the_reply(on_step: OnStep) -> Episode:
+        async def to_the_reply(ticket: Ticket, on_step: OnStep) -> tuple[Episode, int]:
             start, held = memory.recall(request.user, task, sent)
             async with AsyncExitStack() as on_failure:
                 session = await on_failure.enter_async_context(aclosing(held or agent.start(task)))
@@ -179,17 +184,23 @@ def chat_routes(
                 if not held:
                     await session.restore(start)
                 episode = await play(
-                    Job(task, start=start), session, policy(start), agent.config, source="student", on_step=on_step
+                    Job(task, start=start),
+                    session,
+                    policy(start, ticket),
+                    agent.config,
+                    source="student",
+                    on_step=on_step,
                 )
                 if episode.steps and episode.stop_reason != "error":
                     on_failure.pop_all()
                     memory.remember(request.user, task, episode.steps, session)
-            return episode
+            return episode, len(start)
 
         async def run(on_step: OnStep) -> Episode:
-            episode = await (until_a_call if caller_runs_tools else to_the_reply)(on_step)
+            ticket = dispatcher.ticket(origin, Episode.of(task, source="student", steps=sent))
+            episode, start = await (until_a_call if caller_runs_tools else to_the_reply)(ticket, on_step)
             schemas = [tool.schema for tool in offered or ()]
-            await dispatcher.finish(origin, episode, schemas, id_prefix + responder.name)
+            await dispatcher.finish(origin, ticket, episode, schemas, id_prefix + responder.name, start)
             return episode
 
         responder = Responder(

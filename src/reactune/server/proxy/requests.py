@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reactune.core.records import Step, Task
+from reactune.core.records import Task
 from reactune.logs.conversation import Conversation
 from reactune.logs.exchanges import Exchanges
 from reactune.logs.labels import LogLayout
@@ -10,21 +10,26 @@ from reactune.logs.rows import ODD_LAYOUT
 from reactune.logs.turns import read_turns
 from reactune.providers import gemini_interactions
 from reactune.providers.openai_chat import read_tools
-from reactune.providers.raw_chat import Json
-from reactune.providers.replies import events_of, reply_turns
+from reactune.providers.raw_chat import Json, NotText
+from reactune.providers.replies import reply_turns
 
 # Fields that ask for what a student cannot give, each with the values that ask for nothing.
 _DEMANDS: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("logprobs", "responselogprobs", "audio", "stop", "stopsequences", "background"), ()),
-    **dict.fromkeys(("functions", "websearchoptions", "mcpservers", "container"), ()),
-    **dict.fromkeys(("prompt", "conversation", "previousresponseid", "cachedcontent"), ()),
-    **dict.fromkeys(("outputformat", "responseschema", "responsejsonschema"), ()),
-    **dict.fromkeys(("n", "candidatecount"), (1,)),
-    **dict.fromkeys(("responseformat", "format"), ({"type": "text"},)),
-    "responsemimetype": ("text/plain",),
+    **dict.fromkeys(("logprobs", "response_logprobs", "audio", "stop", "stop_sequences", "background"), ()),
+    **dict.fromkeys(("functions", "web_search_options", "mcp_servers", "container"), ()),
+    **dict.fromkeys(("prompt", "conversation", "previous_response_id", "cached_content"), ()),
+    **dict.fromkeys(("output_format", "response_schema", "response_json_schema"), ()),
+    **dict.fromkeys(("n", "candidate_count"), (1,)),
+    **dict.fromkeys(("response_format", "format"), ({"type": "text"},)),
+    "response_mime_type": ("text/plain",),
 }
 _GROUPS = ("generationconfig", "text", "outputconfig")
 _LIMITS = ("maxtokens", "maxcompletiontokens", "maxoutputtokens")
+UNREADABLE = "it cannot be read"
+
+
+class NotItsJob(Exception):
+    """Only the provider can answer a request. The cause is one of a few, and holds none of the request's text."""
 
 
 def _options(request: Json) -> Json:
@@ -48,31 +53,38 @@ def _leaves_the_choice(options: Json) -> bool:
     return is_auto and is_free and not calling.get("allowedfunctionnames") and not any(gemini.values())
 
 
-def _suits_a_student(options: Json) -> bool:
-    if any(options.get(name) and options[name] not in harmless for name, harmless in _DEMANDS.items()):
-        return False
+def _check_suits_a_student(options: Json, request: Json) -> None:
+    for name, harmless in _DEMANDS.items():
+        given = options.get(name.replace("_", ""))
+        if given and given not in harmless:
+            raise NotItsJob(f"it sets {name}")
     # With a fixed budget for thinking, Anthropic refuses to go on from a call that has no signed thought.
     thinking = options.get("thinking") or {}
-    needs_signatures = thinking.get("type") == "enabled" and "budget_tokens" in thinking
-    return _leaves_the_choice(options) and not needs_signatures
+    if thinking.get("type") == "enabled" and "budget_tokens" in thinking:
+        raise NotItsJob("it has a budget for thinking")
+    if not _leaves_the_choice(options):
+        raise NotItsJob("it fixes the choice of a tool")
+    if not _are_functions(request.get("tools")):
+        raise NotItsJob("it offers a tool that the provider runs")
 
 
-def read_request(route: str, request: Any) -> tuple[Task, Conversation] | None:
-    """None unless it is a plain chat of text and functions, in which it is the agent's turn."""
+def read_request(route: str, request: Any) -> tuple[Task, Conversation]:
+    """Raises `NotItsJob` unless it is a plain chat of text and functions, in which it is the agent's turn."""
+    if route.rstrip("/").endswith(gemini_interactions.ROUTE):
+        raise NotItsJob("it is for the Interactions API")
     try:
-        if route.rstrip("/").endswith(gemini_interactions.ROUTE) or not _suits_a_student(_options(request)):
-            return None
+        _check_suits_a_student(_options(request), request)
         if isinstance(request.get("input"), str):
             request = request | {"input": [{"role": "user", "content": request["input"]}]}
-        if not (found := Exchanges(LogLayout()).read({"request": request})) or not _are_functions(request.get("tools")):
-            return None
+        if not (found := Exchanges(LogLayout()).read({"request": request})):
+            raise NotItsJob(UNREADABLE)
         said, tools = Conversation(), read_tools(found[1].tools)
         for message in read_turns(found[1].turns):
             said.add(message)
-    except (ValueError, *ODD_LAYOUT):
-        return None
+    except (ValueError, *ODD_LAYOUT) as error:
+        raise NotItsJob("it holds more than text" if isinstance(error, NotText) else UNREADABLE) from None
     if not said.question or said.is_waiting or said.reply:
-        return None
+        raise NotItsJob("it is not the agent's turn")
     return Task(id="", question=said.question, history=said.history, system=said.system, tools=tools), said
 
 
@@ -95,12 +107,12 @@ def allows(request: Json, steps: int, tokens: int) -> bool:
     return all(tokens <= limit for limit in limits) and (steps == 1 or not one_at_a_time)
 
 
-def reply_steps(response: str) -> list[Step]:
-    """None of one that was cut off, or cannot be read."""
+def read_reply(events: list[Json]) -> Conversation:
+    """It has no steps if it was cut off, or cannot be read."""
     said = Conversation(question="?")
     try:
-        for message in read_turns(reply_turns(events_of(response))):
+        for message in read_turns(reply_turns(events)):
             said.add(message)
     except (ValueError, *ODD_LAYOUT):
-        return []
-    return said.steps if all(step.trained for step in said.steps) else []
+        return Conversation()
+    return said if all(step.trained for step in said.steps) else Conversation()

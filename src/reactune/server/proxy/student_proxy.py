@@ -1,5 +1,6 @@
 """The student in front of an app's provider. Each request is one turn, and the app runs its own tools."""
 
+import asyncio
 import json
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
@@ -9,24 +10,29 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from reactune.cascade.bill import tokens_of
 from reactune.cascade.guardrails import Guardrails
-from reactune.cascade.policy import TOO_LONG, decide, no_proposal, why_handed_over
+from reactune.cascade.policy import TOO_LONG, decide, no_proposal
 from reactune.config.schema import ServeConfig
-from reactune.core.records import FINISH, Episode, Step
+from reactune.core.records import FINISH, Charge, Episode, Source, Step
 from reactune.core.text import well_formed_json
 from reactune.evaluation.arms import Live
+from reactune.models.api.meter import estimate_tokens
+from reactune.providers.charges import read_charge
 from reactune.providers.raw_chat import Json
-from reactune.providers.replies import events_of, reply_turns
+from reactune.providers.replies import events_of, reply_id, reply_turns
 from reactune.rollout.actions import as_bound, calls_or_reply
 from reactune.rollout.policies.base import Policy
+from reactune.rollout.policies.confidence import Rating
 from reactune.server.api.protocol import Responder, Trace
 from reactune.server.api.stored_responses import StoredResponses
-from reactune.server.dispatcher import Dispatcher
+from reactune.server.dispatcher import CONTROL_GROUP, Dispatcher
+from reactune.server.groups import Ticket
 from reactune.server.guard import Refusal
 from reactune.server.proxy.callers import AcceptedCallers, caller_of
 from reactune.server.proxy.forwarding import Forwarder
 from reactune.server.proxy.provider import Keep, Provider, is_chat
-from reactune.server.proxy.requests import allows, read_request, reply_steps
+from reactune.server.proxy.requests import UNREADABLE, NotItsJob, allows, read_reply, read_request
 from reactune.server.proxy.student_replies import student_reply
 from reactune.server.recorder import Origin, Recorder
 from reactune.tools.tool import Tool, canonical
@@ -44,6 +50,17 @@ class _Asked:
     """As the provider is to get it."""
     fields: Json = field(default_factory=dict)
     later_rules: Sequence[str] = ()
+    ids: list[str] = field(default_factory=list)
+    """Of the response or the call that it goes on from."""
+
+
+@dataclass(frozen=True)
+class _Answer:
+    events: list[Json]
+    steps: list[Step]
+    ids: list[str]
+    """Of the response and its calls."""
+    charge: Charge
 
 
 @dataclass
@@ -60,7 +77,8 @@ class StudentProxy:
 
     def __post_init__(self) -> None:
         self._stored, self._accepted = StoredResponses(self.settings.conversations), AcceptedCallers()
-        self._forwarder = Forwarder()
+        self._forwarder, self._known_tools = Forwarder(), self.live.arm.agent.prompt.tools
+        self._causes: set[str] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] in self.own_paths:
@@ -74,51 +92,57 @@ class StudentProxy:
             episode = await run_in_threadpool(self._read, asked)
         except Refusal:
             raise
-        except Exception:  # what is wrong with a request is for the provider to say, as it is under `record`
-            episode = None
-        if not episode:
-            return await self._leave_to_provider(asked, TOO_LONG if self._is_too_long(asked) else _NOT_ITS_JOB)
-        return await (self._shadow if self.dispatcher.mode == "shadow" else self._cascade)(asked, episode)
+        except Exception as error:  # what is wrong with a request is for the provider to say, as it is under `record`
+            return await self._leave_to_provider(asked, str(error) if isinstance(error, NotItsJob) else UNREADABLE)
+        ticket = self.dispatcher.ticket(asked.origin, episode, asked.ids)
+        return await (self._cascade if ticket.gate else self._shadow)(asked, episode, ticket)
 
-    def _is_too_long(self, asked: _Asked) -> bool:
-        return len(asked.body) > self.settings.max_body_bytes
-
-    def _read(self, asked: _Asked) -> Episode | None:
-        """None for a request that is of another agent, or that asks for what a student cannot give."""
+    def _read(self, asked: _Asked) -> Episode:
         given = json.loads(asked.body)
+        asked.ids = [before] if isinstance(before := given.get("previous_response_id"), str) else []
         fields = self._stored.for_provider(asked.caller, given)
         if fields is not given:
             asked.body = json.dumps(fields).encode()
-        if self._is_too_long(asked):
-            return None
+        if len(asked.body) > self.settings.max_body_bytes:
+            raise NotItsJob(TOO_LONG)
         asked.fields = well_formed_json(fields)
-        read = read_request(asked.request.scope["path"], self._stored.for_student(asked.caller, asked.fields))
-        if not read:
-            return None
-        (task, said), tools = read, self.live.arm.agent.prompt.tools
+        task, said = read_request(asked.request.scope["path"], self._stored.for_student(asked.caller, asked.fields))
         if not self.guardrails.is_its_job(task.tools):
-            return None
+            raise NotItsJob("it offers none of the student's tools")
         asked.later_rules = said.later_rules
-        return Episode.of(task, source="student", steps=[canonical(step, tools) for step in said.steps])
+        asked.ids += filter(None, said.call_ids[-1:] if said.steps and said.steps[-1].is_call else ())
+        return Episode.of(task, source="student", steps=[canonical(step, self._known_tools) for step in said.steps])
 
-    def _student(self, asked: _Asked) -> Policy:
+    def _student(self, asked: _Asked, rating: Rating) -> Policy:
         agent = self.live.arm.agent
         return self.guardrails.around(
-            agent.policy(self.live.model, rated=True), agent, asked.later_rules, has_own_prompt=True
+            agent.policy(self.live.model, rating=rating), agent, asked.later_rules, has_own_prompt=True
         )
 
     def _offered(self, episode: Episode) -> list[Tool]:
-        """Those that the student knows. With any other on offer, it takes no step."""
+        """Those that the student knows."""
         names = {tool["function"]["name"].lower() for tool in episode.tools}
-        return [tool for tool in self.live.arm.agent.prompt.tools if tool.name.lower() in names]
+        return [tool for tool in self._known_tools if tool.name.lower() in names]
 
-    async def _teachers(self, asked: _Asked, reply: bytes) -> list[Step]:
-        """The steps of the provider's reply, if it is whole."""
-        text = reply.decode(errors="replace")
-        steps = as_bound(await run_in_threadpool(reply_steps, text), self.live.arm.agent.prompt.tools)
-        if steps and "input" in asked.fields and asked.fields.get("store") is not False:
-            self._stored.add_items(asked.caller, await run_in_threadpool(lambda: reply_turns(events_of(text))))
-        return [step.model_copy(update={"author": "teacher"}) for step in steps]
+    def _answer(self, asked: _Asked, body: bytes, author: Source) -> _Answer:
+        """Not for the event loop, as a stream may be long."""
+        events = events_of(body.decode(errors="replace"))
+        said, charge = read_reply(events), read_charge(events) or Charge()
+        steps = [one.model_copy(update={"author": author}) for one in as_bound(said.steps, self._known_tools)]
+        if not charge.prompt_tokens:
+            charge.prompt_tokens, charge.completion_tokens = estimate_tokens(asked.fields), tokens_of(steps)
+        return _Answer(events, steps, [reply_id(events), *said.call_ids], charge)
+
+    async def _teachers(self, asked: _Asked, reply: bytes, ticket: Ticket, before: Episode | None) -> list[Step]:
+        """Take note of the provider's reply. Return its steps, if it is whole."""
+        answer = await run_in_threadpool(self._answer, asked, reply, "teacher")
+        if answer.steps and "input" in asked.fields and asked.fields.get("store") is not False:
+            self._stored.add_items(asked.caller, await run_in_threadpool(reply_turns, answer.events))
+        if answer.steps:
+            self._accepted.add(asked.caller)  # only now, since a gateway may put its refusal in a 200
+        after = before.model_copy(update={"steps": [*before.steps, *answer.steps]}) if before and answer.steps else None
+        await self.dispatcher.answered(ticket, asked.origin, after, answer.ids, calls=1, charge=answer.charge)
+        return answer.steps
 
     async def _pass_on(self, asked: _Asked, keep: Keep, trace: Callable[[], Json]) -> None:
         async def send(message: Message) -> None:
@@ -129,44 +153,63 @@ class StudentProxy:
         pass_on = partial(self.provider.pass_on, asked.request, keep=keep, trace=trace)
         await self._forwarder.send(asked.fields, asked.body, send, pass_on)
 
-    async def _leave_to_provider(self, asked: _Asked, doubt: str) -> None:
-        metrics = self.dispatcher.metrics
+    async def _leave_to_provider(self, asked: _Asked, cause: str) -> None:
+        async def keep(reply: bytes) -> None:
+            # It may go on from a conversation of the experiment, whose cost and outcome must not be lost.
+            if groups and (member := groups.find(asked.origin, asked.ids)):
+                await self._teachers(asked, reply, Ticket(member, None), None)
+            await self.recorder.add(asked.origin, asked.body, reply)
+
+        metrics, groups = self.dispatcher.metrics, self.dispatcher.groups
+        doubt, cause = (TOO_LONG, "") if cause == TOO_LONG else (_NOT_ITS_JOB, cause)
         metrics.count_step(Step(author="teacher", doubt=doubt))
-        if self.dispatcher.mode == "cascade":
+        if groups:
             metrics.count_handover(doubt)
         else:
             metrics.not_shadowed.inc()
-        await self._pass_on(asked, partial(self.recorder.add, asked.origin, asked.body), lambda: _trace(None, doubt))
+        if cause:
+            metrics.count_other_job(cause)
+        if cause and cause not in self._causes:
+            self._causes.add(cause)
+            self.dispatcher.warn(f"A request is not the student's job, as {cause}. The provider answers such requests.")
+        await self._pass_on(asked, keep, lambda: _trace(None, doubt) | ({"cause": cause} if cause else {}))
 
-    async def _shadow(self, asked: _Asked, episode: Episode) -> None:
+    async def _shadow(self, asked: _Asked, episode: Episode, ticket: Ticket) -> None:
         async def keep(reply: bytes) -> None:
-            if taken := await self._teachers(asked, reply):
+            if taken := await self._teachers(asked, reply, ticket, episode):
                 shadow.taken.set_result(taken)
             await self.recorder.add(asked.origin, asked.body, reply)
 
-        with self.dispatcher.shadowing(asked.origin, episode, self._student(asked), self._offered(episode)) as shadow:
-            await self._pass_on(asked, keep, lambda: _trace(shadow.confidence))
+        student, doubt = partial(self._student, asked), CONTROL_GROUP if self.dispatcher.groups else ""
+        with self.dispatcher.shadowing(asked.origin, episode, student, self._offered(episode)) as shadow:
+            await self._pass_on(asked, keep, lambda: _trace(shadow.confidence, doubt))
 
-    async def _cascade(self, asked: _Asked, episode: Episode) -> None:
+    async def _cascade(self, asked: _Asked, episode: Episode, ticket: Ticket) -> None:
         async def keep(reply: bytes) -> None:
-            if taken := await self._teachers(asked, reply):
-                self._accepted.add(asked.caller)  # only now, since a gateway may put its refusal in a 200
-                dispatcher.note(asked.origin, place, proposed, taken)
+            if taken := await self._teachers(asked, reply, ticket, episode):
+                dispatcher.note(asked.origin, episode, proposed, decision.sign(taken), "cascade")
             await self.recorder.add(asked.origin, asked.body, reply, "teacher")
 
-        dispatcher, place, tools = self.dispatcher, len(episode.steps), self._offered(episode)
-        student = _Answering(dispatcher, self._student(asked), tools, asked.fields, asked.caller in self._accepted)
-        decision = await decide(student, dispatcher.gate, episode)
+        assert ticket.gate
+        dispatcher, tools = self.dispatcher, self._offered(episode)
+        proposing = dispatcher.proposing(partial(self._student, asked), ticket.gate)
+        student = _Answering(dispatcher, proposing, tools, asked.fields, asked.caller in self._accepted)
+        decision = await decide(student, ticket.gate, episode)
         proposed = decision.proposed
         if not decision.is_students:
-            return await self._pass_on(asked, keep, partial(_trace, proposed[0].confidence, why_handed_over(proposed)))
-        episode.steps += decision.sign(proposed)
+            return await self._pass_on(asked, keep, partial(_trace, proposed[0].confidence, decision.doubt))
+        dispatcher.note(asked.origin, episode, proposed, decision.sign(proposed), "cascade")
+        episode.steps += proposed
         episode.answer = proposed[0].input_text if proposed[0].tool == FINISH else None
         responder = Responder(self.live.arm.name, tools)
         whole, response = await run_in_threadpool(student_reply, asked.request, asked.fields, episode, responder)
         self._stored.add(asked.caller, asked.fields, whole)
-        dispatcher.note(asked.origin, place, proposed, proposed)
-        await self.recorder.add(asked.origin, asked.body, json.dumps(whole).encode(), "student")
+        body = json.dumps(whole).encode()
+        ids = self._answer(asked, body, "student").ids
+        await asyncio.gather(
+            dispatcher.answered(ticket, asked.origin, episode, ids, calls=0, charge=Charge()),
+            self.recorder.add(asked.origin, asked.body, body, "student"),
+        )
         return await response(asked.request.scope, asked.request.receive, asked.send)
 
 
@@ -183,7 +226,7 @@ class _Answering(Policy):
     async def next_steps(self, episode: Episode) -> list[Step]:
         if not self.is_key_accepted:
             return no_proposal("unconfirmed key")
-        steps = calls_or_reply(as_bound(await self.dispatcher.propose(self.student, episode), self.tools))
+        steps = calls_or_reply(as_bound(await self.student.next_steps(episode), self.tools))
         self.dispatcher.metrics.count_tokens("student", episode.usage)
         for number, step in enumerate(steps):
             step.parallel = bool(number)

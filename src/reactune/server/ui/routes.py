@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field, field_validator
 
+from reactune.cascade.experiment import Standing
 from reactune.core.errors import InputError
 from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode, Key, Step, Task, final_answer
@@ -21,6 +22,7 @@ from reactune.rollout.loop import OnStep, run_episode
 from reactune.rollout.plans import Job
 from reactune.scoring.answers import mentions
 from reactune.server.api.streams import event_stream
+from reactune.server.groups import Groups
 from reactune.server.guard import Refusal
 from reactune.server.ui.corrections import Corrections
 from reactune.server.ui.library import Library, WhyDropped
@@ -91,7 +93,11 @@ def _why_refused(episode: Episode, task: Task, env: Env) -> str:
 
 
 def page_routes(
-    open_side: Callable[[Side], Awaitable[Live]], env: Env, folder: RunFolder, why_dropped: WhyDropped
+    open_side: Callable[[Side], Awaitable[Live]],
+    env: Env,
+    folder: RunFolder,
+    why_dropped: WhyDropped,
+    groups: Groups | None,
 ) -> APIRouter:
     router = APIRouter(prefix="/api", include_in_schema=False)
     library, corrections, traffic = Library(folder, why_dropped), Corrections(folder), Traffic(folder)
@@ -183,6 +189,10 @@ def page_routes(
         latest, tools = traffic.read()
         found = [one for one in latest if one.is_among(show)]
         return {"total": len(found), "entries": found[start : start + PAGE_SIZE], "tools": tools}
+
+    @router.get("/cascade")
+    async def cascade() -> Standing | None:
+        return groups.standing() if groups else None
 
     @router.post("/conversations/verdict")
     async def judge(verdict: Verdict) -> None:

@@ -1,6 +1,7 @@
 """The recorded conversations, for the page to show and a person to judge."""
 
 from collections import Counter, defaultdict, deque
+from datetime import date
 from functools import lru_cache
 from typing import Literal
 
@@ -17,6 +18,7 @@ from reactune.logs.stitching import stitch
 from reactune.store.folder import RunFolder
 
 LATEST_REQUESTS = 2000
+_LATEST_DAYS = 14
 
 Show = Literal["all", "disagreements", "handovers"]
 
@@ -44,6 +46,8 @@ class ToolTally(BaseModel):
     taken: int
     handed_over: int
     """In a cascade."""
+    by_day: dict[date, tuple[int, int]]
+    """In the shadow, on each of the latest days: how often it agreed, and of how many."""
 
 
 class Traffic:
@@ -70,10 +74,14 @@ class Traffic:
         logged = list(reversed(by_line.values()))
         proposals: dict[str, list[Proposal]] = {name: [] for one in logged for name in one.requests}
         counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        days: defaultdict[str, dict[date, tuple[int, int]]] = defaultdict(dict)
         for one in read_records(folder.proposals, Proposal, appended=True):
             proposals.get(one.request, []).append(one)
             if one.mode == "shadow":
                 counts[one.tool].update(agreed=one.agrees is True, compared=one.agrees is not None)
+                if one.time and one.agrees is not None:
+                    agreed, compared = days[one.tool].get(day := date.fromtimestamp(one.time), (0, 0))
+                    days[one.tool][day] = agreed + one.agrees, compared + 1
             else:
                 counts[one.tool].update(taken=one.author == "student", handed_over=one.author == "teacher")
         rewards = {one.id: one.reward for one in read_records(folder.feedback, Feedback, appended=True)}
@@ -89,8 +97,16 @@ class Traffic:
                 is_right=all(verdicts) if verdicts else None,
             )
 
-        figures = [name for name in ToolTally.model_fields if name != "tool"]
+        shown = sorted({day for own in days.values() for day in own})[-_LATEST_DAYS:]
         tallies = [
-            ToolTally(tool=tool, **{name: own[name] for name in figures}) for tool, own in sorted(counts.items())
+            ToolTally(
+                tool=tool,
+                agreed=own["agreed"],
+                compared=own["compared"],
+                taken=own["taken"],
+                handed_over=own["handed_over"],
+                by_day={day: days[tool].get(day, (0, 0)) for day in shown},
+            )
+            for tool, own in sorted(counts.items())
         ]
         return list(map(conversation, logged)), tallies

@@ -31,7 +31,7 @@ def write_report(run: RunContext, done: Evaluations, *, collected_otherwise: boo
         results[LOGGED_ARM] = done.held_out.logged
     report = summarise(run, arms, results, done.held_out, unscored, replayed=list(replays))
     report.cascade = savings(done.cascade, results, report, run) if done.cascade else None
-    if done.cascade and not report.cascade and done.cascade.calibration.missing:
+    if done.cascade and not report.cascade and not done.cascade.calibration.is_open:
         report.warnings.append(f"In a cascade, the teacher takes every step. {done.cascade.calibration.missing}")
 
     turns = {name: list(replayed_turns(replayed[name], replays[name], folder.read(folder.kept))) for name in replays}

@@ -16,6 +16,7 @@ from reactune.evaluation.clusters import TaskClusters
 from reactune.evaluation.evaluation import Results
 from reactune.evaluation.held_out import HeldOut
 from reactune.evaluation.report import ArmResult, Collected, Report
+from reactune.models.api.prices import prices_of
 from reactune.rollout.context import RunContext
 from reactune.scoring.answers import answer_key
 from reactune.stages.compare.caveats import caveats, trained_on
@@ -74,7 +75,7 @@ def summarise(
 def _collected(run: RunContext) -> Collected | None:
     taught = (one.usage for one in run.folder.read(run.folder.episodes) if one.source == "teacher")
     used = reduce(Usage.plus, taught, Usage())
-    cost = run.config.teacher.cost(used.prompt_tokens, used.completion_tokens)
+    cost = prices_of(run.config.teacher).money(used)
     return Collected(tokens=used.total, cost=cost) if used.total else None
 
 
@@ -94,6 +95,7 @@ def _arm_result(
     """Without an arm, the episodes are a log's."""
     config, env = run.config, run.env
     model = "the log" if not arm else config.student_server.model if arm.base == SERVED else str(arm.model.model)
+    cost = prices_of(config.teacher).money(reduce(Usage.plus, (one.usage for one in episodes)))
     prompt = fmean(episode.usage.prompt_tokens for episode in episodes)
     completion = fmean(episode.usage.completion_tokens for episode in episodes)
     f1_scores = [episode.f1 for episode in episodes if episode.f1 is not None]
@@ -113,7 +115,7 @@ def _arm_result(
         tokens=prompt + completion,
         prompt_tokens=prompt,
         completion_tokens=completion,
-        cost=config.teacher.cost(prompt, completion) if arm and arm.base == TEACHER else None,
+        cost=cost / len(episodes) if cost is not None and arm and arm.base == TEACHER else None,
         forbidden_calls=sum(episode.forbidden_calls for episode in episodes),
         replay_misses=sum(step.fault == "not_recorded" for episode in episodes for step in episode.steps),
         unscored=unscored,

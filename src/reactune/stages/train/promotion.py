@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from reactune.cascade.wording import free_wording
 from reactune.config.schema import CANDIDATE
 from reactune.core.records import solved
 from reactune.evaluation.arms import TUNED, Study, student_arm, tuned_arm
@@ -11,7 +12,7 @@ from reactune.evaluation.held_out import CHOOSING_SHARE, HeldOut
 from reactune.evaluation.replay import paired_turns
 from reactune.rollout.context import RunContext
 from reactune.rollout.plans import Job
-from reactune.scoring.calls import same_turn
+from reactune.scoring.replies import turns_agree
 from reactune.staleness import is_student_outdated, rival_students
 from reactune.store.folder import PROMOTION, StageRecord
 from reactune.student.card import Student
@@ -47,7 +48,7 @@ def promote(run: RunContext) -> Path:
         note(f"The new student {what}, and the one in use {before}.")
         if after >= before:
             place = copy_student(folder, CANDIDATE, None, run.observer)
-            note(f"It needs a threshold of its own: reactune compare {folder.path} --arms cascade")
+            note(f"It needs gates of its own: reactune compare {folder.path} --arms cascade")
             return place
     folder.record_stage(PROMOTION, StageRecord(settings=record | {"declined": [old, new]}))
     why = "The new student is worse" if jobs else "Too few tasks are held out to validate on"
@@ -62,9 +63,12 @@ def _right(name: str, variant: str | None, jobs: list[Job], run: RunContext) -> 
     evaluation.run()
     evaluation.check_whole()
     outcomes: list[bool] = []
+    free = free_wording(run.folder.read(run.folder.kept))
     for job, episode in zip(evaluation.jobs, evaluation.episodes() or (), strict=True):
         if job.logged:
-            outcomes += [same_turn(own, logged) for _, logged, own in paired_turns(job.logged, episode, arm.agent)]
+            for place, logged, own in paired_turns(job.logged, episode, arm.agent):
+                before = job.logged.model_copy(update={"steps": job.logged.steps[:place]})
+                outcomes.append(turns_agree(own, logged, before, free_replies=free.replies))
         else:
             outcomes.append(solved(episode))
     return sum(outcomes), len(outcomes)

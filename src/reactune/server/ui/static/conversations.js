@@ -1,5 +1,6 @@
 import { element } from "./dom.js";
 import { request } from "./server.js";
+import { dayBars, showStanding } from "./standing.js";
 import { callButton, stepView } from "./trace.js";
 
 const $ = (id) => document.getElementById(id);
@@ -9,8 +10,8 @@ let listing;
 function toolRows(tools) {
   const share = (part, whole) => (whole ? `${part} of ${whole}` : "");
   const row = (tag, ...cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
-  const rows = tools.map((one) => row("td", one.tool, share(one.agreed, one.compared), share(one.taken, one.taken + one.handed_over)));
-  return rows.length ? [row("th", "Tool", "In the shadow, the student agreed", "In the cascade, the student took"), ...rows] : [];
+  const rows = tools.map((one) => row("td", one.tool, share(one.agreed, one.compared), dayBars(one.by_day), share(one.taken, one.taken + one.handed_over)));
+  return rows.length ? [row("th", "Route", "In the shadow, the student agreed", "Day by day", "In the cascade, the student took"), ...rows] : [];
 }
 
 function proposalView({ author, confidence, doubt, proposed, agrees }) {
@@ -50,6 +51,7 @@ export async function listConversations(start = 0) {
   try {
     const query = new URLSearchParams({ show: $("which").value, start });
     const { total, entries, tools } = await (await request(`conversations?${query}`, undefined, signal)).json();
+    if (!start) showStanding($("standing"), await (await request("cascade", undefined, signal)).json());
     $("tools").replaceChildren(...toolRows(tools));
     $("conversations-list")[start ? "append" : "replaceChildren"](...entries.map(conversationView));
     $("conversation-count").textContent = total ? `${start + entries.length} of ${total}` : NOTHING_YET;

@@ -1,0 +1,40 @@
+import { element } from "./dom.js";
+
+const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%`;
+const figure = (value, meaning) => element("div", "figure", element("b", "", value), element("span", "quiet", meaning));
+
+function successFigure(rate, who) {
+  if (!rate) return figure("no outcome yet", `success in ${who}`);
+  const [low, high] = rate.interval.map((end) => percent(end, 1));
+  return figure(percent(rate.rate, 1), `success in ${who}: ${rate.successes} of ${rate.n}, ${low} to ${high}`);
+}
+
+function savedFigure({ money_saved, bill_saved, calls_saved }) {
+  if (bill_saved === null) return figure("not known yet", "saved: the control group is still too small");
+  const shares = `${percent(bill_saved)} of the bill, and ${percent(calls_saved)} of the calls`;
+  return money_saved === null ? figure(percent(bill_saved), `saved: ${shares}`) : figure(money_saved.toFixed(2), `saved so far: ${shares}`);
+}
+
+export function showStanding(place, standing) {
+  place.hidden = !standing;
+  if (!standing) return;
+  const { success, loss_bound, margin, trial_share, only_reads } = standing;
+  const warning = only_reads && element("p", "bad", "Outcomes have fallen. Outside the trial, the student now takes only reads.");
+  place.replaceChildren(
+    savedFigure(standing),
+    successFigure(success.cascade, "the cascade"),
+    successFigure(success.control, "the control group"),
+    figure(percent(loss_bound, 1), `the most that the trial loses. The margin is ${percent(margin, 1)}.`),
+    figure(percent(trial_share), "of new conversations are in the trial"),
+    ...(warning ? [warning] : []),
+  );
+}
+
+export function dayBars(days) {
+  const bars = Object.entries(days).map(([day, [agreed, compared]]) => {
+    const bar = Object.assign(element("span", compared ? "day" : "day none"), { title: `${day}: ${agreed} of ${compared}` });
+    bar.style.setProperty("--share", compared ? agreed / compared : 0);
+    return bar;
+  });
+  return element("span", "days", ...bars);
+}
