@@ -15,6 +15,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from reactune.api import (
         ask,
+        assess,
         chat,
         check,
         collect,
@@ -45,6 +46,7 @@ __all__ = [
     "Report",
     "Step",
     "ask",
+    "assess",
     "chat",
     "check",
     "collect",

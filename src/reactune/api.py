@@ -6,9 +6,12 @@ Bad input raises `InputError`; anything else that leaves work undone raises `Rea
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from reactune import shards
+from reactune.cascade.assessment import Assessment
 from reactune.config.keys import trust_provider
 from reactune.config.loading import PRESETS, Settings, load_config, with_settings
 from reactune.core.errors import InputError, did_you_mean
@@ -20,12 +23,14 @@ from reactune.core.records import Episode
 from reactune.evaluation.report import Report
 from reactune.opening import STARTER_CONFIG
 from reactune.run import Run
+from reactune.stages.importing.stage import import_named_logs
 from reactune.stages.show import marked_rows
 from reactune.stages.train import ranks
 from reactune.stages.train.imitation import help_train
 from reactune.store.folder import RunFolder
 from reactune.store.shard import Shard
 from reactune.student.server import check_student_server
+from reactune.terminal.assessment import print_assessment
 from reactune.terminal.episodes import print_overview, print_rows, print_trajectories
 from reactune.terminal.observer import Terminal
 
@@ -114,6 +119,31 @@ def record(
     # Other commands may have changed the run meanwhile.
     with Run.reopen(out, None, quiet) as run, run.locked():
         run.import_recorded()
+
+
+def assess(source: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> Assessment:
+    """What a cascade could save, from a log, a config that names one, or a run. No model is run.
+
+    A run takes in what is new in its recording. Otherwise nothing is kept, and neither are the settings.
+    """
+    path = Path(source)
+    with ExitStack() as opened:
+        if RunFolder(path).config.is_file() and RunFolder(path).is_run():
+            with Run.reopen(path, None, quiet=True) as run, run.locked():
+                run.import_and_derive()
+            run = opened.enter_context(Run.reopen(path, settings, quiet=True))
+        else:
+            is_config = path.suffix.lower() in (".yaml", ".yml")
+            logs = {} if is_config else {"env.logs": [str(path)]}
+            folder = opened.enter_context(TemporaryDirectory(prefix="reactune-"))
+            run = opened.enter_context(
+                Run.open(path if is_config else None, folder, {**logs, **(settings or {})}, True)
+            )
+            import_named_logs(run)
+        found = run.assess()
+    if not quiet:
+        print_assessment(found, run.config.student.model)
+    return found
 
 
 def filter(

@@ -87,7 +87,9 @@ def collect(
     base_url: Annotated[str | None, Option(metavar="URL", help="The OpenAI-compatible server of --model.")] = None,
     instructions: Annotated[Path | None, Option(metavar="FILE", help="Your system prompt.")] = None,
     strategy: Annotated[str | None, Option(metavar="NAME", help="Such as react, act, cot or cot-sc.")] = None,
-    format: Annotated[str | None, Option(metavar="NAME", help="react, compact, json, pause or native.")] = None,
+    format: Annotated[
+        str | None, Option(metavar="NAME", help="react, compact, parallel, json, pause or native.")
+    ] = None,
     samples: Annotated[int | None, Option(metavar="K", help="Episodes per task. The first is greedy.")] = None,
     max_steps: Annotated[int | None, Option(metavar="N", help="Steps per episode.")] = None,
     concurrency: Annotated[int | None, Option(metavar="N", help="Episodes at once.")] = None,
@@ -139,6 +141,15 @@ def record(
 ) -> None:
     """Pass your app's requests on to its provider, and keep the conversations."""
     reactune.record(base_url, out=out, config=config, host=host, port=port, settings=_settings(sets))
+
+
+@app.command()
+def assess(
+    source: Annotated[Path, Argument(metavar="LOGS|DIR", help="A log, a folder of logs, a config or a run folder.")],
+    sets: Sets = None,
+) -> None:
+    """Say what a cascade could save, before any training."""
+    reactune.assess(source, settings=_settings(sets))
 
 
 @app.command()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from reactune.cascade.assessment import Assessment, assess
 from reactune.config.schema import CANDIDATE, ToolsConfig, size_name
 from reactune.core.errors import InputError, ReactuneError
 from reactune.core.event_loop import run_to_end
@@ -33,6 +34,7 @@ from reactune.stages.train import ranks
 from reactune.stages.train.imitation import imitate
 from reactune.stages.train.preflight import check_students
 from reactune.stages.train.promotion import needs_validation, promote
+from reactune.stages.train.rough_time import rough_seconds
 from reactune.staleness import is_student_outdated, needs_redaction, outdated_students
 from reactune.store.edits import Action, decide
 from reactune.student.setup import Setup, student_agent
@@ -138,6 +140,22 @@ class Run(OpenRun):
                 "their answers in env.tasks, set a judge or score.function, or train on all with filter.success=false."
             )
         return (stored[key] for key in keys if key in stored)
+
+    def assess(self) -> Assessment:
+        log = [
+            one
+            for one in self.folder.read(self.folder.episodes)
+            if one.source in ("import", "teacher") and not one.round
+        ]
+        if not log:
+            raise InputError(f"{self.folder.path} holds no conversation of a teacher's. Record or import some first.")
+        found = assess(log, self)
+        learnt = [one for one in log if one.success is not False and not self.env.tasks.holds_out(one)]
+        try:
+            found.training_minutes = rough_seconds(learnt, self) / 60 if learnt else None
+        except ReactuneError as error:  # the student's size is on the hub, and the rest needs no network
+            found.missing.append(f"The student's size, and so the time to train it. {error}")
+        return found
 
     def begin_recording(self) -> None:
         if not isinstance(self.config.env, ToolsConfig):

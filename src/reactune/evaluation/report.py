@@ -180,9 +180,16 @@ class CurvePoint(BaseModel):
     loss_bound: float
 
 
-class RouteGate(BaseModel):
+class Route(BaseModel):
     route: str
     kind: RouteKind
+
+    @property
+    def name(self) -> str:
+        return "(reply)" if self.kind == "reply" else self.route
+
+
+class RouteGate(Route):
     threshold: float | None = None
     """The confidence at which held-out tasks have shown the student to be fit for it."""
     trial_threshold: float | None = None
@@ -193,10 +200,6 @@ class RouteGate(BaseModel):
     @property
     def state(self) -> str:
         return "open" if self.threshold else "on trial" if self.trial_threshold else "closed"
-
-    @property
-    def name(self) -> str:
-        return "(reply)" if self.kind == "reply" else self.route
 
 
 class RouteRow(RouteGate):

@@ -6,6 +6,7 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
+from reactune.cascade.assessment import Assessment
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
 from reactune.evaluation.report import Comparison, Rate, Replay, Report, Savings
@@ -48,6 +49,14 @@ def decision_table(decision: Savings) -> Table:
         rates = (_solved(rate) for rate in (side.success, side.harm) if rate)
         cost = [f"{1000 * (side.cost or 0):,.2f}"] if has_cost else []
         table.add_row(name, f"{share:.0%}", *rates, f"{side.teacher_tokens:,.0f}", *cost)
+    return table
+
+
+def bill_table(found: Assessment) -> Table:
+    table = _table("route", "kind", "turns", "bill", "copied")
+    for one in found.routes:
+        copied = "" if one.copied is None else f"{one.copied:.0%}"
+        table.add_row(plain(one.name), one.kind, f"{one.turns:,}", f"{one.bill_share:.1%}", copied)
     return table
 
 

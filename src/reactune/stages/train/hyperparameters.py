@@ -10,8 +10,8 @@ from reactune.student.rows import Row
 
 _SMALL_MODEL, _SMALL_MODEL_RATE, _LOWEST_RATE = 135e6, 1e-3, 1e-4
 _UPDATES_PER_EPOCH, _LARGEST_BATCH = 128, 16
-_PASSES, _FEWEST_UPDATES, _MOST_EPOCHS = 3, 100, 8
-_ROWS_IN_ALL_EPOCHS = 30_000
+PASSES, _FEWEST_UPDATES, _MOST_EPOCHS = 3, 100, 8
+ROWS_IN_ALL_EPOCHS = 30_000
 _REPLIES_BESIDE_CALLS, _LOWEST_REPLY_WEIGHT = 0.25, 0.1
 
 
@@ -86,7 +86,7 @@ def _batch_size(rows: int) -> int:
 
 def _epochs(rows: int, settings: TrainConfig) -> float:
     # A copy with other values is one more pass over its episode.
-    passes = min(_PASSES / (1 + settings.swaps), _ROWS_IN_ALL_EPOCHS / rows)
+    passes = min(PASSES / (1 + settings.swaps), ROWS_IN_ALL_EPOCHS / rows)
     for_enough_updates = math.ceil(_FEWEST_UPDATES / math.ceil(rows / settings.batch_size))
     return float(max(1, int(passes), min(for_enough_updates, _MOST_EPOCHS)))
 
