@@ -69,7 +69,8 @@ class Experiment:
         self.members: deque[Member] = deque()
         """The latest, in the order in which they began."""
         self._waiting: deque[Member] = deque()
-        self._counted: deque[Member] = deque(maxlen=WINDOW)
+        self.counted: deque[Member] = deque(maxlen=WINDOW)
+        """Those on which the bound rests."""
         self._delays: deque[float] = deque(maxlen=_DELAYS_KEPT)
         self._totals: defaultdict[Group, _Totals] = defaultdict(_Totals)
         self._news, self._has_outcomes, self._has_dropped, self.is_money = 0, False, False, True
@@ -85,7 +86,6 @@ class Experiment:
 
     def draw(self, name: str, now: float) -> Member:
         """It counts only once it is added, so a first request that fails leaves no trace."""
-        self.update(now)
         lot, control, trial = self._chance.random(), self._control_share, self.trial_share
         group: Group = "control" if lot < control else "trial" if lot < control + trial else "proven"
         return Member(name, group, trial / control if control else 0, now)
@@ -119,22 +119,22 @@ class Experiment:
             or now - self._waiting[0].began > patience
             or len(self._waiting) > WINDOW
         ):
-            self._counted.append(self._waiting.popleft())
+            self.counted.append(self._waiting.popleft())
             self._news += 1
-        if self._news > len(self._counted) // _UPDATES_PER_WINDOW:
+        if self._news > len(self.counted) // _UPDATES_PER_WINDOW:
             self._news = 0
             self._forget_what_came_before_a_drop()
             self._weigh()
 
     def _forget_what_came_before_a_drop(self) -> None:
-        served = [one for one in self._counted if one.group != "control"]
+        served = [one for one in self.counted if one.group != "control"]
         if (start := start_of_a_drop(np.array([bool(one.success) for one in served], bool))) is not None:
             self._has_dropped = True
-            while self._counted[0] is not served[start]:
-                self._counted.popleft()
+            while self.counted[0] is not served[start]:
+                self.counted.popleft()
 
     def _weigh(self) -> None:
-        counted = self._counted
+        counted = self.counted
         evidence = Evidence(
             in_trial=np.array([one.group == "trial" for one in counted], bool),
             in_control=np.array([one.group == "control" for one in counted], bool),
@@ -154,7 +154,7 @@ class Experiment:
     def standing(self, now: float) -> Standing:
         self.update(now)
         outcomes: defaultdict[str, list[int]] = defaultdict(list)
-        for member in self._counted:
+        for member in self.counted:
             if member.success is not None:
                 outcomes["control" if member.group == "control" else "cascade"].append(member.success)
                 outcomes["trial"] += [member.success] if member.group == "trial" else []

@@ -48,6 +48,7 @@ class Groups:
     def ticket(self, origin: Origin, episode: Episode, ids: Sequence[str] = ()) -> Ticket:
         """`ids` are those of the last response and of its calls, where the request has them."""
         self._take_in_feedback()
+        self._experiment.update(time.time())
         member, is_new = self.find(origin, ids, episode), False
         # One that is joined midway might not be known again, and would then be in several groups.
         if not member and (origin.conversation or not episode.steps):
