@@ -7,7 +7,7 @@ know a task's kind, nor its tools the task's prices.
 import asyncio
 import sys
 
-from reactune.cascade.arm import CascadeArm, stored_calibration, threshold_gate
+from reactune.cascade.arm import CascadeArm, calibrated_gate, stored_calibration
 from reactune.cascade.calibration import played_outcome
 from reactune.core.records import solved
 from reactune.evaluation.arms import CASCADE, TEACHER, TUNED, build_arm
@@ -18,7 +18,8 @@ from reactune.server.recorder import Origin, Recorder
 
 async def main(run, count):
     student, used = build_arm(TUNED, run), {one.task_id for one in run.folder.read(run.folder.episodes)}
-    gate = threshold_gate(stored_calibration(student, run).threshold, run)
+    calibration = stored_calibration(student, run)
+    gate, free = calibrated_gate(calibration, run), calibration.free_wording
     tasks = [task for task in run.env.tasks.trainable if task.id not in used][-count:]
     turns = asyncio.Semaphore(run.config.compare.concurrency)
 
@@ -29,7 +30,7 @@ async def main(run, count):
         return episode
 
     with Recorder.open(run) as recorder:
-        async with CascadeArm.of(CASCADE, student, build_arm(TEACHER, run), gate).playing(run) as play:
+        async with CascadeArm.of(CASCADE, None, student, build_arm(TEACHER, run), gate, free).playing(run) as play:
             episodes = await asyncio.gather(*map(serve, tasks))
     _, steps, handed_over = map(sum, zip(*map(played_outcome, episodes), strict=True))
     print(f"{sum(map(solved, episodes))} of {len(episodes)} solved; the teacher took {handed_over} of {steps} steps.")

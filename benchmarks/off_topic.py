@@ -4,11 +4,12 @@ import asyncio
 import sys
 from collections import Counter
 
-from reactune.cascade.arm import stored_calibration, threshold_gate
+from reactune.cascade.arm import calibrated_gate, stored_calibration
 from reactune.cascade.guardrails import Guardrails
 from reactune.cascade.policy import propose, why_handed_over
 from reactune.core.records import Episode, Task
 from reactune.evaluation.arms import TUNED, Live
+from reactune.rollout.policies.confidence import Rating
 from reactune.run import Run
 
 MESSAGES = 100
@@ -22,13 +23,14 @@ def messages(benchmark):
 async def main(run):
     async with Live.open(TUNED, run) as live:
         agent, guardrails = live.arm.agent, Guardrails(live.arm.student, run)
-        gate, turns = threshold_gate(stored_calibration(live.arm, run).threshold, run), asyncio.Semaphore(16)
+        calibration, turns = stored_calibration(live.arm, run), asyncio.Semaphore(16)
+        gate, free = calibrated_gate(calibration, run), calibration.free_wording
 
         async def fate(message):
             episode = Episode.of(Task(id="", question=message), source="student")
             async with turns:
-                steps = await propose(guardrails.around(agent.policy(live.model, rated=True), agent), episode)
-            return "the student's" if gate(episode, steps) else why_handed_over(steps)
+                steps = await propose(guardrails.around(agent.policy(live.model, rating=Rating(free)), agent), episode)
+            return "the student's" if gate(episode, steps) else why_handed_over(steps, gate)
 
         for benchmark in "personachat", "wiki":
             print(benchmark, dict(Counter(await asyncio.gather(*map(fate, messages(benchmark))))))

@@ -49,6 +49,8 @@ def listening(*arguments, rest=None):
 def serving(folder, settings=None, host="127.0.0.1", mode="alone"):
     """reactune's server, in a thread and on loopback. `host` is the address that it believes it has."""
     started = Future()
+    if mode == "cascade":  # a test that wants chance to decide says so
+        settings = {"cascade.control_share": 0} | (settings or {})
 
     async def serve():
         try:

@@ -1,6 +1,7 @@
 """A cascade with the run's own tools and teacher: compared, served, and learnt from. Both models are scripted."""
 
 import json
+import math
 import re
 import shutil
 import threading
@@ -138,12 +139,12 @@ def test_the_threshold_is_chosen_apart_and_the_report_opens_with_the_decision(ru
     assert decision.against_random.verdict == "better"
     # A step costs 10 tokens at 100 and 5 at 200 for a million, and training took 16.
     assert (decision.teacher.cost, decision.cascade.cost) == pytest.approx((0.004, 0.002 * hard / 70))
-    assert decision.break_even == -(-16 * 70 // (140 - hard))
+    assert decision.break_even == math.ceil(16 * 70 / (0.9 * (140 - hard)))
     assert len(teacher.requests) < 140 + 140 + 3 * hard + 30  # and not 140 for each threshold
     assert not [one for one in report.warnings if "cascade" in one]
 
     page.goto((run / "report.html").as_uri())
-    expect(page.locator("h1")).to_contain_text(f"The student takes {decision.student_share:.0%} of the steps")
+    expect(page.locator("h1")).to_contain_text(f"saves {0.9 * decision.student_share:.0%} of the teacher's calls")
     expect(page.locator("section").first).to_contain_text("paid for itself after")
     assert page.locator("#decision circle").count() == len(decision.calibration.curve)
 
@@ -155,7 +156,6 @@ def test_the_threshold_is_chosen_apart_and_the_report_opens_with_the_decision(ru
 @pytest.mark.parametrize(
     ("respond", "settings", "missing"),
     [
-        (study, {"cascade.calibration_share": 0.4}, "needs 59 calibration tasks or more, and there are 56"),
         (lambda request: rated(completion("Action: finish[7]"), 0.9999), {}, "loses 70 of 70 tasks"),
         (teach, {}, "must return logprobs"),
     ],
@@ -169,6 +169,26 @@ def test_without_a_bound_the_teacher_takes_every_step(run, models, respond, sett
         assert {author for author, _ in authors(say(url, asked(3)))} == {"teacher"}
 
 
+def test_a_read_needs_no_bound(run):
+    decision = compare(run, **{"cascade.calibration_share": 0.1}).cascade
+    assert "needs 59 calibration tasks or more, and there are 14" in decision.grounds
+    assert {row.route: row.state for row in decision.routes} == {"quote": "open", "finish": "closed"}
+    with serving(run, mode="cascade") as url:
+        assert authors(say(url, asked(3))) == [("student", None), ("teacher", "closed route")]
+
+
+def test_a_conversation_stays_in_its_group_where_the_server_runs_the_tools(run):
+    compare(run)
+    with serving(run, {"cascade.control_share": 0.5}, mode="cascade") as url:
+        groups = set()
+        for tins in range(1, 100, 5):
+            first = say(url, asked(tins))
+            earlier = [{"role": "user", "content": asked(tins)}, first.json()["choices"][0]["message"]]
+            second = say(url, "", messages=[*earlier, {"role": "user", "content": asked(2)}])
+            groups.add(frozenset(authors(first) + authors(second)))
+    assert groups == {frozenset([("student", None)]), frozenset([("teacher", "control group")])}
+
+
 def test_a_calibration_that_an_outage_stops_goes_on_and_chooses_nothing_meanwhile(run, models):
     models[1].respond = lambda request: refusal(500, "down") if "13" in str(request["messages"]) else study(request)
     with pytest.raises(reactune.ReactuneError, match="ended in an error"):
@@ -180,7 +200,7 @@ def test_a_calibration_that_an_outage_stops_goes_on_and_chooses_nothing_meanwhil
 
 def test_an_unsure_step_is_neither_run_nor_streamed(run, trained, models):
     with serving(run, mode="cascade") as url:
-        assert authors(say(url, asked(3))) == [("teacher", "low confidence")] * 2  # it has no threshold yet
+        assert authors(say(url, asked(3))) == [("teacher", "closed route")] * 2  # it has no threshold yet
     compare(run)
     (trained / "quoted.txt").write_text("")
     with serving(run, mode="cascade") as url:
@@ -244,7 +264,7 @@ def test_a_shadow_holds_up_nothing_and_runs_no_tool_and_a_person_judges_on_the_p
         assert metrics(url)["reactune_compared_steps_total", "false", "quote"] == 1
 
         page.goto(page_link(url, "conversations"))
-        expect(page.locator("#tools td")).to_have_text(["finish", "2 of 2", "", "quote", "1 of 2", ""])
+        expect(page.locator("#tools td")).to_have_text(["finish", "2 of 2", "", "", "quote", "1 of 2", "", ""])
         expect(page.locator("#conversations-list .entry")).to_have_count(2)
         page.get_by_label("Conversations to show").select_option("disagreements")
         expect(page.locator("#conversations-list .question")).to_have_text([asked(5) + MARKUP])

@@ -12,6 +12,7 @@ from reactune.models import open_model
 from reactune.models.api.remote import RemoteModel
 from reactune.prompts.formats import FORMATS
 from reactune.prompts.prompt import Prompt
+from reactune.rollout.policies.confidence import Rating
 from reactune.rollout.policies.prompted import ModelPolicy
 from reactune.rollout.policies.required import RequiredCall
 from reactune.tools.schemas import described_tool
@@ -36,7 +37,7 @@ def forced(model, tools, *, learnt=None, steps=(), form="react", question="Get t
     async def step():
         prompt = Prompt(FORMATS[form].system_prompt("", tools, short=False), FORMATS[form], tools)
         async with aclosing(model):
-            policy = RequiredCall(Actor(model, prompt, 24, rated=True), tools, len(steps), learnt or tools)
+            policy = RequiredCall(Actor(model, prompt, 24, rating=Rating()), tools, len(steps), learnt or tools)
             return await policy.next_steps(Episode.of(Task(id="", question=question), source="student", steps=steps))
 
     return asyncio.run(step())[0]
@@ -133,7 +134,7 @@ def test_a_call_that_came_back_without_its_thought_is_not_made_again(server):
 
     async def next_step():
         async with aclosing(RemoteModel(ApiConfig(model="small", base_url=server.url), "student_server")) as model:
-            policy = ModelPolicy(model, Prompt("", FORMATS["react"], tools_named("get_price")), 24, rated=True)
+            policy = ModelPolicy(model, Prompt("", FORMATS["react"], tools_named("get_price")), 24, rating=Rating())
             return (await policy.next_steps(episode))[0].tool
 
     bare = LOOKED_UP.model_copy(update={"thought": ""})

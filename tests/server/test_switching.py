@@ -16,7 +16,8 @@ import pytest
 import reactune
 from reactune.config.keys import trust_provider
 from reactune.config.loading import find_config, load_config
-from reactune.server.proxy.requests import reply_steps
+from reactune.providers.replies import events_of
+from reactune.server.proxy.requests import read_reply
 from tests.servers import free_port, listening, serving
 from tests.support import (
     SMALL_MODEL,
@@ -110,7 +111,8 @@ def test_an_app_changes_its_base_url_once(app, provider, tmp_path):
     url, settings = (
         f"http://127.0.0.1:{port}",
         {
-            "env.eval_share": 0.5,
+            "env": {"eval_share": 0.5, "read_only": ["quote"]},
+            "cascade.control_share": 0,
             "student.model": SMALL_MODEL,
             "agent.max_reply_tokens": 24,
             "train": {"learning_rate": 1e-3, "batch_size": 1, "epochs": 1},
@@ -207,7 +209,7 @@ def test_the_student_answers_in_the_shape_of_anthropic_and_of_gemini(front, prov
             replies = [client.messages.create(**request), stream.get_final_message()]
         assert [(one.stop_reason, one.content[0].input) for one in replies] == [("tool_use", {"tins": 7})] * 2
         for method in "generateContent", "streamGenerateContent", "streamGenerateContent?alt=sse":
-            [step] = reply_steps(httpx2.post(f"{url}/v1beta/models/big:{method}", json=gemini).text)
+            [step] = read_reply(events_of(httpx2.post(f"{url}/v1beta/models/big:{method}", json=gemini).text)).steps
             assert (step.tool, step.input) == ("quote", {"tins": 7})
     assert not provider.requests
 

@@ -31,7 +31,7 @@ def read_charge(events: list[Json]) -> Charge | None:
     cached = count(*_CACHED, "cache_read_input_tokens")
     stored = count("cache_write_tokens", "cache_creation_input_tokens")
     # Anthropic's Messages leave the cache's tokens out of the prompt's.
-    is_apart = "input_tokens" in counts and not {"prompt_tokens", "cached_tokens"} & counts.keys()
+    is_apart = "prompt_tokens" not in counts and bool(count("cache_read_input_tokens", "cache_creation_input_tokens"))
     prompt = max(count(*_PROMPT) + (cached + stored if is_apart else 0), cached + stored)
     written = max(count(*_WRITTEN) + count(*_THOUGHT), 0 if is_apart else count("total_tokens") - prompt)
     if not (model or prompt):
