@@ -25,7 +25,7 @@ test: .venv/.test
 test-all: .venv/.dev test
 	$(PYTEST) -m slow
 
-bench: install
+bench: .venv/.test
 	$(BIN)/python -m benchmarks.speed
 
 # It installs nothing, as a machine with a GPU may have no network.

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
+from benchmarks import latency
 from benchmarks.processes import measure
 from benchmarks.workloads import GRANITE, HOTPOTQA, LONG
 
@@ -57,6 +58,18 @@ def record_added_ms(stream):
         yield measure("recording.added", stream)["added_ms"]
 
 
+def step_vs_llama_server():
+    for _ in range(RUNS if shutil.which("llama-server") else 0):
+        latency.prepare()
+        yield measure("latency.bare_llama_server")["seconds"] / measure("latency.step")["seconds"]
+
+
+def hand_over_vs_step():
+    for _ in range(RUNS):
+        latency.prepare()
+        yield measure("latency.hand_over")["seconds"] / measure("latency.step")["seconds"]
+
+
 def report(name, ratios):
     if ratios := sorted(ratios):
         print(f"{name}: {median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}, n={len(ratios)})\n", flush=True)
@@ -72,6 +85,8 @@ RATIOS = {
     "train_vs_sft_trainer": partial(vs_sft_trainer, HOTPOTQA, [1, 4]),
     "long_vs_sft_trainer": partial(vs_sft_trainer, LONG, [1]),  # a padded batch of four would take some 15 GB
     "collect_vs_ideal": collect_vs_ideal,
+    "step_vs_llama_server": step_vs_llama_server,
+    "hand_over_vs_step": hand_over_vs_step,
     "record_added_ms": partial(record_added_ms, stream=False),
     "record_stream_added_ms": partial(record_added_ms, stream=True),
 }

@@ -127,7 +127,7 @@ class Reader:
             small = {"env.eval_tasks": 6, "collect.target_successes": 12, "collect.teacher_tasks": 120}
             return self.tiny | taught | small | {"practice.validation_tasks": 6, "practice.attempts": 6}
         if words[1] == "record":
-            return self.tiny | {"env.eval_share": 0.5, "compare.margin": 0.3, "cascade.threshold": 0.997}
+            return self.tiny | {"env.eval_share": 0.5, "compare.margin": 0.3}
         return self.tiny | (taught | {"compare.arms": ["student-tuned"]} if "agent" in words[2] else {})
 
     def type(self, command):

@@ -19,7 +19,7 @@ from reactune.evaluation.statistics import CONFIDENCE
 
 # The stake is spread over these. Small bets win where outcomes are noisy, and large ones where few fail.
 _BETS = np.array([0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7, 0.95])[:, None]
-_HALVINGS = 11
+_HALVINGS, _RECENT = 11, 200
 _LOG_LIKELIHOOD_OF_A_DROP = 12
 
 Flags = NDArray[np.bool_]
@@ -40,7 +40,9 @@ def loss_bound(evidence: Evidence) -> float:
     """Of the mean loss over the trial's conversations."""
     success = evidence.success.astype(float)
     # Any rate that is known beforehand leaves the mean of a bet as it is. One near the truth makes it less noisy.
-    usual = (1 + np.cumsum(success) - success) / np.arange(1, len(success) + 1)
+    won, place = np.cumsum(success) - success, np.arange(len(success))
+    start = np.maximum(0, place - _RECENT)
+    usual = (1 + won - won[start]) / (1 + place - start)
     scale = np.maximum(1, evidence.odds * (1 - usual))  # so that no bet can lose all
 
     def is_ruled_out(loss: float) -> bool:

@@ -136,6 +136,7 @@ class Dispatcher:
         agrees = None
         if is_teachers and has_step(proposed):
             agrees = turns_agree(proposed, taken, before, free_replies=self.free.replies)
+        if agrees is not None and mode == "shadow":  # hand-overs are the hard steps, and would skew the rate
             self.metrics.count_comparison(taken[0], agrees=agrees)
         if has_step(proposed):
             self.metrics.count_confidence(own)
