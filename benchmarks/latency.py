@@ -7,7 +7,7 @@ import asyncio
 import shutil
 import time
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, quantiles
 from tempfile import TemporaryDirectory
 
 from benchmarks.support import __main__ as support
@@ -59,8 +59,8 @@ def step():
 def hand_over():
     """With the gates that `compare` chose, under which the provider takes the replies and the writes."""
     played, providers_own = asyncio.run(_served())
-    theirs = [step["seconds"] for one in played for step in one.steps if step["author"] == "teacher"]
-    return {"seconds": fmean(theirs) - providers_own, "steps": len(theirs)}
+    added = [step["seconds"] - providers_own for one in played for step in one.steps if step["author"] == "teacher"]
+    return {"seconds": fmean(added), "third_quartile": quantiles(added)[-1], "steps": len(added)}
 
 
 def bare_llama_server():

@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from reactune.cascade.successors import Successors
 from reactune.cascade.wording import free_wording
 from reactune.core.messages import Message
 from reactune.core.records import Episode, Step
@@ -125,3 +126,16 @@ def test_formulas_are_told_from_free_words():
 )
 def test_a_reply_is_compared_by_its_facts(reply, is_same):
     assert same_facts(reply, "Order 7 is late. It cost $18.", looked_up(7, "", "")) == is_same
+
+
+def test_the_student_is_not_asked_where_only_closed_routes_have_ever_followed():
+    def is_skipped(log, steps, *routes):
+        return Successors(log).are_all_closed(steps, lambda route: 0.5 if route in routes else math.inf)
+
+    log = [looked_up(n, "", "Late.") for n in range(30)]
+    look, reply = log[0].steps
+    assert is_skipped(log, [look], "look")
+    assert not (is_skipped(log, [look], "finish") or is_skipped(log[1:], [look], "look"))
+    assert not any(
+        is_skipped(log, steps) for steps in ([], [look, reply], [Step(tool="look", observation="Error: no")])
+    )

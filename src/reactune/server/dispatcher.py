@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from reactune.cascade.policy import Cascade, Threshold, has_step, no_proposal, propose
+from reactune.cascade.successors import Successors
 from reactune.core.errors import ReactuneError
 from reactune.core.records import Charge, Episode, Step, Usage, turns
 from reactune.logs.recorded import Proposal
@@ -47,6 +48,7 @@ class Shadow:
 class Dispatcher:
     mode: Mode
     free: FreeWording
+    successors: Successors
     metrics: Metrics
     recorder: Recorder | None
     most_at_once: int
@@ -79,7 +81,7 @@ class Dispatcher:
 
     def proposing(self, student: NewStudent, gate: Threshold) -> Policy:
         """A student for whom the request waits, and which stops as soon as its turn cannot pass the gate."""
-        return _Proposing(self, student(Rating(self.free, gate.needs)), is_needed=gate.least < math.inf)
+        return _Proposing(self, student(Rating(self.free, gate.needs)), gate)
 
     async def propose(self, student: Policy, episode: Episode) -> list[Step]:
         """With a teacher at hand, no trouble of the student's fails a request."""
@@ -219,10 +221,12 @@ class _Alone(Policy):
 class _Proposing(Policy):
     dispatcher: Dispatcher
     student: Policy
-    is_needed: bool
+    gate: Threshold
 
     async def next_steps(self, episode: Episode) -> list[Step]:
-        return await self.dispatcher.propose(self.student, episode) if self.is_needed else no_proposal(CLOSED_ROUTE)
+        if self.gate.least == math.inf or self.dispatcher.successors.are_all_closed(episode.steps, self.gate.needs):
+            return no_proposal(CLOSED_ROUTE)
+        return await self.dispatcher.propose(self.student, episode)
 
 
 @dataclass

@@ -16,6 +16,7 @@ from reactune.cascade.arm import calibrated_gate, stored_calibration, threshold_
 from reactune.cascade.doubts import learnt_episodes
 from reactune.cascade.guardrails import Guardrails
 from reactune.cascade.policy import Threshold
+from reactune.cascade.successors import Successors
 from reactune.cascade.wording import free_wording
 from reactune.config.keys import check_provider
 from reactune.config.schema import Config
@@ -129,8 +130,11 @@ async def open_server(
             teacher = Teacher(await opened.enter_async_context(Live.open(TEACHER, run)), few_shot_exemplars(run))
         calibration = stored_calibration(live.arm, run)
         free = calibration.free_wording if calibration else free_wording(learnt_episodes(live.arm.student, run))
+        successors = Successors(learnt_episodes(live.arm.student, run) if mode == "cascade" else ())
         metrics = Metrics(tool.name for tool in live.arm.agent.prompt.tools)
-        dispatcher = Dispatcher(known_mode, free, metrics, recorder, config.serve.concurrency, run.observer.note)
+        dispatcher = Dispatcher(
+            known_mode, free, successors, metrics, recorder, config.serve.concurrency, run.observer.note
+        )
         if recorder and mode == "cascade":
             dispatcher.groups = groups = Groups(_gates(live.arm, calibration, run), recorder, run)
             metrics.watch(groups.standing)
