@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from reactune.cascade.policy import Threshold
 from reactune.cascade.replayed import Proposal, ReplayedChat
@@ -12,6 +13,8 @@ from reactune.evaluation.report import RouteGate
 from reactune.evaluation.statistics import loss_bound, tasks_needed
 
 WRITE_SHARE_OF_THE_MARGIN = 0.5
+_LEVELS = [level for level in LEVELS if level not in (TEACHER_ALONE, STUDENT_ALONE)]
+_FEWEST_TO_CLOSE, _FEWEST_FOR_ITS_OWN = 5, 30
 # A reply is worth a live trial if the log's agrees with so many of them. Two right replies often differ too.
 _LEAST_RIGHT_FOR_A_TRIAL = 0.5
 
@@ -35,21 +38,32 @@ class GateSearch:
 
     def _levels(self, route: str) -> list[float]:
         """From the strictest down."""
-        usual = (level for level in LEVELS if level not in (TEACHER_ALONE, STUDENT_ALONE))
-        return list(dict.fromkeys(max(level, self.floors.needs(route)) for level in usual))
+        return list(dict.fromkeys(max(level, self.floors.needs(route)) for level in _LEVELS))
 
     def _read(self, gate: RouteGate) -> None:
-        """Where it saves the most. A mistake is cheap, so of levels that save the same it takes the lowest."""
-        chats = [chat for chat in self.chats if _taken(chat, gate.route, 0)]
-        others = {str(step.tool).lower() for chat in chats for one in chat.proposals.values() for step in one.steps}
-        closed = dict.fromkeys(others - {gate.route.lower()}, TEACHER_ALONE)
-        levels = [TEACHER_ALONE, *reversed(self._levels(gate.route))]
-        best = min(levels, key=lambda level: sum(chat.cost(Threshold(level, closed)) for chat in chats))
-        if best == TEACHER_ALONE:
-            cause = "Its wrong calls cost more than its right ones save" if chats else "It proposed none"
-            gate.missing = f"More logs with this call, for the student to learn from. {cause}."
-        else:
+        """A threshold that is fitted to a few calls is mostly noise, so a rare read takes that of all reads."""
+        own, proposed = frozenset([gate.route]), self._count(gate.route, 0)
+        levels = self._levels(gate.route)
+        if proposed < _FEWEST_FOR_ITS_OWN:
+            levels = [max(self._level_of_all_reads, self.floors.needs(gate.route))]
+        best = self._cheapest(own, levels) if proposed >= _FEWEST_TO_CLOSE else levels[0]
+        if best < TEACHER_ALONE:
             gate.threshold = best
+        else:
+            cause = "Its wrong calls cost more than its right ones save" if proposed else "It proposed none"
+            gate.missing = f"More logs with this call, for the student to learn from. {cause}."
+
+    @cached_property
+    def _level_of_all_reads(self) -> float:
+        return self._cheapest(self.reads, _LEVELS)
+
+    def _cheapest(self, routes: frozenset[str], levels: Sequence[float]) -> float:
+        """With only these routes open. A mistake is cheap, so of levels that save the same it takes the lowest."""
+        chats = [chat for chat in self.chats if any(one.route in routes for one in chat.proposals.values())]
+        called = {str(step.tool) for chat in chats for one in chat.proposals.values() for step in one.steps}
+        closed = dict.fromkeys(map(str.lower, called - routes), TEACHER_ALONE)
+        lowest_first = [TEACHER_ALONE, *reversed(levels)]
+        return min(lowest_first, key=lambda level: sum(chat.cost(Threshold(level, closed)) for chat in chats))
 
     def _write(self, gate: RouteGate) -> None:
         def calls(level: float) -> list[bool]:

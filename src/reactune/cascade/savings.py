@@ -144,11 +144,11 @@ def _by_family(chats: Sequence[ReplayedChat], values: Sequence[list[int]], run: 
 def _rows(
     calibration: Calibration, requests: Sequence[Request], proposals: Sequence[tuple[str, bool]], run: RunContext
 ) -> list[RouteRow]:
-    """For each route that the teacher uses or the student may take, the dearest first."""
+    """For each route that the teacher uses or the student proposes, the dearest first."""
     shares, gates = shares_by_route(requests, run.env.reads), {one.route: one for one in calibration.routes}
     common = calibrated_gate(calibration, run)
     rows = []
-    for route in dict.fromkeys([*shares, *(one.route for one in calibration.routes if one.state != "closed")]):
+    for route in dict.fromkeys([*shares, *(name for name, _ in proposals if name in gates)]):
         threshold = common.needs(route) if calibration.threshold else None
         usual = RouteGate(route=route, kind=kind_of(route, run.env.reads), threshold=threshold)
         usual.missing = "" if threshold else "A threshold for all routes, from the tasks that are played."
