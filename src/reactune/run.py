@@ -150,9 +150,8 @@ class Run(OpenRun):
         if not log:
             raise InputError(f"{self.folder.path} holds no conversation of a teacher's. Record or import some first.")
         found = assess(log, self)
-        learnt = [one for one in log if one.success is not False and not self.env.tasks.holds_out(one)]
         try:
-            found.training_minutes = rough_seconds(learnt, self) / 60 if learnt else None
+            found.training_minutes = rough_seconds(log, frozenset(found.read_only), self) / 60 or None
         except ReactuneError as error:  # the student's size is on the hub, and the rest needs no network
             found.missing.append(f"The student's size, and so the time to train it. {error}")
         return found

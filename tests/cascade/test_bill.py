@@ -161,5 +161,7 @@ def test_the_early_reads_of_a_failed_conversation_are_learnt_once_they_are_marke
     reactune.import_log(write_lines(tmp_path / "log.jsonl", rows), out=tmp_path / "run", quiet=True)
     assert reactune.filter(tmp_path / "run", quiet=True).kept == 1
     reactune.filter(tmp_path / "run", settings={"env.read_only": ["look"]}, quiet=True)
+    with pytest.raises(reactune.InputError, match="Did you mean 'look'"):
+        reactune.filter(tmp_path / "run", settings={"env.read_only": ["lok"]}, quiet=True)
     [failure] = [one for one in read_lines(tmp_path / "run/kept.jsonl") if not one["success"]]
     assert [step["trained"] for step in failure["steps"]] == [True, False, False, False]

@@ -656,6 +656,14 @@ class Config(Section):
         return self.teacher, self.judge, self.user
 
     @property
+    def sound_reads(self) -> frozenset[str]:
+        """Those that are learnt even from a failure, where an agent is known from its logs alone."""
+        env = self.env
+        if not isinstance(env, ToolsConfig) or env.tools or env.mcp or not self.filter.success:
+            return frozenset()
+        return frozenset(env.read_only)
+
+    @property
     def imitator(self) -> str | None:
         """The variant that the main student is before any practice."""
         return SFT if self.practice.methods else None

@@ -1,9 +1,9 @@
-"""Matching calls: against those that a task requires or forbids, and against another agent's."""
+"""Matching calls: against those that a task requires or forbids, against a list of reads, and against another agent's."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from reactune.core.records import FINISH, Episode, Step, Task
+from reactune.core.records import FINISH, Episode, Step, Task, turns
 from reactune.core.tasks import CALL
 from reactune.core.text import leaves
 from reactune.scoring.answers import mentions, same_answer
@@ -50,6 +50,18 @@ def _holds(argument: object, value: str) -> bool:
 
 def _is_number(argument: object) -> bool:
     return any(str(leaf).removeprefix("-").replace(".", "", 1).isdigit() for _, leaf in leaves(argument))
+
+
+def early_reads(episode: Episode, reads: frozenset[str]) -> set[int]:
+    """Where a logged failure reads, before its first write. What went wrong is seldom among those turns."""
+    places: set[int] = set()
+    for turn in turns(episode.steps) if episode.source == "import" and episode.success is False else ():
+        steps = episode.steps[turn]
+        if any(step.is_call and step.tool not in reads for step in steps):
+            break
+        if all(step.is_call and step.in_loss for step in steps):
+            places.add(turn.start)
+    return places
 
 
 def same_turn(own: Sequence[Step], theirs: Sequence[Step]) -> bool:

@@ -50,7 +50,7 @@ def check_comparable(run: RunContext, asked: list[str]) -> None:
             check_name(name, config)
         if strategy := split_name(name)[1]:
             Agent.build(env, config.agent.model_copy(update={"strategy": strategy}), "short")
-    if config.cascade.tools:
+    if config.cascade.tools or getattr(config.env, "read_only", None):
         threshold_gate(0, run)  # before a mistyped name is saved
     if config.chat.eval_tasks or config.chat.share:
         _ = open_small_talk(config).tasks

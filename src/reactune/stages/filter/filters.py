@@ -18,6 +18,7 @@ from reactune.core.tasks import Tasks
 from reactune.core.text import digest
 from reactune.prompts.formats import FORMATS
 from reactune.prompts.formats.base import Format
+from reactune.scoring.calls import early_reads
 from reactune.scoring.copying import Copying, values_in
 from reactune.scoring.evidence import can_be_copied, is_supported, observed
 from reactune.scoring.seen import Seen, pieces, written
@@ -81,7 +82,7 @@ def success(episodes: Sequence[Episode], context: Context) -> Drops:
     for episode in episodes:
         if episode.is_cascade and not any(step.in_loss for step in episode.steps):
             yield Drop(episode, "nothing was handed over")
-        elif reads := _reads_before_any_write(episode, context.sound_reads):
+        elif reads := early_reads(episode, context.sound_reads):
             others = (turn.start for turn in turns(episode.steps) if turn.start not in reads)
             yield from (Drop(episode, _IN_A_FAILURE, place) for place in others)
         # A step that was handed over is the teacher's own, and is worth learning unless it is known to have failed.
@@ -91,18 +92,6 @@ def success(episodes: Sequence[Episode], context: Context) -> Drops:
             reason = "made a forbidden call" if episode.forbidden_calls else reason
             is_unscored_log = episode.source == "import" and episode.success is None
             yield Drop(episode, reason if is_unscored_log else _ENDINGS.get(episode.stop_reason, reason))
-
-
-def _reads_before_any_write(episode: Episode, reads: frozenset[str]) -> set[int]:
-    """Where those turns start, in a logged failure. What went wrong was a write or a reply, and seldom a read."""
-    places: set[int] = set()
-    for turn in turns(episode.steps) if episode.source == "import" and episode.success is False else ():
-        steps = episode.steps[turn]
-        if any(step.is_call and step.tool not in reads for step in steps):
-            break
-        if all(step.is_call and step.in_loss for step in steps):
-            places.add(turn.start)
-    return places
 
 
 def overlap(episodes: Sequence[Episode], context: Context) -> Drops:

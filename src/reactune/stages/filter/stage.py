@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from reactune.config.schema import FilterConfig, ToolsConfig
+from reactune.config.schema import FilterConfig
 from reactune.core.errors import InputError, ReactuneError, did_you_mean
 from reactune.core.files import read_record, read_text, write_record, write_records
 from reactune.core.funnel import Dropped, Funnel, FunnelStep
@@ -131,10 +131,8 @@ def _form(run: RunContext) -> Format:
 
 
 def _sound_reads(run: RunContext) -> frozenset[str]:
-    """Only of an agent that is known from its logs alone. Its student is for a cascade, and has no other teacher."""
-    env = run.config.env
-    is_logged = isinstance(env, ToolsConfig) and env.read_only and not (env.tools or env.mcp)
-    return run.env.reads if is_logged and run.config.filter.success else frozenset()
+    """Through the environment, which refuses a mistyped name."""
+    return run.env.reads if run.config.sound_reads else frozenset()
 
 
 def _filtered(run: RunContext) -> tuple[list[Episode], list[Dropped], Funnel]:

@@ -21,7 +21,7 @@ class Summary:
         self._run, self._logs, self._instructions = run, logs, instructions
         self._forms, self._calls = Counter[str](), Counter[str | None]()
         self._outcomes, self._replies_by_steps = Counter[bool | None](), Counter[int]()
-        self._unlearnt = UnlearntTurns(run.config.filter)
+        self._unlearnt = UnlearntTurns(run.config)
         self._unknown_tools: set[str] = set()
         self._new = self._told_otherwise = 0
 

@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 
-from reactune.config.schema import FilterConfig
+from reactune.config.schema import Config
 from reactune.core.funnel import REFUSED, REPEATED
 from reactune.core.records import Episode, Fault, Step, repeats, turns
 from reactune.envs.base import Env
+from reactune.scoring.calls import early_reads
 
 _FAILED = "in a conversation that failed"
 _FAULTS: dict[Fault | None, str] = {
@@ -16,8 +17,8 @@ _FAULTS: dict[Fault | None, str] = {
 
 
 class UnlearntTurns:
-    def __init__(self, filters: FilterConfig) -> None:
-        self._filters = filters
+    def __init__(self, config: Config) -> None:
+        self._filters, self._sound_reads = config.filter, config.sound_reads
         # A task's side, and whether it can be scored, are known only once the whole log is in the run.
         self._by_task: defaultdict[tuple[str, bool], Counter[str | None]] = defaultdict(Counter)
 
@@ -25,10 +26,14 @@ class UnlearntTurns:
         """The first `inherited` steps are counted with an earlier piece of the conversation."""
         needs_a_score = self._filters.success and episode.success is None and not episode.is_cascade
         causes, repeated = self._by_task[episode.task_id, needs_a_score], set(repeats(episode.steps))
+        sound = early_reads(episode, self._sound_reads)
         for turn in turns(episode.steps):
             if turn.start >= inherited and not episode.steps[turn.start].is_silence:
                 is_repeated = not repeated.isdisjoint(range(turn.start, turn.stop))
-                causes[self._cause(episode, episode.steps[turn], is_repeated=is_repeated)] += 1
+                has_failed = self._filters.success and episode.success is False and turn.start not in sound
+                causes[
+                    _FAILED if has_failed else self._cause(episode, episode.steps[turn], is_repeated=is_repeated)
+                ] += 1
 
     def by_cause(self, env: Env) -> Counter[str]:
         """Each turn counts once, in the order of the filters."""
@@ -46,8 +51,6 @@ class UnlearntTurns:
         return total
 
     def _cause(self, episode: Episode, turn: list[Step], *, is_repeated: bool) -> str | None:
-        if self._filters.success and episode.success is False:
-            return _FAILED
         if turn[0].author == "student":
             return None if episode.success else "taken by a student, until its conversation succeeds"
         if not all(step.trained for step in turn):
