@@ -129,8 +129,9 @@ def assess(source: str | Path, *, settings: Settings | None = None, quiet: bool 
     path = Path(source)
     with ExitStack() as opened:
         if RunFolder(path).config.is_file() and RunFolder(path).is_run():
-            with Run.reopen(path, None, quiet=True) as run, run.locked():
-                run.import_and_derive()
+            if RunFolder(path).recorded.exists():
+                with Run.reopen(path, None, quiet=True) as run, run.locked():
+                    run.import_and_derive()
             run = opened.enter_context(Run.reopen(path, settings, quiet=True))
         else:
             is_config = path.suffix.lower() in (".yaml", ".yml")

@@ -1,4 +1,4 @@
-"""Matching calls: against those that a task requires or forbids, against a list of reads, and against another agent's."""
+"""Matching calls: against those that a task requires or forbids, a list of reads, or another agent's."""
 
 from collections import Counter
 from collections.abc import Sequence
