@@ -1,7 +1,7 @@
 """The live bound's coverage, by simulation. Usage: python -m benchmarks.live_bound [RUNS]
 
 A run fails if, at any moment, the bound is below the mean loss of the trial's conversations so far. Once the student
-has turned bad, those are the ones since the evidence was last cleared.
+has turned bad, those are the ones since the fall that was found.
 """
 
 import heapq
@@ -51,7 +51,7 @@ def simulate(traffic, seed, look_every=10):
             experiment.note_outcome(member, now)
         if not now % look_every:
             experiment.update(now)
-            weighed = [(one.odds, losses[one]) for one in experiment.counted if one.odds]
+            weighed = [(one.odds, losses[one]) for one in experiment.weighed if one.odds]
             if weighed and experiment.loss_bound < fmean([loss for _, loss in weighed], [odds for odds, _ in weighed]):
                 result.is_covered = False
         member = experiment.draw(str(now), now)

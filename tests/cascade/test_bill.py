@@ -73,6 +73,9 @@ def test_prices_are_listed_unless_given():
     assert listed.cached_input < listed.input < listed.cache_write < listed.output and listed.is_money
     own = prices_of(TeacherConfig(input_price=1, output_price=2, cached_input_price=0.1), "gpt-4o")
     assert own.cost(USED) == pytest.approx((40 + 6 + 18) / 1e6)
+    as_listed = prices_of(TeacherConfig(), "gpt-4o").cost(USED)
+    assert prices_of(TeacherConfig(input_price=2.5, output_price=10), "gpt-4o").cost(USED) == pytest.approx(as_listed)
+    assert prices_of(TeacherConfig(cached_input_price=0), "gpt-4o").cost(USED) == pytest.approx((100 + 90) / 1e6)
     assert not prices_of(TeacherConfig(), "a-model-of-our-own").is_money
     assert not prices_of(TeacherConfig(model="gpt-4o")).is_money  # it has no URL, so it runs here
 
@@ -112,6 +115,13 @@ def test_a_name_proposes_a_read():
     assert list(filter(looks_like_a_read, reads + writes)) == reads
 
 
+@pytest.mark.parametrize("kind", ["otel_genai", "openinference", "langfuse", "langsmith"])
+def test_a_traces_usage_is_read(real_data, tmp_path, kind):
+    episodes = reactune.import_log(real_data / "traces" / kind, out=tmp_path / "run", quiet=True)
+    charges = [step.charge for one in episodes for step in one.steps if step.charge]
+    assert charges and all(one.model and one.prompt_tokens and one.completion_tokens for one in charges)
+
+
 def exchanges(order):
     asked = [{"role": "user", "content": f"Refund order {order}"}]
     calls = [tool_call("get_order", f"a{order}", order=order), tool_call("refund", f"b{order}", cents=7 * order)]
@@ -137,7 +147,7 @@ def test_assess_gives_the_bill_by_route_and_what_is_missing_and_keeps_nothing(tm
         ("finish", "reply", None),
     ]
     assert (found.most_by_reads.calls, found.most.calls) == pytest.approx((0.3, 0.6))
-    assert [line.partition(".")[0] for line in found.missing] == ["Outcomes", "Examples", "Held-out writes"]
+    assert [line[:8] for line in found.missing] == ["Outcomes", "Examples", "Held-out"]
     assert found.training_minutes > 0 and list(tmp_path.iterdir()) == [log]
 
 

@@ -264,7 +264,7 @@ def test_a_shadow_holds_up_nothing_and_runs_no_tool_and_a_person_judges_on_the_p
         assert metrics(url)["reactune_compared_steps_total", "false", "quote"] == 1
 
         page.goto(page_link(url, "conversations"))
-        expect(page.locator("#tools td")).to_have_text(["finish", "2 of 2", "", "", "quote", "1 of 2", "", ""])
+        expect(page.locator("#tools td")).to_have_text(["(reply)", "2 of 2", "", "", "quote", "1 of 2", "", ""])
         expect(page.locator("#conversations-list .entry")).to_have_count(2)
         page.get_by_label("Conversations to show").select_option("disagreements")
         expect(page.locator("#conversations-list .question")).to_have_text([asked(5) + MARKUP])

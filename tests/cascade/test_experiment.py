@@ -56,8 +56,23 @@ def test_outcomes_that_belie_the_logs_leave_only_reads_outside_the_trial(good_ch
     experiment = Experiment(MARGIN, 0.1, random.Random(0))
     serve(experiment, good_chats, lambda group: True)
     assert not experiment.only_reads
-    serve(experiment, 100, lambda group: group == "control", start=good_chats)
-    assert experiment.only_reads
+    serve(experiment, 100, lambda group: group in ("control", "reads"), start=good_chats)
+    assert experiment.only_reads and "train again" in experiment.notice
+    assert serve(experiment, 200, lambda group: group in ("control", "reads"), start=400).count("proven") == 0
+
+
+def test_an_outage_of_the_outcomes_is_no_fall_and_is_undone_when_they_come():
+    experiment = Experiment(MARGIN, 0.1, random.Random(0))
+    serve(experiment, 700, lambda group: True)
+    serve(experiment, 40, lambda group: None, start=700)
+    assert not experiment.standing(750).notice
+    serve(experiment, 200, lambda group: None, start=750)
+    silent = experiment.standing(1000)
+    assert (silent.trial_share, silent.only_reads) == (0, False) and "No success was reported" in silent.notice
+    for member in [one for one in experiment.members if one.success is None]:
+        member.verdicts["id"] = True
+        experiment.note_outcome(member, 1001)
+    assert experiment.standing(1002).trial_share == pytest.approx(0.9)
 
 
 def test_a_later_verdict_counts():

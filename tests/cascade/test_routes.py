@@ -142,6 +142,8 @@ def test_a_read_opens_a_write_waits_for_its_bound_and_a_freely_worded_reply_goes
     page.goto((run / "report.html").as_uri())
     expect(page.locator("h1")).to_contain_text(f"saves {decision.now.in_words}. Once live outcomes prove")
     expect(page.locator("#routes tr", has_text="refund")).to_contain_text("29 calibration conversations")
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.querySelector('#decision').scrollWidth") <= 380
 
 
 def test_a_write_opens_on_enough_right_calls_and_not_with_wrong_ones_among_them(run, models):
@@ -207,10 +209,16 @@ def test_outcomes_widen_the_trial_across_a_restart_and_failures_narrow_it(run, m
         expect(page.locator("#tools .day")).to_have_count(2)
         list(traffic(url, 30, lambda authors: authors[-1] != "student"))
         assert metrics(url)["reactune_trial_share",] < 0.3
+    with serving(run, settings, mode="cascade") as url:
+        page.set_viewport_size({"width": 380, "height": 700})
+        page.goto(page_link(url, "conversations"))
+        expect(page.locator("#standing .bad")).to_contain_text("has fallen")
+        assert metrics(url)["reactune_trial_share",] < 0.3
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
 
 def test_a_judge_gives_the_outcomes_that_nobody_posts(run, server, seeded):
-    server.script(completion("Verdict: pass"))
+    server.script(*[refusal(401, "No.")] * 5, completion("Verdict: pass"))
     judge = {"judge": {"model": "judge", "base_url": server.url}, "score.unanswered": "judge"}
     with serving(run, judge | {"cascade.control_share": 0.2, "serve.idle_seconds": 0.5}, mode="cascade") as url:
         list(traffic(url, 5, lambda authors: None))
@@ -233,7 +241,7 @@ def test_a_request_that_is_not_the_students_job_says_why(run, monkeypatch):
     monkeypatch.setattr(Observer, "note", lambda self, text: notes.append(text))
     asked = {"messages": [{"role": "user", "content": "Help with order 7"}], "tools": TOOLS}
     causes = {
-        "it sets response_format": {"response_format": {"type": "json_object"}},
+        "it sets the field response_format": {"response_format": {"type": "json_object"}},
         "it fixes the choice of a tool": {"tool_choice": "required"},
         "it offers none of the student's tools": {"tools": []},
         "it offers a tool that the provider runs": {"tools": [*TOOLS, {"type": "web_search"}]},

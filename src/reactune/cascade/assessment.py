@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pydantic import BaseModel
 
-from reactune.cascade.bill import Request, charges_left, cost_of, how_priced, requests_of, shares_by_route
+from reactune.cascade.bill import Request, charges_left, cost_of, currency_of, how_priced, requests_of, shares_by_route
 from reactune.cascade.gates import WRITE_SHARE_OF_THE_MARGIN
 from reactune.cascade.routes import kind_of, route_of
 from reactune.core.errors import InputError
-from reactune.core.records import FINISH, Episode, Step
+from reactune.core.files import read_records
+from reactune.core.records import FINISH, Episode, Step, turns
 from reactune.core.text import counted, leaves
 from reactune.evaluation.report import Route, Saved
 from reactune.evaluation.statistics import tasks_needed
+from reactune.logs.logged import Unread
 from reactune.rollout.context import RunContext
 from reactune.scoring.seen import Seen
 
@@ -43,6 +45,7 @@ class Assessment(BaseModel):
     requests: int
     bill: float | None
     """Of those conversations, where the prices are known."""
+    currency: str
     priced: str
     routes: list[RouteBill]
     read_only: list[str]
@@ -50,6 +53,8 @@ class Assessment(BaseModel):
     """Whether that list is a guess from the tools' names, and not the run's setting."""
     most: Saved
     """Were the student to take every turn of each route that this log could open."""
+    closed: list[str]
+    """The writes that it could not."""
     most_by_reads: Saved
     by_copied_reads: Saved
     missing: list[str]
@@ -88,11 +93,13 @@ def assess(log: Sequence[Episode], run: RunContext) -> Assessment:
         conversations=len(log),
         requests=len(requests),
         bill=sum(one.cost for one in requests) if all(one.prices.is_money for one in requests) else None,
+        currency=currency_of(requests),
         priced=how_priced(requests),
         routes=routes,
         read_only=sorted(reads),
         is_proposed=not is_set and reads != run.env.reads,
         most=_saved(chats, lambda one, _: route_of(one.steps, reads) not in closed, run),
+        closed=closed,
         most_by_reads=_saved(chats, lambda one, _: route_of(one.steps, reads) in reads, run),
         by_copied_reads=_saved(chats, lambda one, is_copied: is_copied and route_of(one.steps, reads) in reads, run),
         missing=list(_missing(log, sound, routes, closed, run)),
@@ -129,11 +136,12 @@ def _writes_that_cannot_open(sound: Sequence[Episode], routes: Sequence[RouteBil
     writes = [one.route for one in routes if one.kind == "write"]
     if run.config.teacher.model and run.scorable(run.env.tasks.held_out):  # the scorer then judges whole tasks
         return []
-    used, apart = (
-        Counter(tool for one in sound for tool in {step.tool for step in one.calls}),
-        _calibrated_on(sound, run),
-    )
+    used, apart = _conversations_by_tool(sound), _calibrated_on(sound, run)
     return [name for name in writes if used[name] * apart < _needed_for_a_write(run) * max(1, len(sound))]
+
+
+def _conversations_by_tool(log: Sequence[Episode]) -> Counter[str | None]:
+    return Counter(tool for one in log for tool in {step.tool for step in one.calls})
 
 
 def _needed_for_a_write(run: RunContext) -> float:
@@ -151,20 +159,31 @@ def _calibrated_on(sound: Sequence[Episode], run: RunContext) -> int:
 def _missing(
     log: Sequence[Episode], sound: Sequence[Episode], routes: Sequence[RouteBill], closed: list[str], run: RunContext
 ) -> Iterator[str]:
+    if unread := sum(1 for _ in read_records(run.folder.unread, Unread, appended=True)):
+        yield f"Records. {unread:,} could not be read whole. `reactune import` says why."
     if unscored := sum(one.success is None for one in log):
         yield (
-            f"Outcomes. {unscored:,} of {counted(len(log), 'conversation')} have none, and will not be learnt. "
+            f"Outcomes, for {unscored:,} of {counted(len(log), 'conversation')}, which will not be learnt. "
             "Post or join them, set a judge, or set filter.success=false. No reply is proven live without them."
         )
-    examples = Counter(step.tool for one in sound if not run.env.tasks.holds_out(one) for step in one.steps)
+    learnt = (one for one in sound if not run.env.tasks.holds_out(one))
+    examples = Counter(one.steps[turn.start].tool for one in learnt for turn in turns(one.steps))
     if few := [f"{one.name} ({examples[one.route]})" for one in routes if examples[one.route] < _FEW_EXAMPLES]:
         yield f"Examples. The conversations to learn from have under {_FEW_EXAMPLES} of {_listed(few)}."
     if not (apart := _calibrated_on(sound, run)):
         yield "Held-out conversations. There are too few to choose a gate on. Add logs, or raise env.eval_share."
     elif closed:
+        used, needed = _conversations_by_tool(sound), _needed_for_a_write(run)
+        short = [f"{name} ({used[name] * apart // len(sound)})" for name in closed]
+        most = max(used[name] for name in closed) * apart / len(sound)
+        enough = (
+            f" The commonest would need a log {math.ceil(needed / most):,} times as large."
+            if most and needed < math.inf
+            else ""
+        )
         yield (
-            f"Held-out writes. A write opens on {_needed_for_a_write(run):,} calibration conversations that make it, "
-            f"and the log gives {apart:,} of all kinds. So the teacher will keep {_listed(closed)}."
+            f"Held-out writes. A write opens once {needed:,} calibration conversations make it. "
+            f"There will be fewer for {_listed(short)}, so the teacher keeps those.{enough}"
         )
 
 

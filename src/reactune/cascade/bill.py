@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from reactune.cascade.routes import route_of
 from reactune.core.records import Charge, Episode, Step, turns
+from reactune.core.text import counted
 from reactune.models.api.meter import estimate_tokens
-from reactune.models.api.prices import Prices, prices_of
+from reactune.models.api.prices import UNKNOWN, Prices, prices_of
 from reactune.rollout.context import RunContext
 
 
@@ -94,14 +95,26 @@ def shares_by_route(requests: Iterable[Request], reads: Collection[str]) -> dict
     return {route: cost / whole for route, cost in sorted(costs.items(), key=lambda entry: -entry[1])}
 
 
+def currency_of(requests: Sequence[Request]) -> str:
+    signs = {one.prices.currency for one in requests}
+    return signs.pop() if len(signs) == 1 else ""
+
+
 def how_priced(requests: Sequence[Request]) -> str:
-    [(prices, _)] = Counter(one.prices for one in requests).most_common(1)
-    how = f"The bill is at {prices.source}." if prices.is_money else f"No price is known, so it counts {prices.source}."
-    if not all(one.prices.is_money for one in requests):
-        how += " To see money, set teacher.input_price and teacher.output_price."
+    sentences = []
+    if unpriced := [one.charge.model for one in requests if not one.prices.is_money]:
+        which = "" if len(unpriced) == len(requests) else f" for {len(unpriced):,} of {len(requests):,} requests"
+        model = f", as {name} is not listed" if (name := max(unpriced)) else ""
+        sentences.append(
+            f"No price is known{which}{model}, so the bill counts {UNKNOWN.source}. "
+            "To see money, set both teacher.input_price and teacher.output_price."
+        )
+    else:
+        sources = [source for source, _ in Counter(one.prices.source for one in requests).most_common()]
+        sentences.append(f"The bill is at {sources[0]}{' and others' if sources[1:] else ''}.")
     if estimated := sum(one.is_estimated for one in requests):
-        how += (
-            f" The log has no token counts for {estimated:,} of {len(requests):,} requests. "
+        sentences.append(
+            f"No token counts were read for {estimated:,} of {counted(len(requests), 'request')}. "
             "Those are estimated from the text, with nothing cached."
         )
-    return how
+    return " ".join(sentences)

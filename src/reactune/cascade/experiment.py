@@ -9,15 +9,16 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from reactune.cascade.live_bound import Evidence, loss_bound, start_of_a_drop
+from reactune.cascade.falls import Outcomes
+from reactune.cascade.live_bound import Evidence, loss_bound
 from reactune.evaluation.report import Rate
 from reactune.evaluation.statistics import rate_of
 
-Group = Literal["control", "trial", "proven"]
-"""The teacher alone, the cascade with its unproven routes open, and the cascade without them."""
+Group = Literal["control", "trial", "proven", "reads"]
+"""The teacher alone, and the cascade: with its unproven routes open, without them, and with only its reads."""
 
 WINDOW = 20_000
-_DELAYS_KEPT = 200
+_DELAYS_KEPT, _SILENCE = 200, 200
 _UPDATES_PER_WINDOW = 500
 _FEWEST_TO_COMPARE_COSTS = 10
 
@@ -34,6 +35,7 @@ class Member:
     verdicts: dict[str, bool] = field(default_factory=dict)
     """By the id under which each was posted."""
     judged: bool | None = None
+    cost: float = 0.0
     marks: list[str] = field(default_factory=list)
     """The digests by which its requests and outcomes are known."""
 
@@ -47,6 +49,8 @@ class _Totals:
     conversations: int = 0
     calls: int = 0
     cost: float = 0.0
+    squares: float = 0.0
+    """The sum of the square of each conversation's cost."""
 
 
 class Standing(BaseModel):
@@ -57,37 +61,64 @@ class Standing(BaseModel):
     margin: float
     trial_share: float
     only_reads: bool
-    calls_saved: float | None
+    notice: str
+    calls_saved: float | None = None
     """A share of what the teacher alone would have taken, as is the next. The control group shows how much that is."""
-    bill_saved: float | None
-    money_saved: float | None
+    bill_saved: float | None = None
+    money_saved: float | None = None
+    money_error: float | None = None
+    """About half the width of its 95% interval."""
+    currency: str = ""
 
 
 class Experiment:
+    """All that it concludes follows from its members and their outcomes as they now stand.
+
+    So an outcome that comes late undoes whatever its absence had suggested, and a restart changes nothing.
+    """
+
     def __init__(self, margin: float, control_share: float, chance: random.Random | None = None) -> None:
         self._margin, self._control_share, self._chance = margin, control_share, chance or random.SystemRandom()
         self.members: deque[Member] = deque()
         """The latest, in the order in which they began."""
         self._waiting: deque[Member] = deque()
-        self.counted: deque[Member] = deque(maxlen=WINDOW)
-        """Those on which the bound rests."""
+        self._counted: deque[Member] = deque(maxlen=WINDOW)
         self._delays: deque[float] = deque(maxlen=_DELAYS_KEPT)
         self._totals: defaultdict[Group, _Totals] = defaultdict(_Totals)
-        self._news, self._has_outcomes, self._has_dropped, self.is_money = 0, False, False, True
+        self._news, self._is_silent, self._has_fallen, self.is_money = 0, True, False, True
+        self.weighed: list[Member] = []
+        """Those on which the bound rests."""
         self.loss_bound = 1.0
         self.only_reads = False
         """Outside the trial, since live outcomes have belied what the held-out tasks showed."""
 
     @property
     def trial_share(self) -> float:
-        if not (self._has_outcomes and self._control_share):
+        if self._is_silent or not self._control_share:
             return 0
         return min(1 - self._control_share, self._margin / self.loss_bound)
+
+    @property
+    def notice(self) -> str:
+        """What an operator should know, if anything."""
+        if self.only_reads:
+            return (
+                "The cascade succeeds less often than the control group, so outside the trial the student takes "
+                "only reads. Read the failed conversations, and train again."
+            )
+        if self._is_silent and len(self.members) >= _SILENCE:
+            return f"No success was reported in the last {_SILENCE} conversations, so no route is on trial."
+        return (
+            "The trial's success has fallen, so it has been narrowed, and must prove itself anew."
+            if self._has_fallen
+            else ""
+        )
 
     def draw(self, name: str, now: float) -> Member:
         """It counts only once it is added, so a first request that fails leaves no trace."""
         lot, control, trial = self._chance.random(), self._control_share, self.trial_share
-        group: Group = "control" if lot < control else "trial" if lot < control + trial else "proven"
+        rest: Group = "reads" if self.only_reads else "proven"
+        group: Group = "control" if lot < control else "trial" if lot < control + trial else rest
         return Member(name, group, trial / control if control else 0, now)
 
     def add(self, member: Member) -> Member | None:
@@ -98,8 +129,11 @@ class Experiment:
         return self.members.popleft() if len(self.members) > WINDOW else None
 
     def add_cost(self, member: Member, calls: int, cost: float, *, is_money: bool) -> None:
-        self._totals[member.group].calls += calls
-        self._totals[member.group].cost += cost
+        totals = self._totals[member.group]
+        totals.calls += calls
+        totals.cost += cost
+        totals.squares += (member.cost + cost) ** 2 - member.cost**2
+        member.cost += cost
         self.is_money = self.is_money and is_money
 
     def note_outcome(self, member: Member, when: float | None) -> None:
@@ -114,65 +148,60 @@ class Experiment:
         Each is waited for until nearly every success would have been reported. It counts as none until one is.
         """
         patience = 2 * float(np.quantile(self._delays, 0.95)) if self._delays else math.inf
-        while self._waiting and (
-            self._waiting[0].success is not None
-            or now - self._waiting[0].began > patience
-            or len(self._waiting) > WINDOW
-        ):
-            self.counted.append(self._waiting.popleft())
+        while self._waiting:
+            first = self._waiting[0]
+            if first.success is None and now - first.began <= patience and len(self._waiting) <= WINDOW:
+                break
+            self._counted.append(self._waiting.popleft())
             self._news += 1
-        if self._news > len(self.counted) // _UPDATES_PER_WINDOW:
+        if self._news > len(self._counted) // _UPDATES_PER_WINDOW:
             self._news = 0
-            self._forget_what_came_before_a_drop()
-            self._weigh()
+            self._weigh(list(self._counted))
 
-    def _forget_what_came_before_a_drop(self) -> None:
-        served = [one for one in self.counted if one.group != "control"]
-        if (start := start_of_a_drop(np.array([bool(one.success) for one in served], bool))) is not None:
-            self._has_dropped = True
-            while self.counted[0] is not served[start]:
-                self.counted.popleft()
-
-    def _weigh(self) -> None:
-        counted = self.counted
-        evidence = Evidence(
-            in_trial=np.array([one.group == "trial" for one in counted], bool),
-            in_control=np.array([one.group == "control" for one in counted], bool),
-            odds=np.array([one.odds for one in counted], float),
-            success=np.array([bool(one.success) for one in counted], bool),
+    def _weigh(self, counted: list[Member]) -> None:
+        groups, given = np.array([one.group for one in counted], str), [one.success for one in counted]
+        outcomes = Outcomes(
+            success=np.array([bool(one) for one in given], bool),
+            is_reported=np.array([one is not None for one in given], bool),
+            in_control=groups == "control",
         )
-        self.loss_bound, self._has_outcomes = loss_bound(evidence), bool(evidence.success.any())
-        control, served = evidence.success[evidence.in_control], evidence.success[~evidence.in_control]
-        if not (len(control) and len(served)):
-            self.only_reads = self._has_dropped and bool(self._control_share)
-            return
-        theirs, ours = rate_of(control.tolist()), rate_of(served.tolist())
-        is_plain = self._has_dropped or ours.interval[1] < theirs.interval[0]
-        # Once they are closed, the cascade does well again. So only the trial can open them.
-        self.only_reads = self.only_reads or (is_plain and ours.rate < (1 - self._margin) * theirs.rate)
+        fall = outcomes.start_of_a_fall(groups == "trial")
+        start, self.weighed = fall or 0, counted[fall:]
+        odds = np.array([one.odds for one in self.weighed], float)
+        self.loss_bound = loss_bound(
+            Evidence(groups[start:] == "trial", outcomes.in_control[start:], odds, outcomes.success[start:])
+        )
+        self._has_fallen = fall is not None and self.loss_bound > self._margin
+        self._is_silent = not outcomes.success[-_SILENCE:].any()
+        self.only_reads = bool(self._control_share) and outcomes.is_behind(groups == "proven", self._margin)
 
     def standing(self, now: float) -> Standing:
         self.update(now)
         outcomes: defaultdict[str, list[int]] = defaultdict(list)
-        for member in self.counted:
+        for member in self.weighed:
             if member.success is not None:
                 outcomes["control" if member.group == "control" else "cascade"].append(member.success)
                 outcomes["trial"] += [member.success] if member.group == "trial" else []
-        every, control = list(self._totals.values()), self._totals.get("control", _Totals())
-        calls = bill = money = None
-        if control.conversations >= _FEWEST_TO_COMPARE_COSTS and control.calls and control.cost:
-            times = sum(one.conversations for one in every) / control.conversations
-            calls = 1 - sum(one.calls for one in every) / (times * control.calls)
-            bill = 1 - sum(one.cost for one in every) / (times * control.cost)
-            money = bill * times * control.cost if self.is_money else None
-        return Standing(
+        standing = Standing(
             conversations={group: one.conversations for group, one in self._totals.items()},
             success={name: rate_of(own) for name, own in outcomes.items() if own},
             loss_bound=self.loss_bound,
             margin=self._margin,
             trial_share=self.trial_share,
             only_reads=self.only_reads,
-            calls_saved=calls,
-            bill_saved=bill,
-            money_saved=money,
+            notice=self.notice,
         )
+        self._add_savings(standing)
+        return standing
+
+    def _add_savings(self, standing: Standing) -> None:
+        every, control = list(self._totals.values()), self._totals.get("control", _Totals())
+        if control.conversations < _FEWEST_TO_COMPARE_COSTS or not (control.calls and control.cost):
+            return
+        times = sum(one.conversations for one in every) / control.conversations
+        standing.calls_saved = 1 - sum(one.calls for one in every) / (times * control.calls)
+        standing.bill_saved = 1 - sum(one.cost for one in every) / (times * control.cost)
+        if self.is_money:
+            standing.money_saved = standing.bill_saved * times * control.cost
+            spread = math.sqrt(max(0, control.squares - control.cost**2 / control.conversations))
+            standing.money_error = 2 * (times - 1) * spread

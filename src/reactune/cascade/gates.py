@@ -76,10 +76,8 @@ class GateSearch:
         if gate.threshold:
             return
         seen = calls(self._levels(gate.route)[-1])
-        needed = (
-            f"{tasks_needed(bound):,} calibration conversations in which it makes this call rightly" if bound else ""
-        )
-        gate.missing = f"{needed or 'A margin above 0'}. It is right in {sum(seen)} of {len(seen)} so far."
+        needed = f"{tasks_needed(bound):,} calibration conversations with this call, and no wrong one" if bound else ""
+        gate.missing = f"{needed or 'A margin above 0'}. Calibration had {len(seen)}, and {seen.count(False)} wrong."
         if not self.reads:
             gate.missing += " If the tool only reads, list it in env.read_only."
 

@@ -13,14 +13,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp, xlogy
+from scipy.special import logsumexp
 
 from reactune.evaluation.statistics import CONFIDENCE
 
 # The stake is spread over these. Small bets win where outcomes are noisy, and large ones where few fail.
 _BETS = np.array([0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7, 0.95])[:, None]
 _HALVINGS, _RECENT = 11, 200
-_LOG_LIKELIHOOD_OF_A_DROP = 12
 
 Flags = NDArray[np.bool_]
 
@@ -56,19 +55,3 @@ def loss_bound(evidence: Evidence) -> float:
         middle = (low + high) / 2
         low, high = (low, middle) if is_ruled_out(middle) else (middle, high)
     return high
-
-
-def start_of_a_drop(success: Flags) -> int | None:
-    """Where the rate of success fell, if it plainly did. A bound on the mean would take long to show that."""
-    if len(success) < 2:
-        return None
-    before, won_before = np.arange(1, len(success)), np.cumsum(success.astype(int))[:-1]
-    after, won_after = len(success) - before, success.sum() - won_before
-    gain = _fit(won_before, before) + _fit(won_after, after) - _fit(success.sum(), len(success))
-    gain[won_after / after >= won_before / before] = 0
-    return int(gain.argmax()) + 1 if gain.max() > _LOG_LIKELIHOOD_OF_A_DROP else None
-
-
-def _fit(won: NDArray[np.int_] | np.int_, count: NDArray[np.int_] | int) -> NDArray[np.float64]:
-    """The log likelihood of these outcomes, at their own rate."""
-    return np.asarray(xlogy(won, won / count) + xlogy(count - won, 1 - won / count))

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from reactune.cascade.arm import calibrated_gate
-from reactune.cascade.bill import Request, cost_of, how_priced, requests_of, shares_by_route
+from reactune.cascade.bill import Request, cost_of, currency_of, how_priced, requests_of, shares_by_route
 from reactune.cascade.calibration import played_outcome
 from reactune.cascade.policy import Threshold
 from reactune.cascade.replayed import ReplayedChat, replayed_chats
@@ -80,6 +80,7 @@ def _played(trial: CascadeTrial, results: Results, report: Report, run: RunConte
         control_share=config.cascade.control_share,
         now=Saved(calls=served * calls, bill=served * bill),
         routes=_rows(calibration, requests, taken, run),
+        currency=prices.currency,
         priced=f"The bill is at {prices.source}." if prices.is_money else f"The bill counts {prices.source}.",
     )
 
@@ -113,6 +114,7 @@ def _replayed(calibration: Calibration, chats: list[ReplayedChat], student_token
         now=saved_under(gate, chats, run),
         once_proven=saved_under(on_trial, chats, run) if on_trial != gate else None,
         routes=_rows(calibration, requests, proposals, run),
+        currency=currency_of(requests),
         priced=how_priced(requests),
     )
 

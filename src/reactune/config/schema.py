@@ -312,7 +312,7 @@ class TeacherConfig(ModelConfig, ApiConfig):
     input_price: NonNegativeFloat | None = None
     """The price of a million prompt tokens, in your currency."""
     cached_input_price: NonNegativeFloat | None = None
-    """The same for those that the provider reads from its cache. By default, no less."""
+    """The same for those that the provider reads from its cache. By default, it has the listed discount."""
     output_price: NonNegativeFloat | None = None
     """The price of a million written tokens."""
 

@@ -53,6 +53,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
+def money(amount: float, currency: str) -> str:
+    return f"{currency}{amount:,.4f}" if 0 < amount < 0.1 else f"{currency}{amount:,.2f}"
+
+
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which JSON and Python allow but UTF-8 files and tokenizers do not."""
     return text.encode(errors="replace").decode()

@@ -283,6 +283,7 @@ class Savings(BaseModel):
     once_proven: Saved | None = None
     """Where a route is on trial."""
     routes: list[RouteRow] = []
+    currency: str = ""
     priced: str = ""
     """How the bill was counted, in words."""
 

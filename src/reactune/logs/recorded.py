@@ -35,7 +35,7 @@ class Visit(BaseModel):
     gates: str
     """The fingerprint of those that were in use."""
     conversation: str
-    group: Literal["control", "trial", "proven"]
+    group: Literal["control", "trial", "proven", "reads"]
     odds: float
     began: float
     marks: list[str] = []
@@ -43,8 +43,7 @@ class Visit(BaseModel):
     """Of the teacher."""
     cost: float = 0
     is_money: bool = True
-    only_reads: bool = False
-    """Outcomes had by then closed all other routes outside the trial."""
+    currency: str = ""
     judged: tuple[bool, float] | None = None
     """Whether it succeeded, and when that was said."""
 

@@ -32,7 +32,9 @@ def read_charge(events: list[Json]) -> Charge | None:
     stored = count("cache_write_tokens", "cache_creation_input_tokens")
     # Anthropic's Messages leave the cache's tokens out of the prompt's.
     is_apart = "prompt_tokens" not in counts and bool(count("cache_read_input_tokens", "cache_creation_input_tokens"))
-    prompt = max(count(*_PROMPT) + (cached + stored if is_apart else 0), cached + stored)
+    prompt = count(*_PROMPT) + (cached + stored if is_apart else 0)
+    cached = min(cached, prompt)
+    stored = min(stored, prompt - cached)
     written = max(count(*_WRITTEN) + count(*_THOUGHT), 0 if is_apart else count("total_tokens") - prompt)
     if not (model or prompt):
         return None

@@ -42,22 +42,19 @@ class Groups:
         self._gates, self._recorder, self._config, self._feedback = gates, recorder, run.config, run.folder.feedback
         self._experiment = Experiment(run.config.compare.margin, run.config.cascade.control_share)
         self._by_mark: dict[str, list[Member]] = {}
-        self._feedback_read = 0
+        self._feedback_read, self._currency, self._notice, self._note = 0, "", "", run.observer.note
         self._restore(read_records(run.folder.groups, Visit, appended=True))
 
     def ticket(self, origin: Origin, episode: Episode, ids: Sequence[str] = ()) -> Ticket:
         """`ids` are those of the last response and of its calls, where the request has them."""
-        self._take_in_feedback()
-        self._experiment.update(time.time())
+        self._update()
         member, is_new = self.find(origin, ids, episode), False
         # One that is joined midway might not be known again, and would then be in several groups.
         if not member and (origin.conversation or not episode.steps):
             member, is_new = self._experiment.draw(origin.name, time.time()), True
-        gates = self._gates
-        usual = gates.reads if self._experiment.only_reads else gates.proven
-        return Ticket(
-            member, {"control": None, "trial": gates.on_trial}.get(member.group if member else "", usual), is_new
-        )
+        gates = {"trial": self._gates.on_trial, "proven": self._gates.proven, "reads": self._gates.reads}
+        group = member.group if member else "reads" if self._experiment.only_reads else "proven"
+        return Ticket(member, gates.get(group), is_new)
 
     def find(self, origin: Origin, ids: Sequence[str], episode: Episode | None = None) -> Member | None:
         if origin.conversation:
@@ -86,7 +83,7 @@ class Groups:
             calls=calls,
             cost=prices.cost(charge) + own_tokens * self._config.cascade.student_price / 1e6,
             is_money=prices.is_money or not calls,
-            only_reads=self._experiment.only_reads,
+            currency=prices.currency,
         )
         self._count(member, visit, is_new=ticket.is_new)
         await self._recorder.add_visit(origin, visit)
@@ -103,8 +100,15 @@ class Groups:
         return member.success is not None
 
     def standing(self) -> Standing:
+        self._update()
+        return self._experiment.standing(time.time()).model_copy(update={"currency": self._currency})
+
+    def _update(self) -> None:
         self._take_in_feedback()
-        return self._experiment.standing(time.time())
+        self._experiment.update(time.time())
+        if self._notice != (notice := self._experiment.notice):
+            self._notice = notice
+            self._note(notice or "The cascade's outcomes are in order again.")
 
     def _count(self, member: Member, visit: Visit, *, is_new: bool) -> Member | None:
         """Return the conversation that is forgotten to make room."""
@@ -116,7 +120,7 @@ class Groups:
         for mark in visit.marks:
             self._by_mark.setdefault(mark, []).append(member)
         self._experiment.add_cost(member, visit.calls, visit.cost, is_money=visit.is_money)
-        self._experiment.only_reads = self._experiment.only_reads or visit.only_reads
+        self._currency = visit.currency if visit.calls else self._currency
         if visit.judged:
             member.judged, when = visit.judged
             self._experiment.note_outcome(member, when)
@@ -132,7 +136,7 @@ class Groups:
                 )
                 if oldest := self._count(member, visit, is_new=is_new):
                     del members[oldest.name]
-        self._take_in_feedback()
+        self._update()
 
     def _take_in_feedback(self) -> None:
         """From its journal, to which the API and the page both write."""

@@ -7,7 +7,7 @@ from reactune.cascade.experiment import Member
 from reactune.core.errors import ReactuneError
 from reactune.core.records import FINISH, Episode
 from reactune.core.redaction import redact_episode
-from reactune.models.base import ContextFull, Model, OutsideFault
+from reactune.models.base import ContextFull, Declined, Model, OutsideFault
 from reactune.rollout.context import RunContext
 from reactune.rollout.judge import judge, judge_messages
 from reactune.server.groups import Groups
@@ -51,15 +51,21 @@ class LiveJudge:
         config, env = self._run.config, self._run.env
         episode.answer = episode.steps[-1].input_text if episode.steps[-1].tool == FINISH else None
         try:
+            shown = await asyncio.to_thread(redact_episode, episode, env.redact)
+        except ReactuneError:  # its words may quote the conversation, and the recorder has said that it fails
+            return
+        try:
             async with self._turns:
-                shown = await asyncio.to_thread(redact_episode, episode, env.redact)
                 messages = judge_messages(shown, config.score.rubric, env.instructions)
                 score = await judge(self._model, messages, config.judge.max_reply_tokens)
-        except (ContextFull, OutsideFault, ReactuneError) as fault:
-            if not self._is_failing:  # the words of a fault in `redact` may quote the conversation
-                cause = fault if isinstance(fault, OutsideFault) else type(fault).__name__
-                self._run.observer.note(f"The judge gave a conversation no outcome: {cause}")
+        except (ContextFull, Declined):
+            return
+        except (OutsideFault, ReactuneError) as fault:
+            if not self._is_failing:
+                self._run.observer.note(f"The judge failed, and will be asked again: {fault}")
             self._is_failing = True
+            if member not in self._waiting and len(self._waiting) < _MOST_WAITING:
+                self.watch(member, episode)
             return
         self._is_failing = False
         await self._groups.note_verdict(member, success=score.success)

@@ -4,7 +4,7 @@ import json
 import re
 
 from reactune.cascade.assessment import Assessment
-from reactune.core.text import counted
+from reactune.core.text import counted, money
 from reactune.terminal.tables import bill_table
 from reactune.terminal.text import labelled, open_console, plain
 
@@ -17,11 +17,12 @@ def print_assessment(found: Assessment, student: str) -> None:
     def say(text: object) -> None:
         console.print(plain(text), soft_wrap=True)
 
-    cost = f" They cost {found.bill:,.2f}." if found.bill is not None else ""
+    cost = f" They cost {money(found.bill, found.currency)}." if found.bill is not None else ""
     say(f"{counted(found.conversations, 'conversation')}, with {counted(found.requests, 'request')}.{cost}")
     say(found.priced)
     console.print(bill_table(found))
-    say(f"At most, a cascade could save {found.most.in_words}, net of its control group.")
+    kept = " and of the writes that this log cannot open" if found.closed else ""
+    say(f"At most, a cascade could save {found.most.in_words}, net of its control group{kept}.")
     say(
         f"Reads need no proof, and could save {found.most_by_reads.in_words}. A small student first learns those "
         f"whose arguments are copied from the conversation, which are {found.by_copied_reads.bill:.0%} of the bill."

@@ -9,6 +9,7 @@ from rich.text import Text
 from reactune.cascade.assessment import Assessment
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
+from reactune.core.text import money
 from reactune.evaluation.report import Comparison, Rate, Replay, Report, Savings
 from reactune.terminal.text import outcome, plain
 
@@ -47,8 +48,9 @@ def decision_table(decision: Savings) -> Table:
     table = _table("", "calls saved", *outcomes, "teacher tokens per task", *(["cost of 1,000"] if has_cost else []))
     for name, side, share in ("cascade", decision.cascade, decision.student_share), ("teacher", decision.teacher, 0):
         rates = (_solved(rate) for rate in (side.success, side.harm) if rate)
-        cost = [f"{1000 * (side.cost or 0):,.2f}"] if has_cost else []
+        cost = [money(1000 * (side.cost or 0), decision.currency)] if has_cost else []
         table.add_row(name, f"{share:.0%}", *rates, f"{side.teacher_tokens:,.0f}", *cost)
+    table.caption = "Outside the control group, which saves nothing." if decision.control_share else None
     return table
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reactune.logs.traces import otel_genai
+from reactune.logs.traces import otel_genai, usage
 from reactune.logs.traces.payloads import fill_reply, fill_request
 from reactune.logs.traces.spans import Span, decoded
 from reactune.providers.raw_chat import Json
@@ -43,6 +43,7 @@ def _span(one: Json) -> Span:
     if one["type"] == "GENERATION":
         fill_request(span, one.get("input"))
         fill_reply(span, one.get("output"))
+        span.charge = usage.of_langfuse(one) or span.charge
         span.kind = "model" if span.asked else ""
     elif one["type"] in ("AGENT", "TOOL"):
         span.kind, span.name = one["type"].lower(), span.name or one.get("name") or ""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from reactune.logs.traces.payloads import fill_reply, fill_request
 from reactune.logs.traces.spans import Span
+from reactune.providers.charges import read_charge
 from reactune.providers.raw_chat import Json
 
 NAME = "OpenAI Agents SDK"
@@ -25,6 +26,7 @@ def read(row: Json) -> Iterator[Span]:
         span.tools = data.get("tools")
         fill_request(span, data.get("input"))
         fill_reply(span, data.get("output") or data.get("response"))
+        span.charge = span.charge or read_charge([data])
         span.kind = "model" if span.asked else ""
     elif data["type"] in ("agent", "function"):
         span.kind, span.name = "agent" if data["type"] == "agent" else "tool", data["name"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from reactune.logs.traces import openinference, otel_events, otel_genai
+from reactune.logs.traces import openinference, otel_events, otel_genai, usage
 from reactune.logs.traces.attributes import flattened
 from reactune.logs.traces.spans import Span
 from reactune.providers.raw_chat import Json
@@ -61,6 +61,7 @@ def _fill_from_span(span: Span, row: Json, attributes: Json) -> None:
     for name, own in events:
         attributes |= own if name == _DETAILS else {}
     flat = flattened(attributes)
+    span.charge = usage.of_attributes(flat)
     kind = flat.get(_KIND) or _first(row, "span_kind", "spanKind").upper()
     if (_KIND in flat or kind in openinference.KINDS) and "gen_ai.input.messages" not in attributes:
         openinference.fill(span, flat | {_KIND: kind})
@@ -79,6 +80,7 @@ def _fill_from_log_record(span: Span, event: str, row: Json, attributes: Json) -
     if event == _DETAILS:  # it holds a whole request, and so needs no span
         span.id, span.trace = span.id or span.start, span.trace or span.start
         otel_genai.fill(span, attributes)
+        span.charge = usage.of_attributes(attributes)
         return
     body = row.get("body")
     if isinstance(body, dict) and len(body) == 1 and next(iter(body)).lower().endswith("value"):

@@ -4,7 +4,9 @@ from typing import Any
 
 from reactune.logs.exchanges import Exchanges
 from reactune.logs.labels import LogLayout
+from reactune.logs.traces import usage
 from reactune.logs.traces.spans import Span, decoded
+from reactune.providers.charges import read_charge
 from reactune.providers.replies import events_of, reply_turns
 
 
@@ -31,11 +33,11 @@ def _is_a_schema(turn: Any) -> bool:
 def fill_reply(span: Span, given: Any) -> None:
     value = decoded(given)
     if isinstance(value, dict) and value.get("generations"):
-        first = value["generations"][0]
+        first, span.charge = value["generations"][0], usage.of_langchain(value)
         first = first[0] if isinstance(first, list) else first
         value = first.get("message") or first.get("text")
     if events := events_of(value):
-        span.replied = reply_turns(events)
+        span.replied, span.charge = reply_turns(events), read_charge(events)
     elif isinstance(value, dict) and not {"role", "type", "parts"}.isdisjoint(value):
         span.replied = [value]
     elif isinstance(value, list) and all(isinstance(turn, dict) for turn in value):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from itertools import islice
 from typing import Any, Literal
 
+from reactune.core.records import Charge
 from reactune.core.text import from_json
 from reactune.providers.raw_chat import Json, RawChat, call_turn, result_turn, system_turns
 
@@ -36,6 +37,7 @@ class Span:
     result: Any = None
     has_failed: bool = False
     session: str = ""
+    charge: Charge | None = None
     scores: Json = field(default_factory=dict)
     line: int = 0
 
@@ -128,7 +130,8 @@ class _Trace:
         # An agent and its sub-agents are on one side of the split.
         record = self._record | {"group": self._session or span.trace}
         ids = [one for one in (span.trace, self._session) if one]
-        return RawChat(turns, tools, record, agent, ids, span.line, is_request=True, failures=self._failures)
+        charge = span.charge if span.kind == "model" else None  # an agent's is the sum of its requests
+        return RawChat(turns, tools, record, agent, ids, span.line, True, charge, self._failures)
 
 
 def _has_system(turns: list[Any]) -> bool:

@@ -21,6 +21,8 @@ class Prices:
     source: str
     """In words, for a report."""
     is_money: bool = True
+    currency: str = ""
+    """Its sign, where that is known."""
 
     def cost(self, charge: Charge) -> float:
         cache = charge.cached_tokens * self.cached_input + charge.cache_write_tokens * self.cache_write
@@ -36,12 +38,27 @@ UNKNOWN = Prices(1, 4, 0.5, 1, "a written token as four of the prompt's, and a c
 
 
 def prices_of(teacher: TeacherConfig, model: str = "") -> Prices:
-    """`model` is the one that a response names. A teacher that runs here has no listed price."""
-    if teacher.input_price is not None and teacher.output_price is not None:
-        cached = teacher.input_price if teacher.cached_input_price is None else teacher.cached_input_price
-        return Prices(teacher.input_price, teacher.output_price, cached, teacher.input_price, "the config's prices")
+    """`model` is the one that a response names. A teacher that runs here has no listed price.
+
+    Each price that is given takes the place of the listed one. The cache keeps its listed discount.
+    """
     name = model or (teacher.model if teacher.base_url else None)
-    return _listed(name) if name else UNKNOWN
+    listed = _listed(name) if name else UNKNOWN
+    plain, output, cached = given = teacher.input_price, teacher.output_price, teacher.cached_input_price
+    is_whole = plain is not None and output is not None
+    if given == (None, None, None) or not (is_whole or listed.is_money):
+        return listed
+    plain = listed.input if plain is None else plain
+    cached_share, written_share = (
+        (listed.cached_input / listed.input, listed.cache_write / listed.input) if listed.is_money else (1, 1)
+    )
+    return Prices(
+        input=plain,
+        output=listed.output if output is None else output,
+        cached_input=plain * cached_share if cached is None else cached,
+        cache_write=plain * written_share,
+        source="the config's prices" if is_whole else f"the config's prices, and else {listed.source}",
+    )
 
 
 @lru_cache(maxsize=256)
@@ -63,4 +80,4 @@ def _listed(model: str) -> Prices:
     except LookupError:
         return UNKNOWN
     plain, output, cached, written = (one - nothing for one in found)
-    return Prices(plain, output, cached, written, f"the list prices of {model}, in US dollars") if plain else UNKNOWN
+    return Prices(plain, output, cached, written, f"the list prices of {model}", currency="$") if plain else UNKNOWN

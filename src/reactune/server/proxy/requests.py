@@ -57,7 +57,10 @@ def _check_suits_a_student(options: Json, request: Json) -> None:
     for name, harmless in _DEMANDS.items():
         given = options.get(name.replace("_", ""))
         if given and given not in harmless:
-            raise NotItsJob(f"it sets {name}")
+            is_stored = name == "previous_response_id"
+            raise NotItsJob(
+                "it goes on from a response that the provider holds" if is_stored else f"it sets the field {name}"
+            )
     # With a fixed budget for thinking, Anthropic refuses to go on from a call that has no signed thought.
     thinking = options.get("thinking") or {}
     if thinking.get("type") == "enabled" and "budget_tokens" in thinking:

@@ -78,7 +78,7 @@ class StudentProxy:
     def __post_init__(self) -> None:
         self._stored, self._accepted = StoredResponses(self.settings.conversations), AcceptedCallers()
         self._forwarder, self._known_tools = Forwarder(), self.live.arm.agent.prompt.tools
-        self._causes: set[str] = set()
+        self._said: set[str] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] in self.own_paths:
@@ -113,6 +113,11 @@ class StudentProxy:
         asked.ids += filter(None, said.call_ids[-1:] if said.steps and said.steps[-1].is_call else ())
         return Episode.of(task, source="student", steps=[canonical(step, self._known_tools) for step in said.steps])
 
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.dispatcher.warn(text)
+
     def _student(self, asked: _Asked, rating: Rating) -> Policy:
         agent = self.live.arm.agent
         return self.guardrails.around(
@@ -129,7 +134,9 @@ class StudentProxy:
         events = events_of(body.decode(errors="replace"))
         said, charge = read_reply(events), read_charge(events) or Charge()
         steps = [one.model_copy(update={"author": author}) for one in as_bound(said.steps, self._known_tools)]
-        if not charge.prompt_tokens:
+        if not charge.prompt_tokens and author == "teacher":
+            if self.dispatcher.groups and steps:
+                self._say_once("A reply has no token counts, so its cost is an estimate. A stream needs include_usage.")
             charge.prompt_tokens, charge.completion_tokens = estimate_tokens(asked.fields), tokens_of(steps)
         return _Answer(events, steps, [reply_id(events), *said.call_ids], charge)
 
@@ -169,9 +176,7 @@ class StudentProxy:
             metrics.not_shadowed.inc()
         if cause:
             metrics.count_other_job(cause)
-        if cause and cause not in self._causes:
-            self._causes.add(cause)
-            self.dispatcher.warn(f"A request is not the student's job, as {cause}. The provider answers such requests.")
+            self._say_once(f"A request is not the student's job, as {cause}. The provider answers such requests.")
         await self._pass_on(asked, keep, lambda: _trace(None, doubt) | ({"cause": cause} if cause else {}))
 
     async def _shadow(self, asked: _Asked, episode: Episode, ticket: Ticket) -> None:

@@ -10,8 +10,8 @@ let listing;
 function toolRows(tools) {
   const share = (part, whole) => (whole ? `${part} of ${whole}` : "");
   const row = (tag, ...cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
-  const rows = tools.map((one) => row("td", one.tool, share(one.agreed, one.compared), dayBars(one.by_day), share(one.taken, one.taken + one.handed_over)));
-  return rows.length ? [row("th", "Route", "In the shadow, the student agreed", "Day by day", "In the cascade, the student took"), ...rows] : [];
+  const rows = tools.map((one) => row("td", one.tool === "finish" ? "(reply)" : one.tool, share(one.agreed, one.compared), dayBars(one.by_day), share(one.taken, one.taken + one.handed_over)));
+  return rows.length ? [row("th", "Route", "In a shadow or the control group, the student agreed", "Day by day", "In the cascade, the student took"), ...rows] : [];
 }
 
 function proposalView({ author, confidence, doubt, proposed, agrees }) {
@@ -54,7 +54,7 @@ export async function listConversations(start = 0) {
     if (!start) showStanding($("standing"), await (await request("cascade", undefined, signal)).json());
     $("tools").replaceChildren(...toolRows(tools));
     $("conversations-list")[start ? "append" : "replaceChildren"](...entries.map(conversationView));
-    $("conversation-count").textContent = total ? `${start + entries.length} of ${total}` : NOTHING_YET;
+    $("conversation-count").textContent = total ? `${start + entries.length} of the latest ${total}` : NOTHING_YET;
     $("more-conversations").hidden = start + entries.length >= total;
   } catch (error) {
     if (!signal.aborted) $("conversation-count").textContent = error.message;

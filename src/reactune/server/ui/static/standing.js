@@ -9,22 +9,23 @@ function successFigure(rate, who) {
   return figure(percent(rate.rate, 1), `success in ${who}: ${rate.successes} of ${rate.n}, ${low} to ${high}`);
 }
 
-function savedFigure({ money_saved, bill_saved, calls_saved }) {
+function savedFigure({ money_saved, money_error, currency, bill_saved, calls_saved }) {
   if (bill_saved === null) return figure("not known yet", "saved: the control group is still too small");
   const shares = `${percent(bill_saved)} of the bill, and ${percent(calls_saved)} of the calls`;
-  return money_saved === null ? figure(percent(bill_saved), `saved: ${shares}`) : figure(money_saved.toFixed(2), `saved so far: ${shares}`);
+  if (money_saved === null) return figure(`about ${percent(bill_saved)}`, `saved: ${shares}`);
+  return figure(`${currency}${money_saved.toFixed(2)}`, `saved so far, give or take ${currency}${money_error.toFixed(2)}: ${shares}`);
 }
 
 export function showStanding(place, standing) {
   place.hidden = !standing;
   if (!standing) return;
-  const { success, loss_bound, margin, trial_share, only_reads } = standing;
-  const warning = only_reads && element("p", "bad", "Outcomes have fallen. Outside the trial, the student now takes only reads.");
+  const { success, loss_bound, margin, trial_share, notice } = standing;
+  const warning = notice && element("p", "bad", notice);
   place.replaceChildren(
     savedFigure(standing),
     successFigure(success.cascade, "the cascade"),
     successFigure(success.control, "the control group"),
-    figure(percent(loss_bound, 1), `the most that the trial loses. The margin is ${percent(margin, 1)}.`),
+    figure(`≤ ${percent(loss_bound, 1)}`, `the bound on the trial's loss, which falls as outcomes come. The margin is ${percent(margin, 1)}.`),
     figure(percent(trial_share), "of new conversations are in the trial"),
     ...(warning ? [warning] : []),
   );
