@@ -158,7 +158,7 @@ def trained_shop(tmp_path_factory, tiny_model):
     settings = {
         "env": {"tools": home / "tools.py", "eval_share": 0.3},
         "score": {"method": "function", "function": home / "score.py"},
-        "agent": {"max_steps": 3, "max_reply_tokens": 3},
+        "agent": {"format": "react", "max_steps": 3, "max_reply_tokens": 3},
         "student": {"model": str(tiny_model), "dtype": "float32", "device": "cpu"},
         "train.epochs": 1,
     }

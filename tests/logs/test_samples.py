@@ -105,7 +105,9 @@ SAMPLES = {
         shown={"dim_lamp[hall, 30]": ["dim_lamp[lamp, level]"], "set_timer[12]": ["set_timer[minutes]"]},
     ),
     "stream-calls-one-index.jsonl": Right(
-        actions("tide[Orwick]", "tide[Selmouth]", "finish[Orwick at 06:12, Selmouth at 06:47.]")
+        actions(
+            'tide[harbour="Orwick"]\nAction: tide[harbour="Selmouth"]', "finish[Orwick at 06:12, Selmouth at 06:47.]"
+        )
     ),
     "tool-name-with-spaces.jsonl": Right(
         ["Thought: I look it up.\nAction: Fare_lookup[Heron]", "Thought: I can answer.\nAction: finish[9 pounds]"]

@@ -10,7 +10,8 @@ import reactune
 from reactune.logs.files import read_log
 from reactune.logs.logged import Logged, Unread
 from reactune.logs.recorded import Recorded
-from reactune.server.proxy.requests import allows, read_request, reply_steps
+from reactune.providers.replies import events_of
+from reactune.server.proxy.requests import NotItsJob, allows, read_reply, read_request
 from tests.logs.test_traces import (
     ANSWER,
     ARGUMENTS,
@@ -269,13 +270,24 @@ def calling(**config):
     ],
 )
 def test_a_student_is_offered_each_request_that_it_can_honour(options, suits):
-    assert bool(read_request("/v1/messages", {"messages": BLOCKS} | options)) == suits
+    assert is_its_job("/v1/messages", {"messages": BLOCKS} | options) == suits
+
+
+def is_its_job(route, request):
+    try:
+        return bool(read_request(route, request))
+    except NotItsJob:
+        return False
+
+
+def reply_steps(response):
+    return read_reply(events_of(response)).steps
 
 
 def test_a_student_makes_one_call_where_parallel_ones_are_off_and_takes_no_interaction():
     request = {"tool_choice": {"type": "auto", "disable_parallel_tool_use": True}}
     assert [allows(request, steps, 1) for steps in (1, 2)] == [True, False]
-    taken = [bool(read_request(route, {"input": ASKED})) for route in ("/v1/responses", "/v1beta/interactions")]
+    taken = [is_its_job(route, {"input": ASKED}) for route in ("/v1/responses", "/v1beta/interactions")]
     assert taken == [True, False]
 
 

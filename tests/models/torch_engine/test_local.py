@@ -225,6 +225,7 @@ def test_guesses_save_passes_and_change_no_token_however_wrong(tokenizer, monkey
         model = LocalModel("model", network, ChatTemplate(tokenizer))
         return converse(model, QUESTIONS[:2], temperature=temperature), len(passes)
 
+    monkeypatch.setattr(lookup, "remember", lambda *_: "")
     plain, plain_passes = run(lambda _: [])
     template = ChatTemplate(tokenizer)
     texts = [lookup.as_text([*template.prompt_ids(messages), *reply.token_ids]) for messages, reply in plain]
@@ -328,3 +329,8 @@ def test_an_update_is_not_rounded_away_in_bf16(tokenizer, size, beside):
         folded = merged(tuned).model.layers[0].mlp.up_proj
         assert (folded(rows.bfloat16()) - expected).norm() < 0.05 * expected.norm()
     assert (type(folded) is not torch.nn.Linear) == beside
+
+
+def test_a_reply_is_guessed_from_the_last_one_to_another_prompt():
+    recent = lookup.remember("", [5, 6, 1, 2, 3], [7, 8, 9])
+    assert lookup.guess(recent + lookup.as_text([4, 1, 2, 3]))[:3] == [7, 8, 9]
