@@ -12,6 +12,7 @@ from reactune.cascade.live_bound import Flags
 # Both are strict, since they are tested again with every outcome.
 _LOG_LIKELIHOOD_OF_A_FALL = 12
 _CHANCE_OF_A_GAP = 0.001
+_CHANCE_THAT_CONFIRMS_A_FALL = 0.02
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,12 @@ class Outcomes:
         if (start := self._change_point(group & self.is_reported)) is not None:
             return start
         start = self._change_point(group)
-        return start if start is not None and self._is_plainly_behind(group, start) else None
+        return start if start is not None and self._chance_of(group, start) < _CHANCE_THAT_CONFIRMS_A_FALL else None
 
     def is_behind(self, group: Flags, margin: float) -> bool:
         """Whether the group has done worse than the control group by more than the margin, since any fall."""
         fall = self.start_of_a_fall(group)
-        if fall is None and not self._is_plainly_behind(group, 0):
+        if fall is None and self._chance_of(group, 0) >= _CHANCE_OF_A_GAP:
             return False
         ours, theirs = self._since(group, fall or 0), self._since(self.in_control, fall or 0)
         return not len(theirs) or bool(ours.mean() < (1 - margin) * theirs.mean())
@@ -47,14 +48,13 @@ class Outcomes:
     def _since(self, group: Flags, start: int) -> Flags:
         return self.success[start:][group[start:]]
 
-    def _is_plainly_behind(self, group: Flags, start: int) -> bool:
-        """By Fisher's exact test, over the time in which the group had members."""
+    def _chance_of(self, group: Flags, start: int) -> float:
+        """Of its being so far behind the control group, by Fisher's exact test, while it had members."""
         end = int(np.flatnonzero(group)[-1]) + 1 if group.any() else 0
         ours, theirs = (self.success[start:end][one[start:end]] for one in (group, self.in_control))
         if not (len(ours) and len(theirs)):
-            return False
-        chance = hypergeom.cdf(ours.sum(), len(ours) + len(theirs), ours.sum() + theirs.sum(), len(ours))
-        return bool(chance < _CHANCE_OF_A_GAP)
+            return 1
+        return float(hypergeom.cdf(ours.sum(), len(ours) + len(theirs), ours.sum() + theirs.sum(), len(ours)))
 
     def _change_point(self, group: Flags) -> int | None:
         """The place from which a lower rate of success explains the group's outcomes far better than one rate does."""
