@@ -18,6 +18,7 @@ from tests.support import chat, command, completion, read_lines, tool_call, writ
 USED = Charge(model="m", prompt_tokens=100, cached_tokens=60, completion_tokens=9)
 CACHED = {"cached_tokens": 60}
 RESPONSES = [
+    [{"model": "m", "usage": {"prompt_tokens": "100", "completion_tokens": 9.0, "prompt_tokens_details": CACHED}}],
     [{"model": "m", "usage": {"prompt_tokens": 100, "completion_tokens": 9, "prompt_tokens_details": CACHED}}],
     [
         {"model": "m", "usage": None},

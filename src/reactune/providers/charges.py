@@ -9,7 +9,7 @@ _PROMPT = "prompt_tokens", "input_tokens", "promptTokenCount", "total_input_toke
 _WRITTEN = "completion_tokens", "output_tokens", "candidatesTokenCount", "total_output_tokens"
 _THOUGHT = "thoughtsTokenCount", "total_thought_tokens"  # Gemini bills these as output, and counts them apart
 _CACHED = "cached_tokens", "prompt_cache_hit_tokens", "cachedContentTokenCount", "total_cached_tokens"
-_LONGEST_NAME, _MOST_TOKENS = 200, 10**9
+_LONGEST_NAME, _MOST_DIGITS = 200, 9
 
 
 def read_charge(events: list[Json]) -> Charge | None:
@@ -45,7 +45,13 @@ def read_charge(events: list[Json]) -> Charge | None:
 
 def _counts(fields: Any) -> dict[str, int]:
     given = fields.items() if isinstance(fields, dict) else ()
-    return {name: value for name, value in given if type(value) is int and 0 < value < _MOST_TOKENS}
+    return {name: count for name, value in given if (count := token_count(value))}
+
+
+def token_count(value: Any) -> int:
+    """OTLP writes a number as text, and a table's column may hold floats. What is no count gives 0."""
+    digits = str(value).removesuffix(".0") if isinstance(value, int | float | str) else ""
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) <= _MOST_DIGITS else 0
 
 
 def write_charge(charge: Charge) -> Json:

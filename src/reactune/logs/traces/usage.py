@@ -3,7 +3,7 @@
 from typing import Any
 
 from reactune.core.records import Charge
-from reactune.providers.charges import read_charge
+from reactune.providers.charges import read_charge, token_count
 from reactune.providers.raw_chat import Json
 
 _MODEL = "gen_ai.response.model", "llm.model_name", "gen_ai.request.model"
@@ -30,9 +30,7 @@ def of_attributes(flat: Json) -> Charge | None:
     def first(names: tuple[str, ...]) -> Any:
         return next((flat[name] for name in names if flat.get(name)), None)
 
-    return read_charge(
-        [{"model": first(_MODEL), "usage": {key: _whole(first(names)) for key, names in _COUNTS.items()}}]
-    )
+    return read_charge([{"model": first(_MODEL), "usage": {key: first(names) for key, names in _COUNTS.items()}}])
 
 
 def of_langfuse(observation: Json) -> Charge | None:
@@ -41,7 +39,7 @@ def of_langfuse(observation: Json) -> Charge | None:
 
     def total(*words: str) -> int:
         given = details.items() if isinstance(details, dict) else ()
-        return sum(_whole(count) for name, count in given if any(word in name for word in words))
+        return sum(token_count(count) for name, count in given if any(word in name for word in words))
 
     usage = {
         "prompt_tokens": total("input"),
@@ -59,9 +57,3 @@ def of_langchain(output: Json) -> Charge | None:
     return read_charge(
         [{"model": own.get("model_name") or own.get("model"), "usage": own.get("token_usage") or own.get("usage")}]
     )
-
-
-def _whole(count: Any) -> int:
-    """OTLP writes a number as text, and a table's column of them may hold floats."""
-    digits = str(count).removesuffix(".0")
-    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 10 else 0
