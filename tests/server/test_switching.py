@@ -135,6 +135,9 @@ def test_an_app_changes_its_base_url_once(app, provider, tmp_path):
         assert use(asked(63, 64))[:2] == (["378", "384"], 0)
         assert use(["Write me a poem about autumn"])[:2] == (["I only sell tea."], 1)
         assert use(others)[:2] == ([quote(tins) for tins in range(70, 76)], 12)
+    assert KEY not in stored_text(run)
+    if app is not agents_app:  # training again takes a minute, and is the same for any app
+        return
     first = (run / "adapter" / "reactune.json").read_text()
     trained = command("train", run)
     assert "The new student takes" in trained.stdout, trained.stdout + trained.stderr
