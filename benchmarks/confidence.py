@@ -44,7 +44,7 @@ async def calls_of(logged, live, run):
     policy, tools = agent.policy(model, rating=Rating()), agent.prompt.for_episode(logged).tools
     steps = [canonical(step, tools) for step in logged.steps]
     for turn in target_turns(logged, agent.config.max_observation_chars):
-        before = logged.model_copy(update={"steps": logged.steps[: turn.start]})
+        before = logged.before(turn.start)
         own = as_bound(await policy.next_steps(before), tools)[0]
         if own.is_call and not own.invalid:
             end = next((n for n in range(turn.start, len(steps)) if steps[n].tool == FINISH), len(steps))

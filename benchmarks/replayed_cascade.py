@@ -11,7 +11,7 @@ from reactune.cascade.arm import CascadeArm, calibrated_gate, threshold_gate
 from reactune.cascade.doubts import learnt_episodes
 from reactune.cascade.gates import GateSearch
 from reactune.cascade.replayed import replayed_chats
-from reactune.cascade.savings import saved_under
+from reactune.cascade.savings import saved_in
 from reactune.cascade.thresholds import TEACHER_ALONE
 from reactune.cascade.wording import free_wording
 from reactune.core.records import FINISH
@@ -45,9 +45,10 @@ def main(run, only_first):
     apart, final = halves
     gates = [gate_from(apart)] * len(final) + [gate_from(final)] * len(apart)
     for name, own in ("The final half", final), ("Both halves", final + apart):
-        saved, requests = saved_under(gates[: len(own)], own, run), [one for chat in own for one in chat.requests]
+        outcomes = [chat.under(gate) for chat, gate in zip(own, gates, strict=False)]
+        saved, requests = saved_in(own, outcomes, run), [one for chat in own for one in chat.requests]
         reads = sum(one.steps[0].tool in run.env.reads for one in requests)
-        doubts = Counter(doubt for chat, gate in zip(own, gates, strict=False) for doubt in chat.under(gate).doubts)
+        doubts = Counter(doubt for outcome in outcomes for doubt in outcome.doubts)
         print(
             f"{name}: {len(own)} conversations, {len(requests)} requests, {reads / len(requests):.0%} reads. "
             f"Calls saved {saved.calls:.1%} [{saved.interval[0]:.1%}, {saved.interval[1]:.1%}], bill {saved.bill:.1%}, "

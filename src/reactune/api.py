@@ -127,9 +127,10 @@ def assess(source: str | Path, *, settings: Settings | None = None, quiet: bool 
     A run takes in what is new in its recording. Otherwise nothing is kept, and neither are the settings.
     """
     path = Path(source)
+    stored = RunFolder(path)
     with ExitStack() as opened:
-        if RunFolder(path).config.is_file() and RunFolder(path).is_run():
-            if RunFolder(path).recorded.exists():
+        if stored.config.is_file() and stored.is_run():
+            if stored.recorded.exists():
                 with Run.reopen(path, None, quiet=True) as run, run.locked():
                     run.import_and_derive()
             run = opened.enter_context(Run.reopen(path, settings, quiet=True))

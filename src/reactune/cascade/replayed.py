@@ -1,6 +1,6 @@
 """What a cascade would have made of a logged conversation, given the student's proposal at each of its turns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -57,13 +57,15 @@ class ReplayedChat:
     """By place."""
     too_long: set[int] = field(default_factory=set)
 
-    def reads_ahead(self, place: int) -> Iterator[int]:
-        """Where the log reads, from this place up to its next reply."""
-        for number in range(place, len(self.steps)):
-            if self.steps[number].tool == FINISH:
-                return
-            if self.steps[number].tool in self.reads:
-                yield number
+    def reads_ahead(self, place: int) -> dict[tuple[str | None, str], int]:
+        """Each read of the log from this place up to its next reply, and where it is first made."""
+        ahead: dict[tuple[str | None, str], int] = {}
+        for number, step in enumerate(self.steps[place:], place):
+            if step.tool == FINISH:
+                break
+            if step.tool in self.reads:
+                ahead.setdefault(step.exact_call, number)
+        return ahead
 
     def under(self, gate: Threshold) -> Outcome:
         """After a read that the log does not make just then, the teacher is taken to go on as it did."""
@@ -86,7 +88,7 @@ class ReplayedChat:
 
     def _read(self, own: Proposal, place: int, outcome: Outcome) -> set[int]:
         """Return the logged calls that it stands for."""
-        ahead = {self.steps[number].exact_call: number for number in reversed(list(self.reads_ahead(place)))}
+        ahead = self.reads_ahead(place)
         if needless := [step for step in own.steps if step.exact_call not in ahead]:
             outcome.wasted[place] = sum(self.read_tokens[str(step.tool)] for step in needless)
         return {ahead[step.exact_call] for step in own.steps if step.exact_call in ahead}
@@ -109,17 +111,15 @@ def replayed_chats(evaluation: Evaluation, free: FreeWording, run: RunContext) -
         steps = [canonical(step, tools) for step in logged.steps]
         chat = ReplayedChat(logged, requests_of(logged, run), reads, read_tokens, steps)
         for place, theirs, own in paired_turns(logged, episode, agent):
-            route, before = route_of(own, reads), logged.model_copy(update={"steps": logged.steps[:place]})
+            route, before = route_of(own, reads), logged.before(place)
             if route in reads:
-                ahead = {steps[number].exact_call for number in chat.reads_ahead(place)}
+                ahead = chat.reads_ahead(place)
                 is_proven = is_right = all(step.exact_call in ahead for step in own)
             elif (verdict := verdicts.find(before, theirs, own)) is not None:
                 is_proven = is_right = verdict
             else:
-                is_proven, is_right = (
-                    same_turn(own, theirs),
-                    turns_agree(own, theirs, before, free_replies=free.replies),
-                )
+                is_proven = same_turn(own, theirs)
+                is_right = turns_agree(own, theirs, before, free_replies=free.replies)
             chat.proposals[place] = Proposal(own, route, is_proven, is_right)
         targets = target_turns(logged, agent.config.max_observation_chars)
         chat.too_long = {turn.start for turn in targets} - chat.proposals.keys()

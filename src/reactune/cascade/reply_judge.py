@@ -42,7 +42,7 @@ class ReplyVerdicts:
         for job, episode in zip(evaluation.jobs, evaluation.episodes() or (), strict=False):
             assert job.logged
             for place, logged, own in paired_turns(job.logged, episode, evaluation.arm.agent):
-                before = job.logged.model_copy(update={"steps": job.logged.steps[:place]})
+                before = job.logged.before(place)
                 if (messages := self._question(before, logged, own)) and self._name(messages) not in self._known:
                     questions[self._name(messages)] = messages
         if questions:

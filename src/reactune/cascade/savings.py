@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from reactune.cascade.arm import calibrated_gate
 from reactune.cascade.bill import Request, cost_of, currency_of, how_priced, requests_of, shares_by_route
 from reactune.cascade.calibration import played_outcome
-from reactune.cascade.policy import Threshold
-from reactune.cascade.replayed import ReplayedChat, replayed_chats
+from reactune.cascade.replayed import Outcome, ReplayedChat, replayed_chats
 from reactune.cascade.routes import kind_of, route_of
 from reactune.cascade.trial import CascadeTrial
 from reactune.core.records import Charge, Episode, Usage, solved, turns
@@ -61,7 +60,8 @@ def _played(trial: CascadeTrial, results: Results, report: Report, run: RunConte
     outcomes, alone = list(map(played_outcome, episodes)), list(map(played_outcome, teachers))
     steps, handed_over = sum(one.steps for one in outcomes), sum(one.teacher_steps for one in outcomes)
     every = [(one, one.steps[turn]) for one in episodes for turn in turns(one.steps)]
-    taken = [(route_of(turn, run.env.reads), solved(one)) for one, turn in every if turn[0].author == "student"]
+    reads = run.env.reads
+    taken = [(route_of(turn, reads), solved(one)) for one, turn in every if turn[0].author == "student"]
     requests = [request for one in teachers for request in requests_of(one, run)]
     calls = 1 - (handed_over / len(outcomes)) / (sum(one.steps for one in alone) / len(alone) or 1)
     bill = 1 - (cost_of(charges(episodes)) / len(episodes)) / (cost_of(charges(teachers)) / len(teachers) or 1)
@@ -88,7 +88,8 @@ def _played(trial: CascadeTrial, results: Results, report: Report, run: RunConte
 def _replayed(calibration: Calibration, chats: list[ReplayedChat], student_tokens: int, run: RunContext) -> Savings:
     gate, on_trial = calibrated_gate(calibration, run), calibrated_gate(calibration, run, on_trial=True)
     outcomes, requests = [chat.under(gate) for chat in chats], [one for chat in chats for one in chat.requests]
-    is_whole = [all(one.is_proven or one.route in run.env.reads for one in outcome.taken) for outcome in outcomes]
+    reads = run.env.reads
+    is_whole = [all(one.is_proven or one.route in reads for one in outcome.taken) for outcome in outcomes]
     losses = _by_family(chats, [[one - 1] for one in is_whole], run)
     against = clustered_comparison(losses, run.config.compare.margin)
     assert against
@@ -111,18 +112,16 @@ def _replayed(calibration: Calibration, chats: list[ReplayedChat], student_token
         against_teacher=against,
         doubts=dict(Counter(doubt for one in outcomes for doubt in one.doubts).most_common()),
         control_share=run.config.cascade.control_share,
-        now=saved_under(gate, chats, run),
-        once_proven=saved_under(on_trial, chats, run) if on_trial != gate else None,
+        now=saved_in(chats, outcomes, run),
+        once_proven=saved_in(chats, [chat.under(on_trial) for chat in chats], run) if on_trial != gate else None,
         routes=_rows(calibration, requests, proposals, run),
         currency=currency_of(requests),
         priced=how_priced(requests),
     )
 
 
-def saved_under(gate: Threshold | Sequence[Threshold], chats: Sequence[ReplayedChat], run: RunContext) -> Saved:
-    """Each conversation may have a gate of its own."""
-    gates = [gate] * len(chats) if isinstance(gate, Threshold) else gate
-    pairs = [(chat, chat.under(own)) for chat, own in zip(chats, gates, strict=True)]
+def saved_in(chats: Sequence[ReplayedChat], outcomes: Sequence[Outcome], run: RunContext) -> Saved:
+    pairs = list(zip(chats, outcomes, strict=True))
     by_request = [[int(one.place in outcome.saved) for one in chat.requests] for chat, outcome in pairs]
     calls, served = clustered_rate(_by_family(chats, by_request, run)), 1 - run.config.cascade.control_share
     assert calls
@@ -132,7 +131,7 @@ def saved_under(gate: Threshold | Sequence[Threshold], chats: Sequence[ReplayedC
         calls=served * calls.rate,
         interval=(served * calls.interval[0], served * calls.interval[1]),
         bill=served * (1 - left / whole) if whole else 0,
-        wasted_reads=sum(len(outcome.wasted) for _, outcome in pairs),
+        wasted_reads=sum(len(outcome.wasted) for outcome in outcomes),
     )
 
 

@@ -430,6 +430,10 @@ class Episode(CompactModel):
         episode.system, episode.tools = task.system, task.tools  # validation would copy them
         return episode
 
+    def before(self, place: int) -> "Episode":
+        """A copy with only the steps before that place."""
+        return self.model_copy(update={"steps": self.steps[:place]})
+
     @property
     def question_key(self) -> str:
         return self.redacted_from or question_key(self.user_goal or self.question, self.history, self.world)

@@ -14,7 +14,7 @@ from reactune.cascade.bill import tokens_of
 from reactune.cascade.guardrails import Guardrails
 from reactune.cascade.policy import TOO_LONG, decide, no_proposal
 from reactune.config.schema import ServeConfig
-from reactune.core.records import FINISH, Charge, Episode, Source, Step
+from reactune.core.records import FINISH, Charge, Episode, Step
 from reactune.core.text import well_formed_json
 from reactune.evaluation.arms import Live
 from reactune.models.api.meter import estimate_tokens
@@ -129,12 +129,12 @@ class StudentProxy:
         names = {tool["function"]["name"].lower() for tool in episode.tools}
         return [tool for tool in self._known_tools if tool.name.lower() in names]
 
-    def _answer(self, asked: _Asked, body: bytes, author: Source) -> _Answer:
+    def _read_answer(self, asked: _Asked, body: bytes) -> _Answer:
         """Not for the event loop, as a stream may be long."""
         events = events_of(body.decode(errors="replace"))
         said, charge = read_reply(events), read_charge(events) or Charge()
-        steps = [one.model_copy(update={"author": author}) for one in as_bound(said.steps, self._known_tools)]
-        if not charge.prompt_tokens and author == "teacher":
+        steps = [one.model_copy(update={"author": "teacher"}) for one in as_bound(said.steps, self._known_tools)]
+        if not charge.prompt_tokens:
             if self.dispatcher.groups and steps:
                 self._say_once("A reply has no token counts, so its cost is an estimate. A stream needs include_usage.")
             charge.prompt_tokens, charge.completion_tokens = estimate_tokens(asked.fields), tokens_of(steps)
@@ -142,7 +142,7 @@ class StudentProxy:
 
     async def _teachers(self, asked: _Asked, reply: bytes, ticket: Ticket, before: Episode | None) -> list[Step]:
         """Take note of the provider's reply. Return its steps, if it is whole."""
-        answer = await run_in_threadpool(self._answer, asked, reply, "teacher")
+        answer = await run_in_threadpool(self._read_answer, asked, reply)
         if answer.steps and "input" in asked.fields and asked.fields.get("store") is not False:
             self._stored.add_items(asked.caller, await run_in_threadpool(reply_turns, answer.events))
         if answer.steps:
@@ -210,7 +210,8 @@ class StudentProxy:
         whole, response = await run_in_threadpool(student_reply, asked.request, asked.fields, episode, responder)
         self._stored.add(asked.caller, asked.fields, whole)
         body = json.dumps(whole).encode()
-        ids = self._answer(asked, body, "student").ids
+        events = events_of(body.decode())
+        ids = [reply_id(events), *read_reply(events).call_ids]
         await asyncio.gather(
             dispatcher.answered(ticket, asked.origin, episode, ids, calls=0, charge=Charge()),
             self.recorder.add(asked.origin, asked.body, body, "student"),

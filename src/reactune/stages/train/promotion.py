@@ -67,7 +67,7 @@ def _right(name: str, variant: str | None, jobs: list[Job], run: RunContext) -> 
     for job, episode in zip(evaluation.jobs, evaluation.episodes() or (), strict=True):
         if job.logged:
             for place, logged, own in paired_turns(job.logged, episode, arm.agent):
-                before = job.logged.model_copy(update={"steps": job.logged.steps[:place]})
+                before = job.logged.before(place)
                 outcomes.append(turns_agree(own, logged, before, free_replies=free.replies))
         else:
             outcomes.append(solved(episode))

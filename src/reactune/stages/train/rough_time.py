@@ -38,7 +38,7 @@ def _to_be_learnt(log: Sequence[Episode], reads: frozenset[str], run: RunContext
         elif places := early_reads(episode, reads):
             failures[episode.task_id] += 1
             if failures[episode.task_id] <= (run.config.filter.per_task or len(log)):
-                yield episode.model_copy(update={"steps": episode.steps[: max(places)]})
+                yield episode.before(max(places))
 
 
 def _tokens(episode: Episode) -> float:
