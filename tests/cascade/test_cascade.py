@@ -124,6 +124,14 @@ def metrics(url):
     return {(one.name, *sorted(one.labels.values())): one.value for family in families for one in family.samples}
 
 
+@pytest.mark.parametrize("mistyped", [{"env.read_only": ["quoet"]}, {"cascade.tools.quoet": 0.99}])
+def test_a_mistyped_name_of_a_tool_that_runs_is_refused_before_it_costs_anything(run, models, mistyped):
+    with pytest.raises(reactune.InputError, match="Did you mean 'quote'"):
+        compare(run, **mistyped)
+    assert "quoet" not in (run / "config.yaml").read_text()
+    assert not models[0].requests
+
+
 def test_the_threshold_is_chosen_apart_and_the_report_opens_with_the_decision(run, models, page):
     report = compare(run, "cascade", "cascade-random", "student-served")
     decision, teacher = report.cascade, models[0]

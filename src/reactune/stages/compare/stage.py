@@ -50,8 +50,11 @@ def check_comparable(run: RunContext, asked: list[str]) -> None:
             check_name(name, config)
         if strategy := split_name(name)[1]:
             Agent.build(env, config.agent.model_copy(update={"strategy": strategy}), "short")
-    if config.cascade.tools or getattr(config.env, "read_only", None):
-        threshold_gate(0, run)  # before a mistyped name is saved
+    # These two refuse a mistyped name before it is saved.
+    if getattr(config.env, "read_only", None):
+        _ = env.reads
+    if config.cascade.tools:
+        threshold_gate(0, run)
     if config.chat.eval_tasks or config.chat.share:
         _ = open_small_talk(config).tasks
     if not env.tasks.held_out and len(env.tasks.imported) == len(env.tasks.by_id) == 1:
