@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from reactune.cascade.guardrails import Guardrails
 from reactune.cascade.policy import Cascade, Gate, Threshold
+from reactune.config.schema import ModelConfig
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.files import read_record
 from reactune.core.records import FINISH, Episode
@@ -85,8 +86,8 @@ class CascadeArm(Arm):
         assert self.student
         agent, guardrails = self.agent, Guardrails(self.student, run)
 
-        async def opened(arm: Arm) -> Model:
-            return await models.enter_async_context(aclosing(CachedModel(await arm.open(run))))
+        async def opened(arm: Arm, beside: list[ModelConfig] | None) -> Model:
+            return await models.enter_async_context(aclosing(CachedModel(await arm.open(run, beside))))
 
         async def play(job: Job, gate: Gate) -> Episode:
             student = guardrails.around(agent.policy(own, rating=Rating(self.free)), agent)
@@ -100,5 +101,7 @@ class CascadeArm(Arm):
             return episode
 
         async with AsyncExitStack() as models:
-            own, theirs = await opened(self.alone), await opened(self.teacher) if self.teacher else None
+            others: list[ModelConfig] = [run.config.judge, run.config.user]
+            own = await opened(self.alone, [*others, self.teacher.model] if self.teacher else others)
+            theirs = await opened(self.teacher, None) if self.teacher else None
             yield play

@@ -88,11 +88,13 @@ class Arm:
             *run.folder.model_identity(self.model),
         ]
 
-    async def open(self, run: RunContext) -> Model:
+    async def open(self, run: RunContext, beside: Sequence[ModelConfig] | None = None) -> Model:
         if self.base == SERVED:
             return await open_student_server(run, self.agent)
         context = run.config.agent.context_tokens
-        return open_model(self.model, context_tokens=context, tuned=self.weights, spending=run.folder.spending)
+        return open_model(
+            self.model, context_tokens=context, tuned=self.weights, spending=run.folder.spending, beside=beside
+        )
 
     @asynccontextmanager
     async def playing(self, run: RunContext, *, evaluated: bool = False) -> AsyncIterator[Play]:
@@ -108,7 +110,7 @@ class Arm:
             bare = replace(agent, prompts={name: replace(one, exemplars=()) for name, one in agent.prompts.items()})
             return await replay(job, agent, [one.policy(model, seed=seed) for one in (agent, bare)], self.source)
 
-        async with aclosing(await self.open(run)) as model:
+        async with aclosing(await self.open(run, [run.config.judge, run.config.user])) as model:
             yield play
 
 

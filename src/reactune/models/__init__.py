@@ -1,6 +1,7 @@
 """Language models behind one async call. torch and aiohttp are imported only when a model is opened."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from reactune.config.schema import ModelConfig, TeacherConfig
@@ -24,9 +25,17 @@ def engine_of(config: ModelConfig) -> str:
 
 
 def open_model(
-    config: ModelConfig, *, context_tokens: int | None = None, tuned: Path | None = None, spending: Path | None = None
+    config: ModelConfig,
+    *,
+    context_tokens: int | None = None,
+    tuned: Path | None = None,
+    spending: Path | None = None,
+    beside: Sequence[ModelConfig] | None = None,
 ) -> Model:
-    """Open the configured model or, given `tuned`, what training made of it. `spending` records an API's use."""
+    """Open the configured model or, given `tuned`, what training made of it. `spending` records an API's use.
+
+    `beside` names all the models that may be opened while this one is. It then takes what they leave of a GPU.
+    """
     if isinstance(config, TeacherConfig) and config.base_url:
         from reactune.models.api.meter import Meter
         from reactune.models.api.remote import RemoteModel
@@ -39,7 +48,7 @@ def open_model(
     if engine == "vllm":
         from reactune.models.servers.vllm import VllmModel
 
-        return VllmModel(config, tuned, context_tokens)
+        return VllmModel(config, tuned, context_tokens, beside)
 
     if engine == "llama.cpp":
         from reactune.models.servers.llama_cpp import LlamaCppModel
@@ -49,4 +58,5 @@ def open_model(
     from reactune.models.torch_engine.local import LocalModel
     from reactune.models.weights import load_for_inference
 
-    return LocalModel(str(config.model), *load_for_inference(config, tuned), context_tokens=context_tokens)
+    network, template = load_for_inference(config, tuned)
+    return LocalModel(str(config.model), network, template, context_tokens=context_tokens, beside=beside)

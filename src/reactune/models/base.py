@@ -41,7 +41,7 @@ class Sampling:
     """With `logprobs`: given its tokens so far and theirs, whether the reply is of no use. Only torch's engine asks."""
 
 
-@dataclass
+@dataclass(eq=False)
 class CacheHandle:
     """Ties together the calls of one episode. What a model caches here is freed with it."""
 

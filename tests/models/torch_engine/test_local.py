@@ -20,7 +20,7 @@ from reactune.models.torch_engine import attention, local, lookup, prepacking
 from reactune.models.torch_engine.engine import PACKED_ARCHITECTURES, PackedEngine
 from reactune.models.torch_engine.local import LocalModel
 from reactune.models.torch_engine.padded_engine import PaddedEngine
-from reactune.models.torch_engine.requests import Request
+from reactune.models.torch_engine.requests import Limits, Request
 from reactune.models.weights import load_network
 from tests.support import GRANITE_4, SMALL_MODEL, tiny_network
 
@@ -114,7 +114,7 @@ def test_the_operations_of_a_step_do_not_grow_with_the_batch(tokenizer, monkeypa
             return operation(*arguments, **options or {})
 
     def operations(batch):
-        running = engine(tiny_network(tokenizer))
+        running = engine(tiny_network(tokenizer), Limits())
         while not all(request.output for request in batch):
             running.step(batch)
         with Counter() as counter:
@@ -125,7 +125,7 @@ def test_the_operations_of_a_step_do_not_grow_with_the_batch(tokenizer, monkeypa
 
 
 def test_the_slots_of_ended_conversations_are_used_again(tokenizer):
-    engine, sizes = PackedEngine(tiny_network(tokenizer), pooled=True), []
+    engine, sizes = PackedEngine(tiny_network(tokenizer), Limits(), pooled=True), []
     for _ in range(3):
         batch = requests(4)
         while batch := [request for request in batch if not request.done]:
@@ -168,7 +168,7 @@ def test_a_reply_may_outgrow_the_short_rotary_embedding(tokenizer):
     build = partial(
         tiny_network, tokenizer, "phi3", rope_parameters=dict(LONG_ROPE), original_max_position_embeddings=18
     )
-    engine, plain, batch = PaddedEngine(build()), build(), requests(5)
+    engine, plain, batch = PaddedEngine(build(), Limits()), build(), requests(5)
     while running := [request for request in batch if not request.done]:
         engine.step(running)
     for request in batch:

@@ -18,6 +18,7 @@ from reactune.core.errors import InputError, ReactuneError
 from reactune.core.messages import Message
 from reactune.models.api.endpoint import Endpoint, Refusal
 from reactune.models.base import CacheHandle, OutsideFault, Sampling
+from reactune.models.cache_memory import LEAST_CACHED_TOKENS, WORKING_BYTES, Beside, bytes_per_token, spare_on_cuda
 from reactune.models.downloads import download
 from reactune.models.servers.process import SECONDS_TO_REPLY, ServerProcess, server_process
 from reactune.models.token_model import Ended, TokenModel, Written
@@ -33,9 +34,7 @@ from reactune.models.weights import (
 _BASE = "base"
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _USUAL_CONTEXT = 32768
-_CACHED_TOKENS = 65536
 _MOST_SEQUENCES = 128  # it sets memory aside for each, and would choose 1,024
-_WORKING_BYTES = 3 * 2**30
 # Beside a larger server, a trainer might not have the memory that it had at its trial.
 _MOST_SHARE_TO_KEEP = 1 / 3
 
@@ -75,7 +74,7 @@ def suits(config: ModelConfig) -> bool:
 
 
 class VllmModel(TokenModel):
-    def __init__(self, config: ModelConfig, tuned: Path | None, context_tokens: int | None) -> None:
+    def __init__(self, config: ModelConfig, tuned: Path | None, context_tokens: int | None, beside: Beside) -> None:
         name, rank = str(config.model), _adapter_rank(tuned)
         if rank and not suits(config):
             raise InputError("vLLM cannot apply an adapter in float32, or to a multimodal model. Use the engine torch.")
@@ -95,7 +94,9 @@ class VllmModel(TokenModel):
         if kept and not kept.process.is_running:
             kept.resources.close()
             kept = None
-        self._server = kept or _start(self._command, _memory_share(weights, shape, context))
+        self._server = kept or _start(
+            self._command, _memory_share(weights, shape, context, beside, may_stay=_kept.is_on and bool(rank))
+        )
         self._headers = {"Authorization": f"Bearer {self._server.key}"}
         self._endpoint = Endpoint(self._server.process.url, self._headers, SECONDS_TO_REPLY, is_ours=True)
         # Its prefix cache goes by the adapter's name, so no name is used twice.
@@ -163,16 +164,17 @@ def _adapter_rank(tuned: Path | None) -> int:
     return next((allowed for allowed in _RANKS if allowed >= rank), rank)
 
 
-def _memory_share(weights: Path, shape: Any, context: int) -> float:
-    """Of the GPU. Left to itself it takes nearly all, and a judge or a trainer would have none."""
+def _memory_share(weights: Path, shape: Any, context: int, beside: Beside, *, may_stay: bool) -> float:
+    """Of the GPU. It takes all of this at its start, so a judge or a trainer that comes later must be allowed for."""
     if not torch.cuda.is_available():
         return 0.0
-    text, (free, total) = shape.get_text_config(), torch.cuda.mem_get_info()
-    width = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-    heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
-    cache = 4 * text.num_hidden_layers * heads * width * max(context, _CACHED_TOKENS)  # keys and values, in 16 bits
-    wanted = sum(file.stat().st_size for file in weights.glob("*.safetensors")) + cache + _WORKING_BYTES
-    return float(min(wanted, 0.95 * free) / total)
+    free, total = torch.cuda.mem_get_info()
+    cache = bytes_per_token(shape) * max(context, LEAST_CACHED_TOKENS)
+    needed = sum(file.stat().st_size for file in weights.glob("*.safetensors")) + cache + WORKING_BYTES
+    least = float(min(needed, 0.95 * free) / total)
+    if beside is None or (may_stay and least <= _MOST_SHARE_TO_KEEP):
+        return least
+    return float(max(least, spare_on_cuda(beside) / total))
 
 
 def _start(command: Sequence[object], share: float) -> _Server:

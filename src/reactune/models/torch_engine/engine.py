@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import torch
 from transformers import AttentionInterface
 
 from reactune.core.text import common_length
+from reactune.models.cache_memory import is_out_of_memory
 from reactune.models.torch_engine.attention import Cache, Span, packed_attention
 from reactune.models.torch_engine.pooled_attention import Pool, pooled_attention
-from reactune.models.torch_engine.requests import MOST_PREFIXES, Request
+from reactune.models.torch_engine.requests import Limits, Request
 
-PREFILL_TOKENS_PER_STEP = 512
 # A pass over so few tokens waits for the weights anyway. In a fuller one, only the likeliest guesses pay.
 _SPARE_TOKENS = 24
 _LEAST_GUESSED = 2
@@ -47,6 +46,14 @@ def has_plain_attention(config: Any) -> bool:
     )
 
 
+def _is_decoding(request: Request) -> bool:
+    """Whether its cache holds all but the last token chosen."""
+    cache: Cache | None = request.handle.cache
+    if not (cache and request.output):
+        return False
+    return cache.offset + len(cache.tokens) == len(request.prompt) + len(request.output) - 1
+
+
 class PackedEngine:
     """Continuous batching over one shared prefix and a cache per conversation.
 
@@ -54,19 +61,24 @@ class PackedEngine:
     the same as without them, sampled or greedy.
     """
 
-    def __init__(self, network: Any, *, pooled: bool) -> None:
+    def __init__(self, network: Any, limits: Limits, *, pooled: bool) -> None:
         """`pooled` is for an accelerator, where an operation costs more than the arithmetic in it."""
         network.set_attn_implementation((pooled_attention if pooled else packed_attention).__name__)
-        self._pool = Pool(network.device) if pooled else None
-        self._network, self._device = network, network.device
-        self._prefix = lru_cache(maxsize=MOST_PREFIXES)(self._compute_prefix)
+        self._pool = Pool(network.device, limits) if pooled else None
+        self._network, self._device, self._limits = network, network.device, limits
         self.tokens_computed = 0
+
+    def clear(self) -> None:
+        if self._pool:
+            self._pool = Pool(self._device, self._limits)
 
     def step(self, requests: Sequence[Request]) -> None:
         try:
             self._step(requests)
             return
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             if len(requests) == 1:
                 requests[0].fail(error)
                 return
@@ -76,15 +88,16 @@ class PackedEngine:
     @torch.inference_mode()
     def _step(self, requests: Sequence[Request]) -> None:
         work: dict[Request, _Work] = {}
-        budget = PREFILL_TOKENS_PER_STEP
+        budget = self._limits.prefill_tokens
         guessed = max(_LEAST_GUESSED, _SPARE_TOKENS // len(requests))
         for request in requests:
-            if request.output:
+            if _is_decoding(request):
                 tokens = request.output[-1:] + request.guess()[:guessed]
                 work[request] = _Work(request.handle.cache, tokens, len(tokens))
             elif budget:
-                cache = self._cache_for(request)
-                unread = request.prompt[cache.offset + len(cache.tokens) :]
+                tokens = request.prompt + request.output  # it has output if its cache was dropped halfway
+                cache = self._cache_for(request, tokens)
+                unread = tokens[cache.offset + len(cache.tokens) :]
                 if len(unread) > budget:
                     work[request] = _Work(cache, unread[:budget], 0)
                 else:  # a reply's first tokens are the easiest to guess, and may settle whether it is of any use
@@ -98,21 +111,21 @@ class PackedEngine:
                     del one.cache.tokens[-guesses_left:]
                     break
 
-    def _cache_for(self, request: Request) -> Cache:
-        """The conversation's cache, cut back to where it agrees with the prompt."""
-        shared = request.prompt[: request.shared_tokens]
+    def _cache_for(self, request: Request, tokens: list[int]) -> Cache:
+        """The conversation's cache, cut back to where it agrees with the tokens."""
+        if request.shared_tokens and request.prefix.cache is None:
+            request.prefix.cache = self._compute_prefix(tokens[: request.shared_tokens])
         cache: Cache | None = request.handle.cache
-        # A conversation holds on to its prefix, however many others have been computed since.
-        if cache is None or (cache.prefix.tokens if cache.prefix else []) != shared:
-            cache = request.handle.cache = Cache(self._prefix(tuple(shared)) if shared else None)
-        # The last prompt token is always computed, for its logits.
-        del cache.tokens[common_length(cache.tokens, request.prompt[cache.offset : -1]) :]
+        if cache is None or cache.prefix is not request.prefix.cache:
+            cache = request.handle.cache = Cache(request.prefix.cache)
+        # The last token is always computed, for its logits.
+        del cache.tokens[common_length(cache.tokens, tokens[cache.offset : -1]) :]
         return cache
 
-    def _compute_prefix(self, tokens: tuple[int, ...]) -> Cache:
-        cache = Cache()
-        for start in range(0, len(tokens), PREFILL_TOKENS_PER_STEP):
-            self._forward([_Work(cache, list(tokens[start : start + PREFILL_TOKENS_PER_STEP]), 0)])
+    def _compute_prefix(self, tokens: list[int]) -> Cache:
+        cache, at_once = Cache(), self._limits.prefill_tokens
+        for start in range(0, len(tokens), at_once):
+            self._forward([_Work(cache, tokens[start : start + at_once], 0)])
         cache.trim()
         return cache
 

@@ -8,14 +8,14 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache, cache_utils
 
-from reactune.models.torch_engine.requests import MOST_PREFIXES, Request
+from reactune.models.cache_memory import is_out_of_memory
+from reactune.models.torch_engine.requests import Limits, Request
 
 # Some templates cue a reply with words that they leave out of the history, so a copy ends before the cue.
 _LONGEST_CUE = 8
@@ -47,8 +47,8 @@ class _Batch:
 
 
 class PaddedEngine:
-    def __init__(self, network: Any) -> None:
-        self._network, config = network, network.config.get_text_config()
+    def __init__(self, network: Any, limits: Limits) -> None:
+        self._network, self._limits, config = network, limits, network.config.get_text_config()
         self._empty = _Saved([], DynamicCache(config=network.config))
         self._most = None if all(type(layer) in _JOINABLE for layer in self._empty.cache.layers) else 1
         rope = getattr(config, "rope_parameters", None) or {}
@@ -56,9 +56,11 @@ class PaddedEngine:
         self._rope_changes = (
             rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else math.inf
         )
-        self._prefix = lru_cache(maxsize=MOST_PREFIXES)(lambda tokens: self._read(self._empty, list(tokens))[0])
         self._batch: _Batch | None = None
         self.tokens_computed = 0
+
+    def clear(self) -> None:
+        self._batch = None
 
     @torch.inference_mode()
     def step(self, requests: Sequence[Request]) -> None:
@@ -68,6 +70,8 @@ class PaddedEngine:
             self._step(chosen[: self._most])
         except Exception as error:
             self._batch = None  # it may be half updated, so each request is read again
+            if is_out_of_memory(error):
+                raise
             if len(chosen) == 1:
                 chosen[0].fail(error)
             for request in chosen:
@@ -126,7 +130,9 @@ class PaddedEngine:
 
         saved = handle.cache
         if not (saved and serves(saved.tokens) and tokens[:-1][: len(saved.tokens)] == saved.tokens):
-            saved = self._prefix(tuple(shared)) if serves(shared) else self._empty
+            if serves(shared) and request.prefix.cache is None:
+                request.prefix.cache = self._read(self._empty, shared)[0]
+            saved = request.prefix.cache if serves(shared) else self._empty
         if serves(body) and len(body) > len(saved.tokens):
             saved = handle.cache = self._read(saved, body)[0]
         whole, logits = self._read(saved, tokens)
@@ -136,8 +142,12 @@ class PaddedEngine:
         # Keys and values are replaced as they grow, and never written to, so a copy can share them.
         same = [getattr(layer, name, None) for layer in saved.cache.layers for name in ("keys", "values")]
         cache = copy.deepcopy(saved.cache, {id(one): one for one in same})
-        positions = torch.arange(len(saved.tokens), len(tokens), device=self._network.device)[None]
-        return _Saved(tokens, cache), self._forward([tokens[len(saved.tokens) :]], cache, position_ids=positions)[0]
+        at_once = len(tokens) if self._is_long(len(tokens)) else self._limits.prefill_tokens
+        for start in range(len(saved.tokens), len(tokens), at_once):
+            part = tokens[start : start + at_once]
+            positions = torch.arange(start, start + len(part), device=self._network.device)[None]
+            logits = self._forward([part], cache, position_ids=positions)[0]
+        return _Saved(tokens, cache), logits
 
     def _forward(self, ids: list[list[int]], cache: Any, **inputs: Tensor) -> Tensor:
         self.tokens_computed += sum(map(len, ids))

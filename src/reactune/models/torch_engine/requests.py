@@ -14,6 +14,14 @@ from reactune.models.torch_engine import lookup
 MOST_PREFIXES = 32
 
 
+@dataclass
+class Limits:
+    cache_tokens: int = 2**31
+    """The keys and values of so many tokens fit in memory."""
+    prefill_tokens: int = 512
+    """The most tokens of prompts that one pass reads."""
+
+
 @dataclass(eq=False)
 class Request:
     prompt: list[int]
@@ -22,6 +30,10 @@ class Request:
     temperature: float
     generator: torch.Generator
     is_done: Callable[[list[int]], bool]
+    max_tokens: int = 0
+    """Of the output, to set room aside for it."""
+    prefix: CacheHandle = field(default_factory=CacheHandle)
+    """Holds the cache of the shared tokens, for all the requests that open with them."""
     logprobs: list[float] | None = None
     """Of the output, where they are wanted."""
     most_alternatives: int = 0
@@ -57,6 +69,11 @@ class Request:
         self.done = self.is_done(self.output)
 
     @cached_property
+    def opening(self) -> str:
+        """The shared tokens as a key. Unlike a tuple, a string is hashed only once."""
+        return lookup.as_text(self.prompt[: self.shared_tokens])
+
+    @cached_property
     def _prompt_text(self) -> str:
         return self.recent + lookup.as_text(self.prompt)
 
@@ -66,4 +83,10 @@ class Request:
 
 class Engine(Protocol):
     def step(self, requests: Sequence[Request]) -> None:
-        """Advance them; any may join or leave between steps. One that fails is done, with its `error`."""
+        """Advance them; any may join or leave between steps. One that fails is done, with its `error`.
+
+        Running out of memory is no one request's fault, so that error is raised.
+        """
+
+    def clear(self) -> None:
+        """Free what it holds itself. The requests' caches have been dropped, and each is read again."""

@@ -1,0 +1,123 @@
+"""Sixteen conversations at once on the torch engine, with a random model of Qwen3-8B's shape. It needs no network.
+
+    python -m benchmarks.cache_budget [--tiny] [--runs N] [CASE ...]
+
+See docs/engines.md.
+"""
+
+import argparse
+import asyncio
+import random
+import time
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+import torch
+from tokenizers import ByteLevelBPETokenizer
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Config
+
+from reactune.core.messages import Message
+from reactune.models.base import CacheHandle, Sampling
+from reactune.models.template import ChatTemplate
+from reactune.models.torch_engine.local import LocalModel
+
+FULL = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36, "vocab_size": 151936}
+TINY = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 512, "head_dim": 8}
+CONVERSATIONS = 16
+_CHAT = (
+    "{% for turn in messages %}<|start|>{{ turn.role }}\n{{ turn.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """In tokens. Each turn reads some that are new, and writes a reply."""
+
+    read: int
+    turns: int = 4
+    written: int = 32
+    opening: int = 2000
+    gigabytes: int | None = None
+    """What is left of the GPU for the weights and the engine."""
+    is_taken_late: bool = False
+    """The rest is taken once the engine has set its budget, as by another program."""
+
+
+CASES = {
+    "short": Case(read=100),
+    "long": Case(read=4468),
+    "long-in-40": Case(read=4468, gigabytes=40),
+    "long-cut-to-40": Case(read=4468, gigabytes=40, is_taken_late=True),
+}
+
+
+def byte_template():
+    """A token for each byte."""
+    pieces, marks = ByteLevelBPETokenizer(), ["<|start|>", "<|end|>"]
+    pieces.train_from_iterator([], 258, special_tokens=marks, show_progress=False)
+    return ChatTemplate(PreTrainedTokenizerFast(tokenizer_object=pieces, eos_token=marks[1], chat_template=_CHAT))
+
+
+def random_network(shape):
+    config = Qwen3Config(**shape, num_attention_heads=32, num_key_value_heads=8, max_position_embeddings=40960)
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+
+
+def _ballast(case):
+    """A tensor that leaves the case's share of the GPU."""
+    if not (case.gigabytes and torch.cuda.is_available()):
+        return None
+    ours = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+    return torch.empty(max(0, ours - case.gigabytes * 10**9), dtype=torch.uint8, device="cuda")
+
+
+async def _converse(model, case, seed, vocabulary):
+    system, draw = Message(role="system", content="a" * case.opening), random.Random(seed)
+    tokens, handle = model.template.prompt_ids([system, Message(role="user", content="b")]), CacheHandle(1)
+    for _ in range(case.turns):
+        tokens = tokens + draw.choices(range(258, vocabulary), k=case.read)
+        reply = await model.complete(tokens, [system], Sampling(case.written), handle)
+        tokens = tokens + list(reply.token_ids)
+    return len(tokens)
+
+
+async def play(network, template, case, run):
+    """Each run has other tokens, and an engine of its own."""
+    ballast = None if case.is_taken_late else _ballast(case)
+    async with aclosing(LocalModel("random", network, template, lent=True, beside=[])) as model:
+        budget = model.budget.limits.cache_tokens
+        ballast = _ballast(case) if case.is_taken_late else ballast
+        seeds = range(run * CONVERSATIONS, (run + 1) * CONVERSATIONS)
+        began = time.perf_counter()
+        lengths = await asyncio.gather(*(_converse(model, case, seed, network.config.vocab_size) for seed in seeds))
+        return (
+            f"{time.perf_counter() - began:.2f} s for {sum(lengths):,} tokens of conversations, "
+            f"{model.engine.tokens_computed:,} computed, in a budget of {budget:,}, with "
+            f"{model.budget.evictions} evictions and {model.budget.times_out_of_memory} times out of memory"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--tiny", action="store_true", help="a model and conversations that a CPU can manage")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"there is no case {unknown.pop()}")
+    if not (options.tiny or torch.cuda.is_available()):
+        parser.error("torch finds no CUDA device. To try it on a CPU, add --tiny.")
+    network, template = random_network(TINY if options.tiny else FULL), byte_template()
+    asyncio.run(play(network, template, Case(read=20, turns=1, written=4, opening=600), 0))  # loads the kernels
+    for name in options.cases:
+        case = replace(CASES[name], read=20, written=4, opening=50) if options.tiny else CASES[name]
+        for run in range(options.runs):
+            print(f"{name}: {asyncio.run(play(network, template, case, run))}", flush=True)
+            torch.cuda.empty_cache()
+
+
+if __name__ == "__main__":
+    main()
