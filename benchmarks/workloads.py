@@ -1,16 +1,20 @@
 """The work that the benchmarks time. It is all from training tasks."""
 
 import asyncio
+import random
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from reactune.config.loading import find_config, load_config
 from reactune.config.plugins import env_class
+from reactune.core.records import FINISH, Episode, Step
 from reactune.rollout.agent import Agent, run_guide
 from reactune.rollout.plans import Job
 
 DESK = str(Path(__file__).parents[1] / "configs" / "desk-simple.yaml")
+WORDS = ["the", "a", "to", "of", "in", "is", "for", "on", "and", "it", "at", "from", "hotel", "train", "price", "city"]
+"""Each is one token."""
 _HANDBOOK_CASES = 16
 _EXEMPLARS_BESIDE_IT = 6
 
@@ -89,6 +93,32 @@ class Conversations(Questions):
                 whole.steps += episode.steps
             conversations.append(whole.model_copy(update={"system": self._system}))
         return conversations
+
+
+@dataclass
+class ToolHeavy(Questions):
+    """Conversations of made-up words, of which 15% are the system prompt, and 15% the agent's own."""
+
+    turns: int = 30
+    words: int = 20_000
+
+    def episodes(self):
+        chance = random.Random(0)
+
+        def text(count):
+            return " ".join(chance.choices(WORDS, k=round(count * chance.uniform(0.7, 1.3))))
+
+        system, turn = " ".join(chance.choices(WORDS, k=self.words * 15 // 100)), self.words / self.turns
+
+        def conversation(number):
+            steps = [
+                Step(thought=text(0.15 * turn), tool="hotels", input="city", observation=text(0.7 * turn))
+                for _ in range(self.turns - 1)
+            ]
+            steps.append(Step(tool=FINISH, input=text(0.15 * turn)))
+            return Episode(task_id=str(number), source="guide", system=system, question=text(20), steps=steps)
+
+        return [conversation(number) for number in range(self.trained)]
 
 
 HOTPOTQA = Questions("hotpotqa-cpu", played=48, trained=32)

@@ -1,5 +1,6 @@
 """Settings that follow from the log, the model and the rows."""
 
+import copy
 import json
 import shutil
 
@@ -7,15 +8,16 @@ import pytest
 import yaml
 
 import reactune
+from benchmarks.shapes import QWEN3_CHAT
 from reactune.config.schema import ModelConfig, TrainConfig
 from reactune.core.records import Episode, Task
 from reactune.core.tasks import Tasks
 from reactune.evaluation import arms
 from reactune.run import Run
-from reactune.stages.train import hyperparameters, memory, validation
+from reactune.stages.train import hyperparameters, preflight, rough_time, validation
 from reactune.stages.train.hyperparameters import RowSizes
 from reactune.student.card import Student
-from tests.support import chat, read_lines, write_lines
+from tests.support import chat, read_lines, tiny_network, write_lines
 
 POLICY = "You are the tea shop's agent.\nIt is {time} now.\n" + "Never promise a refund that no tool has made. " * 10
 
@@ -118,16 +120,6 @@ def test_a_small_log_gets_enough_updates_and_a_large_one_few_passes(tiny_model, 
     assert (chosen.batch_size, chosen.epochs, chosen.reply_weight) == (batch, epochs, 0.1)
 
 
-def test_rows_that_would_not_fit_in_memory_turn_checkpointing_on(tiny_model):
-    model = ModelConfig(model=str(tiny_model), device="cpu")
-    fitting = memory.tokens_that_fit(model, TrainConfig(), checkpointing=False)
-    chosen = [
-        hyperparameters.derive(TrainConfig(), model, RowSizes(rows=9, longest=longest), is_logged=False)
-        for longest in (fitting, fitting + 1)
-    ]
-    assert [one.activation_checkpointing for one in chosen] == [False, True]
-
-
 def test_no_turn_is_left_out_and_a_new_rule_outdates_no_student(imported, monkeypatch, capsys):
     folder = imported(orders(3, result="1 " * 2200, split="train"), **{"train.epochs": 0.3})
     reactune.train(folder)
@@ -178,6 +170,27 @@ def test_run_says_its_time_first_and_gives_a_slow_baseline_a_sample(imported, mo
     assert first[arms.FEW_SHOT] == first[arms.ZERO_SHOT] == 4 < first[arms.TUNED]
     assert turns(reactune.run(folder, quiet=True)) == first
     assert turns(reactune.compare(folder, arms=[arms.FEW_SHOT], quiet=True))[arms.FEW_SHOT] == first[arms.TUNED]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("architecture", "rows_each"), [("qwen3", 1), ("gemma2", 4)])
+def test_the_estimate_counts_the_rows_that_are_trained(
+    imported, tokenizer, tmp_path, monkeypatch, architecture, rows_each
+):
+    styled, student, forecasts = copy.deepcopy(tokenizer), tmp_path / "student", []
+    styled.chat_template = QWEN3_CHAT
+    for part in styled, tiny_network(styled, architecture, initializer_range=0.02):
+        part.save_pretrained(student)
+    folder = imported(orders(5, steps=3, split="train"), **{"student.model": str(student), "train.epochs": 0.1})
+    reactune.train(folder, quiet=True)
+    monkeypatch.setattr(preflight, "whole_run", lambda students, *_: forecasts.extend(students) or "")
+    monkeypatch.setattr(rough_time, "_operations_per_second", lambda _: 1e18)  # so that only the rows count
+    with Run.reopen(folder, None, quiet=True) as run:
+        preflight.check_students(run, 0)
+        guessed = rough_time.rough_seconds(list(run.folder.read(run.folder.kept)), frozenset(), run)
+    trained, [forecast] = training(folder), forecasts
+    assert (forecast.sizes.rows, forecast.sizes.tokens) == (5 * rows_each, trained["tokens"])
+    assert trained["rows"] == 5 * rows_each == round(guessed / 0.1 / rough_time._LEAST_SECONDS_PER_ROW)
 
 
 def test_to_write_down_a_derived_value_trains_nothing_again(imported):

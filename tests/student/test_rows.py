@@ -83,7 +83,7 @@ def test_training_tokens_equal_inference_tokens(style):
     assert episode.success
     assert list(trained_turns(rows)) == model.engine.turns
     assert {template.tokenizer.decode(reply[-1:]) for _, reply in trained_turns(rows)} == {end}
-    assert len(rows) == row_count
+    assert (len(rows), template.keeps_history) == (row_count, row_count == 1)
 
 
 def episode_with(*steps):
@@ -176,3 +176,20 @@ def test_a_template_that_always_opens_a_reasoning_block_gets_it_closed(tokenizer
     thinker.chat_template += "{% if add_generation_prompt %}{{ '<think>\\n' }}{% endif %}"
     prompt = ChatTemplate(thinker).prompt_ids([Message(role="user", content="q")])
     assert thinker.decode(prompt).split()[-2:] == ["<think>", "</think>"]
+
+
+@pytest.mark.parametrize("form", ["react", "native"])
+def test_a_turn_is_trained_with_harmonys_channel_header(tokenizer, form):
+    styled, header = copy.deepcopy(tokenizer), "<|channel|>final<|message|>"
+    styled.add_tokens([f"<|{mark}|>" for mark in ("start", "end", "channel", "message", "return", "call")], True)
+    styled.chat_template = files("trl").joinpath("chat_templates/gptoss.jinja").read_text("utf-8")
+    template, agent = ChatTemplate(styled), Agent.build(ENV, AgentConfig(format=form), "short")
+    rows = episode_rows(episode_with(Step(tool="hotels", input="x", observation="One.")), agent, template).rows
+    turns = [(template.spelt(prompt), template.spelt(reply)) for prompt, reply in trained_turns(rows)]
+    assert len(turns) == 2
+    for prompt, reply in turns:
+        assert prompt.endswith("<|start|>assistant") and reply.startswith(header) and reply.endswith("<|return|>")
+    assert [len(row.in_reply) for row in rows] == [len(row.labels) - row.labels.count(IGNORED) for row in rows]
+    chat = {"conversation": [{"role": "user", "content": "q"}], "add_generation_prompt": True, "tokenize": False}
+    served = styled.apply_chat_template(**chat, chat_template=template.pinned_source)
+    assert served == template.prompt_text([Message(role="user", content="q")]) and served.endswith(header)

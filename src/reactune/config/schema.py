@@ -418,8 +418,8 @@ class FilterConfig(Section):
 
 
 class TrainConfig(Section):
-    method: Literal["lora", "qlora", "full"] = "lora"
-    """Which weights are trained."""
+    method: Derived[Literal["lora", "qlora", "full"]] = "lora"
+    """Which weights are trained. `auto` is `lora`, or `qlora` on a GPU [that needs it](students.md#memory)."""
     prompt: Derived[PromptStyle] = "short"
     """The student's [system prompt](stages.md#train): `full` describes the tools and the format, `short` lists the
     tools, `bare` does not, and `minimal` also leaves out the instructions that never vary."""
@@ -440,15 +440,15 @@ class TrainConfig(Section):
     """The peak of the schedule. In a file, `null` means 2e-4, or 2e-5 for `full`."""
     batch_size: Derived[PositiveInt] = 4
     """Rows per update, over all processes."""
-    micro_batch_size: PositiveInt = 1
-    """The most rows per forward pass, a DPO pair being two. More is faster, and takes more memory. SFT on a CPU [sizes
-    its own passes](architecture.md#training-on-a-cpu) for most models."""
+    micro_batch_size: Derived[PositiveInt] = 1
+    """The most rows per forward pass, a DPO pair being two. More is faster, and takes more memory. SFT [sizes its own
+    passes](stages.md#how-a-batch-is-computed) for most models."""
     lora_rank: PositiveInt = 16
     """The adapter's rank."""
     lora_alpha: PositiveInt = 32
     """The adapter's scale is this over the rank."""
     max_tokens: Derived[PositiveInt] = 4096
-    """The most tokens in a row. The turns that pass it are left out."""
+    """The most tokens in a turn with all that comes before it. The turns that pass it are left out."""
     activation_checkpointing: Derived[bool] = False
     """It saves memory, and costs time."""
     checkpoint_steps: PositiveInt = 25

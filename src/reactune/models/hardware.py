@@ -13,6 +13,7 @@ from reactune.core.errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _OMP_PAUSE_SOFT = 1
+_OUT_OF_MEMORY = ("out of memory", "Invalid buffer size", "can't allocate memory", "not enough memory")
 
 
 def choose(config: ModelConfig) -> tuple[str, torch.dtype]:
@@ -28,8 +29,10 @@ def choose(config: ModelConfig) -> tuple[str, torch.dtype]:
 def _fast_at_bf16(device: str) -> bool:
     if device == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    if device == "mps":  # M1 and M2 only emulate it, but a Mac is shorter of memory than of arithmetic
+        return bool(torch.backends.mps.is_macos_or_newer(14, 0))
     features = torch.cpu.get_capabilities()
-    return device == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
 def keep_freed_memory() -> None:
@@ -49,10 +52,26 @@ def memory(device: str) -> tuple[int, int]:
     return psutil.Process().memory_info().rss, psutil.virtual_memory().total
 
 
+def capacity(device: str) -> int:
+    """The bytes that this process may come to hold there. On a GPU, other processes keep what they have."""
+    if device == "cuda":
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+    return memory(device)[1]
+
+
 def release_memory() -> None:
     """The next model may need all that the last one had."""
     gc.collect()
     torch.cuda.empty_cache()
+    if torch.backends.mps.is_available():
+        torch.mps.empty_cache()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an error of its own for it. MPS and the CPU's allocator raise a plain one."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY)
 
 
 def dismiss_workers() -> None:

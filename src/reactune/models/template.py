@@ -62,11 +62,37 @@ class ChatTemplate:
     def prompt_text(self, messages: Sequence[Message]) -> str:
         prompt = self._render(self.fitted(messages), add_generation_prompt=True)
         # Some templates ignore enable_thinking. In a block left open, a musing would be read as an action.
-        return prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt
+        return prompt + "\n</think>\n\n" if prompt.rstrip().endswith("<think>") else prompt + self._header
+
+    @cached_property
+    def _header(self) -> str:
+        """What the template writes before a reply's words, but not in its prompt, as Harmony's `final` channel."""
+        opening, reply = self._opening(), Message(role="assistant", content=_PROBE)
+        try:
+            prompt = self._render(opening, add_generation_prompt=True)
+            before, found, _ = self._render([*opening, reply, Message(role="user", content=".")]).partition(_PROBE)
+        except (InputError, TypeError):
+            return ""
+        header = before[len(prompt) :] if found and before.startswith(prompt) else ""
+        controls = self.tokenizer.added_tokens_decoder
+        is_marked = any(token in controls and controls[token].special for token in self._encode(header))
+        return header if is_marked else ""
+
+    @cached_property
+    def header_length(self) -> int:
+        """In tokens, at the end of every prompt."""
+        return len(self._encode(self._header))
 
     def prompt_ids(self, messages: Sequence[Message]) -> list[int]:
         """The tokens after which the model writes its next turn."""
         return self._encode(self.prompt_text(messages))
+
+    @cached_property
+    def keeps_history(self) -> bool:
+        """Whether a turn stands in later prompts just as it was prompted and written."""
+        opening, reply = self._opening(), Message(role="assistant", content=_PROBE)
+        later = self.prompt_text([*opening, reply, Message(role="user", content=".")])
+        return later.startswith(self.prompt_text(opening) + _PROBE + self.spelt([self.end_of_turn]))
 
     def text_ids(self, text: str) -> list[int]:
         return self._encode(self.escaper.text(text))
@@ -121,6 +147,8 @@ class ChatTemplate:
         opening = self._opening(_PROBE_TOOL)
         start = self._render([*opening, Message(role="assistant", content=_PROBE)]).rpartition(_PROBE)[0]
         whole = self._render([*opening, reply])
+        if self._header and not whole.startswith(start):
+            raise InputError("Its calls have another header than the one that ends the prompt.")
         turn = whole[common_length(start, whole) :]
         return turn.rpartition(self.spelt([self.end_of_turn]))[0] or turn
 
@@ -160,7 +188,8 @@ class ChatTemplate:
         """The template for a server, which would not pass the options that are fixed here."""
         source = _mended(self.tokenizer.get_chat_template())
         lines = [f"{{%- set {name} = {json.dumps(value)} %}}" for name, value in _PINNED.items() if name in source]
-        return "".join([*lines, source])
+        header = f"{{%- if add_generation_prompt %}}{{{{- {json.dumps(self._header)} }}}}{{%- endif %}}"
+        return "".join([*lines, source, header if self._header else ""])
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))

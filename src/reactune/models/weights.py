@@ -53,11 +53,29 @@ def load_shape(name: str | Path, revision: str | None) -> Any:
 
 
 @cache
-def count_parameters(name: str, revision: str | None) -> int:
-    """Without reading or downloading any weight."""
+def load_skeleton(name: str, revision: str | None) -> Any:
+    """The network, without reading or downloading any weight."""
     shape = load_shape(name, revision)
     with _loading(name), torch.device("meta"):
-        return int(AutoModelForCausalLM.from_config(shape, trust_remote_code=False).num_parameters())
+        return AutoModelForCausalLM.from_config(shape, trust_remote_code=False)
+
+
+@cache
+def count_parameters(name: str, revision: str | None) -> int:
+    return int(load_skeleton(name, revision).num_parameters())
+
+
+def stored_quantisation(name: str | Path, revision: str | None) -> str | None:
+    method: str | None = (getattr(load_shape(name, revision), "quantization_config", None) or {}).get("quant_method")
+    return method
+
+
+def dequantising(name: str | Path, revision: str | None) -> dict[str, Any]:
+    """The options that load an FP8 or MXFP4 checkpoint as plain weights. Its own cannot be trained, or merged into."""
+    kind = {"fp8": transformers.FineGrainedFP8Config, "mxfp4": transformers.Mxfp4Config}.get(
+        stored_quantisation(name, revision) or ""
+    )
+    return {"quantization_config": kind(dequantize=True)} if kind else {}
 
 
 def load_network(name: str | Path, revision: str | None, dtype: torch.dtype, **options: Any) -> Any:
@@ -87,7 +105,7 @@ def load_for_inference(config: ModelConfig, tuned: Path | None) -> tuple[Any, Ch
 
         from reactune.models.merging import merged
 
-        base = load_network(name, config.revision, dtype)
+        base = load_network(name, config.revision, dtype, **dequantising(name, config.revision))
         with _loading(tuned):
             network = merged(PeftModel.from_pretrained(base, tuned, torch_device="cpu"))
     else:

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 import reactune
-from reactune.stages.train import sft, trl_setup
+from reactune.stages.train import network, sft, trl_setup
 from tests.servers import free_port
 from tests.support import DESK, SMALL_MODEL, TESTS, command, tiny_network, wait_until
 
@@ -84,17 +84,17 @@ def test_a_multimodal_student_trains_on_two_processes_and_exports_whole(guided_r
 
 
 def test_the_trained_model_is_freed_before_the_next_is_loaded(guided_run, monkeypatch):
-    networks, load = [], trl_setup.load_network
+    networks, load = [], network.load_network
 
     def load_and_watch(*arguments):
-        networks.append(weakref.ref(network := load(*arguments)))
-        return network
+        networks.append(weakref.ref(loaded := load(*arguments)))
+        return loaded
 
-    monkeypatch.setattr(trl_setup, "load_network", load_and_watch)
+    monkeypatch.setattr(network, "load_network", load_and_watch)
     gc.disable()
     try:
         reactune.train(guided_run, quiet=True)
-        assert [network() for network in networks] == [None]
+        assert [one() for one in networks] == [None]
     finally:
         gc.enable()
 

@@ -1,43 +1,119 @@
-from unittest.mock import patch
+"""Packed and branched rows have the loss and the gradients of the separate rows."""
+
+import copy
+from importlib.resources import files
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
+from torch.nn.functional import cross_entropy
+from trl.trainer.utils import add_fused_lm_head
 
+from reactune.benchmarks.desk.env import DeskConfig, DeskEnv
+from reactune.config.schema import AgentConfig
+from reactune.core.records import Episode, Step
+from reactune.models.template import ChatTemplate
 from reactune.models.torch_engine.engine import PACKED_ARCHITECTURES
-from reactune.stages.train import loss, packing
-from reactune.stages.train.lora import add_updates_in_place
-from reactune.student.rows import IGNORED
+from reactune.rollout.agent import Agent
+from reactune.stages.train import attention, layers, loss
+from reactune.stages.train.anatomy import PACKED_MIXTURES, can_pack
+from reactune.stages.train.packing import pack
+from reactune.student.rows import IGNORED, Row, branched, episode_rows
 from tests.support import GRANITE_4, tiny_network
 
-TOKEN = st.tuples(st.integers(1, 2), st.booleans())
+SHAPES = {
+    "granitemoehybrid": GRANITE_4,
+    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+}
 
 
-def padded(rows):
-    """Each row is a list of tokens, each with whether it is trained."""
-    rows = [row + [(0, False)] * (max(map(len, rows)) - len(row)) for row in rows]
-    labels = [[token if trained else IGNORED for token, trained in row] for row in rows]
-    return [[token for token, _ in row] for row in rows], labels
+def row_of(tokens):
+    """Each comes with whether it is trained. The first never is, and the last always."""
+    ids = [token for token, _ in tokens]
+    labels = [IGNORED, *(token if trained else IGNORED for token, trained in tokens[1:-1]), ids[-1]]
+    return Row(ids, labels, [False] * (len(labels) - labels.count(IGNORED)))
 
 
-@given(st.lists(st.lists(TOKEN, min_size=1, max_size=6), min_size=1, max_size=4), st.integers(1, 12))
-def test_each_target_follows_exactly_its_own_rows_tokens(rows, tokens_per_pass):
-    with patch.object(packing, "_TOKENS_PER_PASS", tokens_per_pass):
-        passes, found = packing.pack(*padded(rows)), {}
+def with_contexts(rows):
+    return [row.input_ids[: end + 1] for row in rows for end, label in enumerate(row.labels) if label != IGNORED]
+
+
+ROW = st.lists(st.tuples(st.integers(1, 2), st.sampled_from([False, False, True])), min_size=2, max_size=8).map(row_of)
+
+
+@given(st.lists(st.lists(ROW, min_size=1, max_size=4), min_size=1, max_size=4), *[st.integers(1, 40)] * 3)
+def test_each_target_follows_exactly_its_own_rows_tokens(conversations, max_branched, enough, room):
+    trees = [tree for rows in conversations for tree in branched(rows, max_branched)]
+    passes, found = pack(trees, enough, room), []
     for one in passes:
-        spans, contexts, opening = [], [], [] if one is passes[0] else passes[0].ids
+        numbered, start = [] if one is passes[0] else [passes[0].ids], 0
         for block in one.blocks:
-            spans.append(range(len(contexts), len(contexts) + block.length))
-            before = opening + [one.ids[place] for number in block.earlier for place in spans[number]]
-            contexts += [before + one.ids[spans[-1].start : place + 1] for place in spans[-1]]
-        assert one.positions == [len(context) - 1 for context in contexts]
-        for rank, place, target in zip(one.ranks, one.scored, one.targets, strict=True):
-            found[rank] = [*contexts[place], target]
-    assert [found[rank] for rank in range(len(found))] == [
-        [token for token, _ in row[: end + 1]] for row in rows for end in range(1, len(row)) if row[end][1]
-    ]
+            before = [token for number, count in block.earlier for token in numbered[number][:count]]
+            numbered.append(one.ids[start : start + block.length])
+            for place in range(block.length):
+                assert one.positions[start + place] == len(before) + place
+                if (target := one.targets[start + place]) != IGNORED:
+                    found.append([*before, *numbered[-1][: place + 1], target])
+            start += block.length
+    assert sorted(found) == sorted(with_contexts(row for rows in conversations for row in rows))
+    assert [one[-1] for one in found] == [label for tree in trees for label in tree.labels if label != IGNORED]
+    assert all(len(tree.labels) <= max_branched for tree in trees if tree.branches)
+
+
+def tuned_network(tokenizer, architecture, dtype=torch.float32, **changes):
+    shape = SHAPES.get(architecture, {"sliding_window": None}) | changes
+    network = tiny_network(tokenizer, architecture, **shape, initializer_range=0.15).to(dtype)
+    assert can_pack(network.config)
+    targets = ["q_proj", "k_proj", "v_proj", "o_proj"] if architecture in PACKED_MIXTURES else "all-linear"
+    return get_peft_model(network, LoraConfig(target_modules=targets, lora_alpha=3, init_lora_weights=False))
+
+
+def outcome(tuned, compute):
+    tuned.zero_grad()
+    with torch.autocast("cpu", enabled=tuned.dtype == torch.bfloat16):
+        error = compute()
+    error.backward()
+    return error.item(), torch.cat([one.grad.flatten() for one in tuned.parameters() if one.requires_grad])
+
+
+def assert_as_separate(tuned, separate, trees, enough):
+    """The reference is transformers' own attention, and PEFT's own layers, on one row at a time."""
+
+    def one_by_one():
+        total = 0
+        for row in separate:
+            targets = torch.tensor(row.labels[1:])
+            places = (targets != IGNORED).nonzero().flatten()
+            logits = tuned(torch.tensor([row.input_ids]), logits_to_keep=places).logits[0]
+            total += cross_entropy(logits.float(), targets[places], reduction="none") @ weight(targets[places])
+        return total
+
+    def weight(targets):
+        return 1 + targets % 3 / 2
+
+    expected_loss, expected = outcome(tuned, one_by_one)
+    tuned.set_attn_implementation(attention.NAME)
+    layers.add_updates_in_place(tuned)
+    layers.fuse_norms(tuned)
+    labels = torch.tensor([label for tree in trees for label in tree.labels if label != IGNORED])
+    inputs = {"passes": pack(trees, enough, 10**6), "weights": weight(labels)}
+    found_loss, found = outcome(tuned, lambda: loss.packed_loss(tuned, tuned, inputs))
+    tolerance = 1e-4 if tuned.dtype == torch.float32 else 0.05
+    assert found_loss == pytest.approx(expected_loss, rel=tolerance)
+    assert (found - expected).norm() < tolerance * expected.norm()
+    return inputs["passes"]
+
+
+def conversations(shared, lengths):
+    """Each has a long row, and two that part from it: one inside the opening, and one near its end."""
+    opening = torch.randint(9, 999, (shared,)).tolist()
+    for number, length in enumerate(lengths, 9):
+        own = [(token, place % 50 == 1) for place, token in enumerate(torch.randint(9, 999, (length,)).tolist())]
+        last = [(token, False) for token in (*opening, number)] + own
+        fork = [(5, False), (6, True), (7, True)]
+        yield [row_of([*((token, False) for token, _ in last[:cut]), *fork]) for cut in (3, -2)] + [row_of(last)]
 
 
 @pytest.mark.parametrize(
@@ -45,37 +121,45 @@ def test_each_target_follows_exactly_its_own_rows_tokens(rows, tokens_per_pass):
     [
         *(
             pytest.param(name, torch.float32, 200, (402, 7, 302, 352), 4, marks=pytest.mark.slow)
-            for name in sorted(PACKED_ARCHITECTURES)
+            for name in sorted(PACKED_ARCHITECTURES | PACKED_MIXTURES)
         ),
         ("llama", torch.float32, 200, (300, 7, 120), 1),
         ("llama", torch.float32, 0, (402, 302), 3),
         ("llama", torch.bfloat16, 200, (402, 7, 302), 3),
     ],
 )
-def test_the_loss_and_gradients_are_those_of_the_padded_batch(tokenizer, architecture, dtype, shared, lengths, passes):
-    shape = GRANITE_4 if architecture == "granitemoehybrid" else {"sliding_window": None}
-    network = tiny_network(tokenizer, architecture, **shape, initializer_range=0.15).to(dtype)
-    tuned = get_peft_model(network, LoraConfig(target_modules="all-linear", lora_alpha=3, init_lora_weights=False))
-    opening = torch.randint(9, 999, (shared,)).tolist()
-    rows = [[*opening, n, *torch.randint(9, 999, (length,)).tolist()] for n, length in enumerate(lengths, 9)]
-    ids, labels = padded([[(token, place % 50 == 1) for place, token in enumerate(row)] for row in rows])
-    inputs = {"input_ids": torch.tensor(ids), "labels": torch.tensor(labels)}
-    inputs["weights"] = torch.rand(int((inputs["labels"] != IGNORED).sum()))
+def test_the_loss_and_gradients_are_those_of_the_separate_rows(tokenizer, architecture, dtype, shared, lengths, passes):
+    tuned = tuned_network(tokenizer, architecture, dtype, vocab_size=1000)
+    talks = list(conversations(shared, lengths))
+    trees = [tree for rows in talks for tree in branched(rows, 10**6)]
+    made = assert_as_separate(tuned, [row for rows in talks for row in rows], trees, 640)
+    assert (len(trees), len(made)) == (len(talks), passes)
+    assert sum(len(one.ids) for one in made) < shared + sum(lengths) + 10 * len(talks)
 
-    def outcome(compute):
-        tuned.zero_grad()
-        with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
-            error = compute()
-        error.backward()
-        return error.item(), torch.cat([one.grad.flatten() for one in tuned.parameters() if one.requires_grad])
 
-    expected_loss, expected = outcome(lambda: loss.padded_loss(tuned, inputs))
-    network.set_attn_implementation(packing.ATTENTION)
-    add_updates_in_place(tuned)
-    found_loss, found = outcome(lambda: loss.packed_loss(tuned, tuned, inputs))
-    tolerance = 1e-4 if dtype == torch.float32 else 0.05
-    assert found_loss == pytest.approx(expected_loss, rel=tolerance)
-    assert (found - expected).norm() < tolerance * expected.norm()
-    made = packing.pack(ids, labels)
-    assert len(made) == passes
-    assert sum(len(one.ids) for one in made) < sum(map(len, rows)) - (len(rows) - 1) * shared
+@pytest.mark.parametrize("architecture", ["qwen3", "granitemoehybrid"])
+def test_so_they_are_on_long_rows_with_checkpointing_and_tiled_logits(tokenizer, monkeypatch, architecture):
+    monkeypatch.setattr(attention, "_LONG", 100)
+    monkeypatch.setattr(loss, "MOST_LOGITS", 0)
+    tuned = tuned_network(tokenizer, architecture, vocab_size=1000).train()
+    add_fused_lm_head(tuned.get_base_model())  # as SFTTrainer does
+    tuned.activation_checkpointing_enable()
+    talks = list(conversations(200, (402, 7, 102)))
+    trees = [tree for rows in talks for tree in branched(rows, 10**6)]
+    assert len(assert_as_separate(tuned, [row for rows in talks for row in rows], trees, 200)) == 3
+
+
+@pytest.mark.parametrize("form", ["react", "native"])
+def test_thirty_turns_on_qwen3s_template_are_one_row(tokenizer, form):
+    styled = copy.deepcopy(tokenizer)
+    styled.add_tokens(["<think>", "</think>"])
+    styled.chat_template = files("trl").joinpath("chat_templates/qwen3.jinja").read_text("utf-8")
+    agent = Agent.build(DeskEnv(DeskConfig(train_tasks=1), seed=0), AgentConfig(format=form), "bare")
+    found = "; ".join(f"Hotel {number} has rooms from {90 + number} euros" for number in range(10))
+    steps = [Step(tool="hotels", input=f"City {number}", observation=found) for number in range(29)]
+    episode = Episode(task_id="1", source="teacher", question="q", steps=[*steps, Step(tool="finish", input="None")])
+    separate, [tree] = (episode_rows(episode, agent, ChatTemplate(styled), max_branched=n).rows for n in (0, 10**6))
+    whole = len(separate[-1].labels)
+    assert len(separate) == 30 and sum(len(row.labels) for row in separate) > 14 * whole
+    assert len(tree.labels) < 1.3 * whole
+    assert_as_separate(tuned_network(styled, "qwen3"), separate[:6], branched(separate[:6], 10**6), 640)

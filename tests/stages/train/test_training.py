@@ -5,7 +5,7 @@ import pytest
 import torch
 from datasets import Dataset
 from safetensors.torch import load_file
-from trl import SFTConfig
+from trl import SFTConfig, SFTTrainer
 
 import reactune
 from reactune.config.loading import load
@@ -40,16 +40,14 @@ def test_the_adapter_is_a_standard_one_with_its_prompt_and_sources(guided_run, t
 def test_scoring_only_trained_positions_gives_trls_own_loss(guided_run, monkeypatch):
     settings = {"train": {"batch_size": 4, "micro_batch_size": 2, "learning_rate": 0.01}}
     ours = record(reactune.train(guided_run, settings=settings, quiet=True))["training"]["losses"]
-    monkeypatch.setattr(
-        sft, "TrainedPositionsTrainer", lambda reply_weight, packs, **options: sft.SFTTrainer(**options)
-    )
+    monkeypatch.setattr(sft, "TrainedPositionsTrainer", lambda reply_weight, pass_tokens, **rest: SFTTrainer(**rest))
     stock = record(reactune.train(guided_run, name="stock", quiet=True))["training"]["losses"]
     assert dict(ours) == pytest.approx(dict(stock), rel=1e-4)
     assert ours[-1][1] < ours[0][1]
 
 
-@pytest.mark.parametrize("packs", [True, False])
-def test_the_words_of_a_reply_count_by_their_weight(tokenizer, tmp_path, packs):
+@pytest.mark.parametrize("pass_tokens", [(99, 99), None])
+def test_the_words_of_a_reply_count_by_their_weight(tokenizer, tmp_path, pass_tokens):
     rows = [
         {"input_ids": [5, 6, 7, 8, 9], "labels": [IGNORED, IGNORED, 7, 8, 9], "in_reply": [False, True, True]},
         {"input_ids": [5, 6, 4, 3], "labels": [IGNORED, 6, IGNORED, 3], "in_reply": [False, False]},
@@ -63,7 +61,7 @@ def test_the_words_of_a_reply_count_by_their_weight(tokenizer, tmp_path, packs):
     expected = (losses(rows[0])[1:] @ torch.tensor([2, 0.5, 0.5]) + losses(rows[1]).sum()) / 5
     settings = SFTConfig(tmp_path, use_cpu=True, bf16=False, dataset_kwargs={"skip_prepare_dataset": True})
     trainer = sft.TrainedPositionsTrainer(
-        network, 0.25, packs, args=settings, train_dataset=Dataset.from_list(rows), processing_class=tokenizer
+        network, 0.25, pass_tokens, args=settings, train_dataset=Dataset.from_list(rows), processing_class=tokenizer
     )
     torch.testing.assert_close(
         trainer.compute_loss(network, trainer.data_collator(rows), num_items_in_batch=5), expected

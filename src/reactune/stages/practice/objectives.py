@@ -5,6 +5,7 @@ A method that finds nothing to learn from leaves the student as it was, and says
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -27,7 +28,10 @@ if TYPE_CHECKING:
 
 def _settings(setup: Setup, rate: float | None, usual_share: float, **changes: Any) -> TrainConfig:
     assert setup.parent
-    first = setup.run.config.train.with_derived(setup.parent.training.derived)
+    derived: dict[str, Any] = {**setup.parent.training.derived, "method": setup.parent.method}
+    for name in "activation_checkpointing", "micro_batch_size":  # these follow from the new rows
+        derived.pop(name, None)
+    first = setup.run.config.train.with_derived(derived)
     return first.model_copy(update={"learning_rate": rate or first.rate * usual_share, **changes})
 
 
@@ -55,6 +59,7 @@ def on_preferences(setup: Setup, attempts: Sequence[Episode]) -> Path:
     def train(job: "TrainingJob") -> TrainingResult:
         from reactune.models.weights import load_template
         from reactune.stages.practice.dpo import prefer
+        from reactune.stages.train.memory_plan import plan_memory
 
         template = load_template(str(job.model.model), job.model.revision)
         made = [(pair, pair.row(setup.agent.prompt, template)) for pair in found]
@@ -62,6 +67,8 @@ def on_preferences(setup: Setup, attempts: Sequence[Episode]) -> Path:
         if not (rows := [row for _, row in fitting]):
             raise InputError(f"Every preference pair is longer than train.max_tokens ({settings.max_tokens}).")
         setup.run.observer.note(f"{job.model.model}: {counted(len(rows), 'pair')} of steps.")
+        longest = max(len(row["prompt_ids"]) + max(len(row["chosen_ids"]), len(row["rejected_ids"])) for row in rows)
+        job = replace(job, settings=plan_memory(job.settings, job.model, 2 * longest, packs=False))
         used = {one.key: one.source for pair, _ in fitting for one in (pair.success, pair.failure)}
         replies = sum(len(row["chosen_ids"]) + len(row["rejected_ids"]) for row in rows)
         return TrainingResult(
@@ -92,8 +99,11 @@ def by_reinforcement(setup: Setup, attempts: Sequence[Episode], tasks: Sequence[
     def train(job: "TrainingJob") -> TrainingResult:
         from reactune.stages.practice.grpo import reinforce
         from reactune.stages.practice.rollouts import Rollouts
+        from reactune.stages.train.memory_plan import checkpointing_for
 
         setup.run.observer.note(f"{job.model.model}: {counted(len(uneven), 'task')} whose attempts differed in score.")
+        # How long its episodes will be is not known, so it is ready for the longest.
+        job = replace(job, settings=checkpointing_for(job.settings, job.model, settings.max_tokens))
         rollouts = Rollouts(setup.agent, job.model, setup.run, settings.max_tokens)
         curves, played = reinforce(job, rollouts, uneven, setup.run.observer), own.steps * settings.batch_size
         return TrainingResult(

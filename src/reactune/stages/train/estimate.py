@@ -56,21 +56,17 @@ class Forecast:
 
     @property
     def memory(self) -> str:
-        from reactune.stages.train.memory import bytes_per_token
+        from reactune.stages.train.memory_plan import expected_peak
 
-        used, settings = float(self.trial.used_bytes), self.settings
-        if self.trial.device == "cpu":  # elsewhere, the trial is as large as a step can be
-            rows = 1 if self._packs else min(settings.micro_batch_size, settings.batch_size)
-            per_token = bytes_per_token(self.model, checkpointing=settings.activation_checkpointing)
-            used += per_token * max(0, rows * self.sizes.longest - self.trial.tokens)
+        used = max(self.trial.used_bytes, expected_peak(self.settings, self.model, self.sizes.longest))
         return f"Training will take up to {used / 1e9:.1f} GB, of {self.trial.total_bytes / 1e9:.0f} GB here."
 
     @property
     def _packs(self) -> bool:
         from reactune.models.weights import load_shape
-        from reactune.stages.train.loss import can_pack
+        from reactune.stages.train.anatomy import can_pack
 
-        return can_pack(load_shape(str(self.model.model), self.model.revision), self.trial.device)
+        return can_pack(load_shape(str(self.model.model), self.model.revision))
 
     @property
     def seconds_per_epoch(self) -> float:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from reactune.config.schema import Config, ModelConfig, TrainConfig
+from reactune.config.schema import ModelConfig, TrainConfig
 from reactune.stages.train import ranks
 from reactune.student.rows import Row
 
@@ -43,32 +43,18 @@ class RowSizes:
         self.call_tokens += row.in_reply.count(False)
 
 
-def row_limit(settings: TrainConfig, model: ModelConfig, config: Config) -> int:
-    """The student's context, unless the memory is too small for that even with activation checkpointing."""
-    if "max_tokens" not in settings.auto:
-        return settings.max_tokens
-    from reactune.models.weights import context_limit, load_shape
-    from reactune.stages.train.memory import tokens_that_fit
-
-    context = context_limit(load_shape(str(model.model), model.revision), config.agent.context_tokens)
-    may_checkpoint = settings.activation_checkpointing or "activation_checkpointing" in settings.auto
-    # The estimate is rough, so it never lowers the limit to where ordinary conversations are lost.
-    return min(context, max(settings.max_tokens, tokens_that_fit(model, settings, checkpointing=may_checkpoint)))
-
-
 def derive(settings: TrainConfig, model: ModelConfig, sizes: RowSizes, *, is_logged: bool) -> TrainConfig:
-    """`settings`, with a value for each one that depends on the rows."""
+    """`settings`, with a value for each one that depends on the rows. It raises if they cannot fit in memory."""
     from reactune.models.weights import count_parameters
-    from reactune.stages.train.memory import tokens_that_fit
+    from reactune.stages.train.memory_plan import plan_memory
 
     settings = settings.with_derived({"batch_size": _batch_size(sizes.rows)})
-    at_once = sizes.longest * min(settings.micro_batch_size, settings.batch_size)
+    settings = plan_memory(settings, model, sizes.longest)
     return settings.with_derived(
         {
             "learning_rate": learning_rate(count_parameters(str(model.model), model.revision), settings.method),
             "epochs": _epochs(sizes.rows, settings),
             "reply_weight": _reply_weight(sizes) if is_logged else 1.0,
-            "activation_checkpointing": at_once > tokens_that_fit(model, settings, checkpointing=False),
         }
     )
 

@@ -15,7 +15,7 @@ from reactune.core.tasks import SMALL_TALK
 from reactune.core.text import counted
 from reactune.rollout.agent import Agent
 from reactune.stages.train import ranks
-from reactune.stages.train.hyperparameters import RowSizes, derive, row_limit
+from reactune.stages.train.hyperparameters import RowSizes, derive
 from reactune.stages.train.stage import train_student
 from reactune.stages.train.validation import validation_part
 from reactune.staleness import student_fingerprint
@@ -47,12 +47,16 @@ def help_train() -> None:
 
 
 def _train(episodes: Callable[[], Iterable[Episode]], setup: Setup, job: "TrainingJob") -> TrainingResult:
+    from reactune.stages.train.memory_plan import row_limits
     from reactune.stages.train.sft import fine_tune
 
     config, agent, model, given, note = setup.run.config, setup.agent, job.model, job.settings, setup.run.observer.note
-    settings = given.with_derived({"max_tokens": row_limit(given, model, config)})
+    limits = row_limits(given, model, config.agent.context_tokens)
+    settings = given.with_derived({"max_tokens": limits.max_tokens})
     is_apart = validation_part(episodes() if "epochs" in given.auto else (), setup.run.env.tasks, config.seed)
-    summary, sizes = make_rows(filterfalse(is_apart, episodes()), agent, model, settings.max_tokens, job.rows)
+    summary, sizes = make_rows(
+        filterfalse(is_apart, episodes()), agent, model, limits.max_tokens, job.rows, limits.max_branched
+    )
     _check_rows(summary, settings.max_tokens, setup.run.observer)
     learnt = sum(summary.episodes_by_source.values())
     note(
@@ -66,7 +70,7 @@ def _train(episodes: Callable[[], Iterable[Episode]], setup: Setup, job: "Traini
         note(f"Chosen for this model and these rows: {chosen}.")
     if apart := [one for one in episodes() if is_apart(one) and not one.swap]:
         path = job.rows.with_stem("validation")
-        if make_rows(apart, agent, model, settings.max_tokens, path)[0].rows:
+        if make_rows(apart, agent, model, limits.max_tokens, path, limits.max_branched)[0].rows:
             job = replace(job, validation_rows=path)
             note(f"{counted(len(apart), 'more episode')} are set apart. Training stops when their loss stops falling.")
     ranks.hand_out(job)
@@ -78,8 +82,8 @@ def _train(episodes: Callable[[], Iterable[Episode]], setup: Setup, job: "Traini
     return summary
 
 
-def _spelt(value: float) -> str:
-    return str(value).lower() if isinstance(value, int) else f"{value:g}"
+def _spelt(value: float | str) -> str:
+    return str(value).lower() if isinstance(value, int | str) else f"{value:g}"
 
 
 def _check_rows(summary: TrainingResult, max_tokens: int, observer: Observer) -> None:
@@ -96,7 +100,7 @@ def _check_rows(summary: TrainingResult, max_tokens: int, observer: Observer) ->
 
 
 def make_rows(
-    episodes: Iterable[Episode], agent: Agent, model: ModelConfig, max_tokens: int, path: Path
+    episodes: Iterable[Episode], agent: Agent, model: ModelConfig, max_tokens: int, path: Path, max_branched: int = 0
 ) -> tuple[TrainingResult, RowSizes]:
     from reactune.models.weights import load_template
 
@@ -107,7 +111,7 @@ def make_rows(
 
     def rows() -> Iterator[Row]:
         for episode in episodes:
-            made = episode_rows(episode, agent, template, max_tokens)
+            made = episode_rows(episode, agent, template, max_tokens, max_branched)
             if made.rows and not episode.swap:
                 sources[episode.source] += 1
             counts.update(copies=bool(made.rows and episode.swap))

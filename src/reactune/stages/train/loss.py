@@ -1,39 +1,41 @@
-"""TRL's loss for less work, with a weight for the words of replies. On a GPU, TRL's own is as lean."""
+"""TRL's loss for less work, with a weight for the words of replies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 from trl import SFTTrainer
 
-from reactune.models.torch_engine.engine import has_plain_attention
-from reactune.stages.train import packing, ranks
-from reactune.stages.train.lora import add_updates_in_place
-from reactune.student.rows import IGNORED
+from reactune.stages.train import attention, ranks
+from reactune.stages.train.attention import Layout, Pairs
+from reactune.stages.train.layers import add_updates_in_place, fuse_norms
+from reactune.stages.train.memory import MOST_LOGITS
+from reactune.stages.train.packing import Pass, pack
+from reactune.student.rows import IGNORED, Row
 
-Collator = Callable[[list[dict[str, Any]]], dict[str, Tensor]]
-Pairs = dict[int, tuple[Tensor, ...]]
-"""Keys and values, by layer."""
-
-
-def can_pack(config: Any, device: str) -> bool:
-    return device == "cpu" and has_plain_attention(config) and not config.attention_dropout and not ranks.is_sharded()
+Collator = Callable[[list[dict[str, Any]]], dict[str, Any]]
+Packer = Callable[[Sequence[Row]], list[Pass]]
 
 
 class TrainedPositionsTrainer(SFTTrainer):  # type: ignore[misc]
-    """Computes logits only where there is a label and, if it `packs`, the opening of each batch once."""
+    """Computes logits only where there is a label and, given `pass_tokens`, packs each batch.
 
-    def __init__(self, model: Any, reply_weight: float, packs: bool, **options: Any) -> None:
+    Those are the tokens that are enough for a pass, and the most that fit in one.
+    """
+
+    def __init__(self, model: Any, reply_weight: float, pass_tokens: tuple[int, int] | None, **options: Any) -> None:
         super().__init__(model=model, **options)
-        self._packs = packs
-        if packs:
-            model.set_attn_implementation(packing.ATTENTION)
+        packer = partial(pack, enough=pass_tokens[0], room=pass_tokens[1]) if pass_tokens else None
+        if packer:
+            model.set_attn_implementation(attention.NAME)
+        if not ranks.is_sharded():
             add_updates_in_place(self.model)
-        self.data_collator: Collator = partial(_with_weights, self.data_collator, reply_weight)
+            if self.args.device.type == "cuda":
+                fuse_norms(self.model)
+        self.data_collator: Collator = partial(_collate, self.data_collator, reply_weight, packer)
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
@@ -42,13 +44,16 @@ class TrainedPositionsTrainer(SFTTrainer):  # type: ignore[misc]
         # An evaluation gives none, and takes each row's mean.
         share = self.accelerator.num_processes / num_items_in_batch if model.training else 1 / len(inputs["weights"])
         inputs = {**inputs, "weights": inputs["weights"] * share}
-        return packed_loss(model, self.model, inputs) if self._packs else padded_loss(model, inputs)
+        return (packed_loss if "passes" in inputs else padded_loss)(model, self.model, inputs)
 
 
-def _with_weights(collate: Collator, reply_weight: float, rows: list[dict[str, Any]]) -> dict[str, Tensor]:
-    """One for each trained token, row after row. Their mean is 1 in every row, so the learning rate means the same."""
+def _collate(pad_rows: Collator, reply_weight: float, packer: Packer | None, rows: list[dict[str, Any]]) -> Any:
+    """Each trained token has a weight. Their mean is 1 in every row, so the learning rate means the same."""
     weights = [torch.where(torch.tensor(row["in_reply"]), reply_weight, 1.0) for row in rows]
-    return {**collate(rows), "weights": torch.cat([one / one.mean() for one in weights])}
+    batch = {**pad_rows(rows), "weights": torch.cat([one / one.mean() for one in weights])}
+    if packer:  # the trainer still counts the labels
+        return {"labels": batch["labels"], "weights": batch["weights"], "passes": packer([Row(**one) for one in rows])}
+    return batch
 
 
 def packed_loss(model: Any, bare: Any, inputs: Any) -> Tensor:
@@ -56,48 +61,62 @@ def packed_loss(model: Any, bare: Any, inputs: Any) -> Tensor:
 
     Only the last goes through `model`, which may wrap `bare` to share the gradients with other ranks.
     """
-    first, *later = packing.pack(inputs["input_ids"].tolist(), inputs["labels"].tolist())
-    weights = inputs["weights"]
-    if not later:
-        return _pass_loss(model, first, weights, {})[0]
-    loss, opening = _pass_loss(bare, first, weights, {}) if first.ids else (torch.zeros(()), {})
-    loose = {layer: tuple(one.detach().requires_grad_() for one in pair) for layer, pair in opening.items()}
-    for one in later[:-1]:
-        part = _pass_loss(bare, one, weights, loose)[0]
+    passes: list[Pass] = inputs["passes"]
+    scored = [[place for place, target in enumerate(one.targets) if target != IGNORED] for one in passes]
+    weights = inputs["weights"].split([len(places) for places in scored])
+    as_tensor = partial(torch.tensor, dtype=torch.long, device=inputs["weights"].device)
+
+    def pass_loss(network: Any, number: int, opening: Pairs | None = None, written: Pairs | None = None) -> Tensor:
+        one = passes[number]
+        ids, positions, targets = as_tensor([[one.ids], [one.positions], [one.targets]])
+        given = {"input_ids": ids, "position_ids": positions, "layout": Layout(one.blocks, opening, written)}
+        losses = _token_losses(network, bare, targets, as_tensor(scored[number]), given)
+        return torch.sum(losses * weights[number])
+
+    if len(passes) == 1:
+        return pass_loss(model, 0)
+    opening: Pairs = {}
+    if passes[0].ids:
+        pass_loss(bare, 0, written=opening)
+    loose = {layer: pairs.detach().requires_grad_() for layer, pairs in opening.items()}
+    loss: Tensor = weights[0].new_zeros(())
+    for number in range(1, len(passes) - 1):
+        part = pass_loss(bare, number, opening=loose)
         part.backward()
         loss = loss + part.detach()
-    for attached, stand_in in zip(chain(*opening.values()), chain(*loose.values()), strict=True):
+    for attached, stand_in in zip(opening.values(), loose.values(), strict=True):
         if stand_in.grad is not None:  # a term of no value, which hands that gradient on to the opening
             loss = loss + ((attached - stand_in.detach()) * stand_in.grad).sum()
-    return loss + _pass_loss(model, later[-1], weights, opening)[0]
+    return loss + pass_loss(model, len(passes) - 1, opening=opening)
 
 
-def _pass_loss(model: Any, one: packing.Pass, weights: Tensor, opening: Pairs) -> tuple[Tensor, Pairs]:
-    written: Pairs = {}
-    logits = model(
-        input_ids=torch.tensor([one.ids]),
-        position_ids=torch.tensor([one.positions]),
-        use_cache=False,
-        logits_to_keep=torch.tensor(one.scored, dtype=torch.long),
-        blocks=one.blocks,
-        opening=opening,
-        written=written,
-    ).logits[0]
-    losses = cross_entropy(logits.float(), torch.tensor(one.targets, dtype=torch.long), reduction="none")
-    return (losses * weights[one.ranks]).sum(), written
+def padded_loss(model: Any, bare: Any, inputs: Any) -> Tensor:
+    targets = pad(inputs["labels"][:, 1:], (0, 1), value=IGNORED)
+    given = {"input_ids": inputs["input_ids"], "attention_mask": inputs.get("attention_mask")}
+    is_trained = targets != IGNORED
+    positions = is_trained.any(0).nonzero().flatten()
+    losses = _token_losses(model, bare, targets, positions, given)
+    return torch.sum(losses[is_trained[:, positions].flatten()] * inputs["weights"])
 
 
-def padded_loss(model: Any, inputs: Any) -> Tensor:
-    targets = inputs["labels"][:, 1:]
-    positions = (targets != IGNORED).any(0).nonzero().flatten()
-    logits = model(
-        input_ids=inputs["input_ids"],
-        attention_mask=inputs.get("attention_mask"),
-        use_cache=False,
-        logits_to_keep=positions,
-    ).logits
+def _token_losses(model: Any, bare: Any, targets: Tensor, positions: Tensor, inputs: dict[str, Any]) -> Tensor:
+    """At those positions, row after row."""
+    targets = targets[:, positions]
+    if targets.numel() * bare.config.get_text_config().vocab_size > MOST_LOGITS:
+        return _tiled_losses(model, bare, targets, positions, inputs).flatten()
+    logits = model(**inputs, use_cache=False, logits_to_keep=positions).logits
     if logits.shape[1] != len(positions):  # an architecture that ignores logits_to_keep
         logits = logits[:, positions]
-    targets = targets[:, positions].flatten()
-    losses = cross_entropy(logits.float().flatten(0, 1), targets, reduction="none")
-    return torch.sum(losses[targets != IGNORED] * inputs["weights"])
+    return cross_entropy(logits.float().flatten(0, 1), targets.flatten(), reduction="none")
+
+
+def _tiled_losses(model: Any, bare: Any, targets: Tensor, positions: Tensor, inputs: dict[str, Any]) -> Tensor:
+    """By TRL's head, which never holds all the logits. Off a GPU, it would score every position that it is given."""
+
+    def keep_positions(_module: Any, _inputs: Any, output: Any) -> None:
+        output.last_hidden_state = output.last_hidden_state[:, positions]
+
+    network = bare.get_base_model() if hasattr(bare, "peft_config") else bare
+    with network.base_model.register_forward_hook(keep_positions):
+        losses: Tensor = -model(**inputs, fused_lm_head=True, shift_labels=targets).log_probs
+    return losses

@@ -1,120 +1,78 @@
-"""Rows laid end to end with no padding, after the tokens that open all of them, which are computed once.
+"""A batch as forward passes: its rows end to end with no padding, after the tokens that open all of them.
 
-Attention is computed in blocks, each against only what comes before it in its row. The loss and the gradients are
-those of the padded batch.
+Each token sees just what comes before it in its own row or branch, so the loss and the gradients are those of the
+separate rows.
 """
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import count
-from typing import Any
-
-import torch
-from torch import Tensor
-from transformers import AttentionInterface
 
 from reactune.core.text import common_length
-from reactune.student.rows import IGNORED
-
-ATTENTION = "reactune_blocks"
-_LEAST_BLOCK = 96
-_MOST_BLOCKS = 4
-_LONGEST_UNFUSED = 1024
-# Enough to keep a CPU's matrix units busy. More would only take memory.
-_TOKENS_PER_PASS = 640
+from reactune.student.rows import IGNORED, Row
 
 
-@dataclass
-class _Block:
+@dataclass(frozen=True)
+class Block:
+    """A run of tokens, each of which sees those before it."""
+
     length: int
-    earlier: list[int]
-    """The blocks before it in its row."""
-    _mask: Tensor | None = None
-
-    def mask(self, keys: int, group: int, like: Tensor) -> Tensor:
-        if self._mask is None:
-            square = like.new_full((self.length, keys), -torch.inf).triu(keys - self.length + 1)
-            self._mask = square.repeat_interleave(group, 0)
-        return self._mask
+    earlier: list[tuple[int, int]]
+    """The blocks that it follows, each with how many of its tokens it sees. Block 0 is the opening."""
 
 
 @dataclass
 class Pass:
-    """The tokens of one forward pass."""
+    """The tokens of one forward pass. Its blocks are numbered from 1, unless it holds the opening."""
 
     ids: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
-    blocks: list[_Block] = field(default_factory=list)
-    scored: list[int] = field(default_factory=list)
-    """The places whose logits the loss needs."""
     targets: list[int] = field(default_factory=list)
-    ranks: list[int] = field(default_factory=list)
-    """Where each target stands among those of the batch, row after row."""
+    """The token that each one is trained to predict, or `IGNORED`."""
+    blocks: list[Block] = field(default_factory=list)
 
-    def _add(self, ids: list[int], start: int, earlier: list[int]) -> list[int]:
-        """Return the blocks of the row so far."""
+    def add(self, ids: list[int], targets: list[int], earlier: list[tuple[int, int]]) -> None:
+        start = sum(count for _, count in earlier)
         self.ids += ids
         self.positions += range(start, start + len(ids))
-        size = math.ceil(len(ids) / max(1, min(_MOST_BLOCKS, len(ids) // _LEAST_BLOCK))) or 1
-        for first in range(0, len(ids), size):
-            self.blocks.append(_Block(min(size, len(ids) - first), earlier))
-            earlier = [*earlier, len(self.blocks) - 1]
-        return earlier
+        self.targets += targets
+        self.blocks.append(Block(len(ids), [(block, count) for block, count in earlier if count]))
 
 
-def pack(input_ids: list[list[int]], labels: list[list[int]]) -> list[Pass]:
+def pack(rows: Sequence[Row], enough: int, room: int) -> list[Pass]:
     """One pass or, for a larger batch, a pass over the opening and then others that attend to it.
 
-    The rows are padded on the right. Nothing after a row's last label bears on the loss.
+    A pass takes rows up to `enough` tokens, or as far as they and the opening fit in `room`, and at least one. The
+    targets stay in the order of the rows' labels.
     """
-    trained = [[place for place, label in enumerate(row) if place and label != IGNORED] for row in labels]
-    rows = [ids[: max(places, default=0)] for ids, places in zip(input_ids, trained, strict=True)]
-    shared, passes, ranks = min(common_length(rows[0], row) for row in rows), [Pass()], count()
-    is_one_pass = len(rows) == 1 or sum(len(row) - shared for row in rows) <= _TOKENS_PER_PASS
-    opening = passes[0]._add(rows[0][:shared], 0, [])
-    for row, row_labels, places in zip(rows, labels, trained, strict=True):
-        own = row[shared:]
-        if own and not is_one_pass and (len(passes) == 1 or len(passes[-1].ids) + len(own) > _TOKENS_PER_PASS):
+    shared = _opening_length(rows)
+    most, sizes = min(enough, room - shared), [len(row.labels) - shared for row in rows]
+    is_one_pass = len(rows) == 1 or sum(sizes) <= most
+    passes = [Pass()]
+    passes[0].add(rows[0].input_ids[:shared], [IGNORED] * shared, [])
+    for row, size in zip(rows, sizes, strict=True):
+        if not is_one_pass and (len(passes) == 1 or len(passes[-1].ids) + size > most):
             passes.append(Pass())
-        shift = len(passes[-1].ids) - shared
-        passes[-1]._add(own, shared, opening if is_one_pass else [])
-        for place in places:
-            holder, index = (passes[-1], place - 1 + shift) if place > shared else (passes[0], place - 1)
-            holder.scored.append(index)
-            holder.targets.append(row_labels[place])
-            holder.ranks.append(next(ranks))
+        _add_row(passes[-1], row, shared, number=len(passes[-1].blocks) + (0 if is_one_pass else 1))
     return passes
 
 
-def _block_attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, **options: Any
-) -> tuple[Tensor, None]:
-    """A transformers attention function. The model's forward call passes it `blocks`, `opening` and `written`.
+def _opening_length(rows: Sequence[Row]) -> int:
+    """It stops short of any token that predicts a label, so it has no loss of its own. A lone row has none."""
+    if len(rows) == 1:
+        return 0
 
-    The last two hold keys and values by layer: those of an earlier pass, and those of this one.
-    """
-    blocks: list[_Block] = options["blocks"]
-    lengths, group = [block.length for block in blocks], query.shape[1] // key.shape[1]
-    query, key = query.to(value.dtype), key.to(value.dtype)
-    # Query heads that share a key head become extra rows, so that keys are never repeated.
-    rows = query[0].unflatten(0, (-1, group)).transpose(1, 2).flatten(1, 2).split([group * n for n in lengths], 1)
-    keys, values = key[0].split(lengths, 1), value[0].split(lengths, 1)
-    options["written"].setdefault(module.layer_idx, (key[0], value[0]))  # a checkpointed layer comes twice
-    opening = [options["opening"][module.layer_idx]] if options["opening"] else []
-    mixed = []
-    for number, block in enumerate(blocks):
-        seen = [*opening, *((keys[one], values[one]) for one in (*block.earlier, number))]
-        seen_keys, seen_values = (torch.cat(parts, 1) for parts in zip(*seen, strict=True))
-        mask = block.mask(seen_keys.shape[1], group, query)
-        mixed.append(_attend(rows[number], seen_keys, seen_values, mask, options["scaling"]))
-    return torch.cat(mixed, 1).unflatten(1, (-1, group)).transpose(0, 1).flatten(1, 2)[None], None
+    def before_its_loss(row: Row) -> int:
+        return next((place for place in range(1, row.trunk) if row.labels[place] != IGNORED), row.trunk - 1) - 1
+
+    return max(0, min(min(common_length(rows[0].input_ids, row.input_ids), before_its_loss(row)) for row in rows))
 
 
-def _attend(rows: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
-    if rows.dtype == torch.bfloat16 and keys.shape[1] <= _LONGEST_UNFUSED:
-        # Faster there than the fused kernel, but its memory grows with the square of a row's length.
-        return torch.baddbmm(mask, rows, keys.mT, alpha=scale).softmax(-1) @ values
-    return torch.nn.functional.scaled_dot_product_attention(rows[None], keys[None], values[None], mask, scale=scale)[0]
-
-
-AttentionInterface.register(ATTENTION, _block_attention)
+def _add_row(target: Pass, row: Row, shared: int, number: int) -> None:
+    """Its trunk becomes the block of that number. The last token of a trunk or branch is predicted, and never read."""
+    start = row.trunk
+    target.add(row.input_ids[shared : start - 1], row.labels[shared + 1 : start], [(0, shared)])
+    for follows, length in row.branches:
+        end = start + length
+        earlier = [(0, min(follows, shared)), (number, max(0, follows - shared))]
+        target.add(row.input_ids[start : end - 1], row.labels[start + 1 : end], earlier)
+        start = end

@@ -21,6 +21,10 @@ def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
 
 
+def on_this_node() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if world_size() > 1 else 1
+
+
 def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", 0))
 

@@ -3,12 +3,15 @@
 from typing import Any
 
 from datasets import Dataset
-from trl import SFTConfig, SFTTrainer
+from trl import SFTConfig
 
 from reactune.core.events import Observer
-from reactune.models import hardware
+from reactune.models.weights import load_shape
+from reactune.stages.train import ranks
+from reactune.stages.train.anatomy import can_pack
 from reactune.stages.train.callbacks import StopWhenNoBetter
-from reactune.stages.train.loss import TrainedPositionsTrainer, can_pack
+from reactune.stages.train.loss import TrainedPositionsTrainer
+from reactune.stages.train.memory_plan import pass_tokens
 from reactune.stages.train.trl_setup import Curves, TrainingJob, arguments, fit, parts, steps_for
 
 _FEWEST_CHECKS_WITHOUT_GAIN = 3
@@ -17,11 +20,11 @@ _FEWEST_CHECKS_WITHOUT_GAIN = 3
 def fine_tune(job: TrainingJob, observer: Observer) -> Curves:
     def build() -> Any:
         rows = Dataset.from_file(str(job.rows))
-        given, device, weight = parts(job), hardware.choose(job.model)[0], job.settings.reply_weight
-        packs = can_pack(given["model"].config, device)
+        packs = can_pack(load_shape(str(job.model.model), job.model.revision))
+        tokens, given = pass_tokens(job.settings, job.model) if packs else None, parts(job)
         settings = SFTConfig(
             # A packed batch is cut into passes by its tokens, and the more rows share its opening the better.
-            **arguments(job, steps_for(job, len(rows)), whole_batch=packs),
+            **arguments(job, steps_for(job, len(rows)), whole_batch=packs and not ranks.is_sharded()),
             **_validation_arguments(job),
             max_length=None,
             dataset_kwargs={"skip_prepare_dataset": True},
@@ -32,9 +35,10 @@ def fine_tune(job: TrainingJob, observer: Observer) -> Curves:
             patience = max(half_an_epoch, _FEWEST_CHECKS_WITHOUT_GAIN * job.settings.checkpoint_steps)
             given["callbacks"].append(StopWhenNoBetter(patience))
             given["eval_dataset"] = Dataset.from_file(str(job.validation_rows))
-        if device == "cuda" and weight == 1:
-            return SFTTrainer(args=settings, train_dataset=rows, **given)
-        return TrainedPositionsTrainer(args=settings, train_dataset=rows, reply_weight=weight, packs=packs, **given)
+        weight = job.settings.reply_weight
+        return TrainedPositionsTrainer(
+            args=settings, train_dataset=rows, reply_weight=weight, pass_tokens=tokens, **given
+        )
 
     return fit(job, build, observer)
 

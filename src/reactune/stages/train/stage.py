@@ -38,9 +38,10 @@ def train_student(
             TrainingJob(work / "rows.arrow", setup.model, settings, run.config.seed, work, result, name, logs, start)
         )
         summary.seconds = round(time.monotonic() - began, 1)
+        method = summary.derived.pop("method", settings.method)  # the card has a field of its own for it
         if setup.parent:
             summary.follow(setup.parent.training)
-        student = _card(setup, fingerprint, summary, seen)
+        student = _card(setup, fingerprint, summary, seen).model_copy(update={"method": method})
         write_text(result / "README.md", model_card(student))
         # safetensors lets only the owner read its files, which would shut out a server run by another user.
         for weights in result.glob("*.safetensors"):

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,9 +12,8 @@ from typing import Any
 
 import torch
 from datasets import disable_progress_bars
-from peft import LoraConfig, PeftModel
 from peft.helpers import disable_input_dtype_casting
-from transformers import BitsAndBytesConfig, PrinterCallback, set_seed
+from transformers import PrinterCallback, set_seed
 from transformers.integrations import TensorBoardCallback, get_available_reporting_integrations
 from transformers.utils import is_bitsandbytes_available
 
@@ -23,9 +21,10 @@ from reactune.config.schema import ModelConfig, TrainConfig
 from reactune.core.errors import InputError, ReactuneError
 from reactune.core.events import Observer
 from reactune.models import hardware
-from reactune.models.weights import is_multimodal, load_network, load_template
+from reactune.models.weights import load_template
 from reactune.stages.train import ranks
 from reactune.stages.train.callbacks import Progress, SaveOnSigterm
+from reactune.stages.train.network import load_trainable
 
 _LOSS_POINTS = 100
 
@@ -85,7 +84,9 @@ def _fit(job: TrainingJob, build: Callable[[], Any], observer: Observer) -> Curv
     try:
         trainer = build()
         _run(trainer, job, observer)
-    except torch.OutOfMemoryError:
+    except (RuntimeError, MemoryError) as error:
+        if not hardware.is_out_of_memory(error):
+            raise
         raise ReactuneError(
             "Out of memory. Lower train.micro_batch_size or train.max_tokens, set train.activation_checkpointing, "
             "or set train.method to qlora."
@@ -163,52 +164,9 @@ def arguments(job: TrainingJob, steps: int, *, whole_batch: bool = False) -> dic
 
 def parts(job: TrainingJob) -> dict[str, Any]:
     """For any trainer itself."""
-    model, settings = job.model, job.settings
-    network, adapter = _network(job, *hardware.choose(model)), None
-    unused = _besides_text(network)
-    for name in unused:  # no gradient reaches them, and DDP would wait for one
-        network.get_submodule(name).requires_grad_(False)
-    if settings.method != "full" and job.start:
-        network = PeftModel.from_pretrained(network, job.start, is_trainable=True, torch_device="cpu")
-    elif settings.method != "full":
-        adapter = LoraConfig(
-            task_type="CAUSAL_LM",
-            r=settings.lora_rank,
-            lora_alpha=settings.lora_alpha,
-            target_modules="all-linear",
-            exclude_modules=rf"({'|'.join(map(re.escape, unused))})(\..*)?" if unused else None,
-            revision=model.revision,
-        )
-    tokenizer = load_template(str(model.model), model.revision).tokenizer
+    network, adapter = load_trainable(job.model, job.settings, job.start)
+    tokenizer = load_template(str(job.model.model), job.model.revision).tokenizer
     return {"model": network, "peft_config": adapter, "processing_class": tokenizer, "callbacks": _tensorboard(job)}
-
-
-def _besides_text(network: Any) -> list[str]:
-    """The parts of a multimodal model that read its other inputs."""
-    if not is_multimodal(network.config):
-        return []
-    text, inner = (network.get_decoder(), network.get_output_embeddings()), network.base_model
-    prefix = "" if inner is network else f"{network.base_model_prefix}."
-    return [] if inner in text else [prefix + name for name, part in inner.named_children() if part not in text]
-
-
-def _network(job: TrainingJob, device: str, dtype: torch.dtype) -> Any:
-    name, revision, method = str(job.model.model), job.model.revision, job.settings.method
-    if method == "full":
-        # Weights that are updated stay in fp32: a small update rounds to nothing in bf16.
-        return load_network(job.start or name, None if job.start else revision, torch.float32)
-    if method == "lora":
-        return load_network(name, revision, dtype)
-    four_bits = BitsAndBytesConfig(
-        load_in_4bit=True,
-        bnb_4bit_quant_type="nf4",
-        bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=dtype,
-        bnb_4bit_quant_storage=dtype,  # FSDP shards only floating-point tensors
-    )
-    place = ranks.local_rank() if device == "cuda" else device
-    # One pass in eval mode, as for DPO's reference, and bitsandbytes on a CPU repacks the weights for inference.
-    return load_network(name, revision, dtype, quantization_config=four_bits, device_map={"": place}).train()
 
 
 def _tensorboard(job: TrainingJob) -> list[Any]:
