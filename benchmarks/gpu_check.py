@@ -1,6 +1,6 @@
 """`make gpu-check`: the first thing to run on a GPU. It needs no network, and no file outside the checkout.
 
-`--tiny` runs the same checks on a model that a CPU can manage.
+`--tiny` runs the same checks on a model that a CPU can manage. Name checks to run only those.
 """
 
 import shutil
@@ -14,45 +14,34 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
-from tokenizers import ByteLevelBPETokenizer
-from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+from trl.trainer.utils import add_fused_lm_head
 
-from benchmarks import rollouts, speed
-from benchmarks.workloads import DESK, Conversations, Questions
+from benchmarks import gpu_training, memory, rollouts, shapes, speed
+from benchmarks.workloads import DESK, Questions
 from reactune.core.events import Observer
 from reactune.models import hardware, open_model
 from reactune.models.weights import load_template
+from reactune.stages.train import attention
+from reactune.stages.train.layers import add_updates_in_place, fuse_norms
+from reactune.stages.train.loss import packed_loss
+from reactune.stages.train.packing import pack
 from reactune.stages.train.sft import fine_tune
 from reactune.stages.train.trl_setup import TrainingJob
 from reactune.student.rows import episode_rows, write_rows
 from reactune.student.setup import student_agent
 
-# The shape of Llama 3.2 1B, less its large vocabulary.
-FULL = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_attention_heads": 32}
-TINY = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 8}
-_CHAT = (
-    "{% for turn in messages %}<|start|>{{ turn.role }}\n{{ turn.content }}<|end|>{% endfor %}"
-    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
-)
 _STOP_AT = 3
+_LARGE_GPU = 70e9
 
 
 def build_model(work, shape):
-    """Random weights, and a tokenizer that is trained on the desk's exemplars."""
-    pieces, marks = ByteLevelBPETokenizer(), ["<|start|>", "<|end|>"]
-    text = [turn.content for turn in work.few_shot_agent().prompt.shared]
-    pieces.train_from_iterator(text, 2048, min_frequency=1, special_tokens=marks, show_progress=False)
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces, eos_token=marks[1], chat_template=_CHAT)
-    ends = dict.fromkeys(("eos_token_id", "pad_token_id"), tokenizer.eos_token_id)
-    config = LlamaConfig(
-        **shape, **ends, num_key_value_heads=8, vocab_size=len(tokenizer), max_position_embeddings=8192
-    )
-    torch.manual_seed(0)
-    with torch.device(hardware.choose(work.config.student)[0]):
-        network = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    for part in (tokenizer, network):
-        part.save_pretrained(work.config.student.model)
+    """With its weights on disk, for the checks that load it as a user would."""
+    folder = work.config.student.model
+    shapes.save(folder, shape, work, shapes.PLAIN_CHAT)
+    network = shapes.random_network(folder, hardware.choose(work.config.student)[0], torch.bfloat16)
+    network.save_pretrained(folder)
     return f"{network.num_parameters():,} parameters on {network.device}"
 
 
@@ -116,33 +105,104 @@ def on_vllm(work, adapter):
     return f"{rollouts.play(work, model, work.played)['episodes']} episodes with the LoRA adapter"
 
 
+def branches(work):
+    """Two branched conversations in a packed batch, against their separate rows on transformers' own attention."""
+    agent, model = student_agent(work.config, work.env, None)
+    template, (device, dtype) = load_template(model.model), hardware.choose(model)
+    separate, trees = (
+        [row for one in work.episodes() for row in episode_rows(one, agent, template, max_branched=most).rows]
+        for most in (0, sys.maxsize)
+    )
+    torch.manual_seed(0)
+    network = shapes.random_network(model.model, device, dtype).train()
+    add_fused_lm_head(network)
+    network.activation_checkpointing_enable()
+    tuned = get_peft_model(network, LoraConfig(target_modules="all-linear"))
+    trained = [one for one in tuned.parameters() if one.requires_grad]
+    for one in trained:
+        torch.nn.init.normal_(one, std=0.01)
+
+    def outcome(compute, batches):
+        tuned.zero_grad()
+        total = 0.0
+        for batch in batches:
+            with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+                error = compute(batch)
+            error.backward()
+            total += error.item()
+        return total, torch.cat([one.grad.flatten() for one in trained])
+
+    def alone(row):
+        ids, labels = torch.tensor([[row.input_ids], [row.labels]], device=device)
+        return tuned(input_ids=ids, labels=labels, use_cache=False).loss * len(row.in_reply)
+
+    def packed(passes):
+        weights = torch.ones(sum(len(row.in_reply) for row in trees), device=device)
+        return packed_loss(tuned, tuned, {"passes": passes, "weights": weights})
+
+    expected_loss, expected = outcome(alone, separate)
+    tuned.set_attn_implementation(attention.NAME)
+    add_updates_in_place(tuned)
+    fuse_norms(tuned)
+    gaps = []
+    for enough in 1, sys.maxsize:  # a pass for each row, and one for all
+        loss, found = outcome(packed, [pack(trees, enough, sys.maxsize)])
+        gaps.append((abs(loss / expected_loss - 1), float((found - expected).norm() / expected.norm())))
+    loss_gap, gap = map(max, zip(*gaps, strict=True))
+    assert loss_gap < 0.002 and gap < 0.05, f"the loss is {loss_gap:.2%} off, and the gradient {gap:.1%}"
+    return (
+        f"in {dtype}, the loss is {loss_gap:.4%} off that of {len(separate)} separate rows, and the gradient {gap:.2%}"
+    )
+
+
+def fits(work):
+    """It trains under the settings that are chosen for it, in no more memory than was estimated."""
+    found = memory.measured(work)
+    assert not torch.cuda.is_available() or found["peak"] <= 1.05 * found["estimate"], memory.in_words(found)
+    return memory.in_words(found)
+
+
 def ratio(runs):
     return f"{next(runs):.2f} times as fast, in one run"
 
 
-def main(tiny):
+def main(tiny, only):
     if not (tiny or torch.cuda.is_available()):
         sys.exit("torch finds no CUDA device. To try the checks on a CPU, add --tiny.")
     with TemporaryDirectory(prefix="reactune-") as name:
         home, failed = Path(name), []
         settings = {
-            "env.name": "reactune.benchmarks.desk.env:DeskEnv",  # an entry point would need reactune installed
+            "env.name": shapes.DESK_ENV,
             "student.model": str(home / "model"),
             "agent": {"max_steps": 2, "max_reply_tokens": 4 if tiny else 24},
             "train": {"epochs": 1, "learning_rate": 1e-2 if tiny else 2e-4},
         }
         count = 4 if tiny else 48
-        work, long = (kind(DESK, count, count, settings) for kind in (Questions, Conversations))
+        work = Questions(DESK, count, count, settings)
+        dense, mixture = shapes.QWEN3_8B, shapes.QWEN3_30B_A3B
+        if tiny:
+            dense, mixture = shapes.TINY_QWEN3, shapes.TINY_QWEN3_MOE
+        elif hardware.capacity("cuda") < _LARGE_GPU:
+            dense, mixture = (shape | {"num_hidden_layers": 4} for shape in (dense, mixture))
+        turns, words = (3, 200) if tiny else (30, 20_000)
+        talks = partial(shapes.tool_heavy, home, turns=turns, words=words)
+        shallow = dense | {"num_hidden_layers": 2}
         checks = {
-            "model": partial(build_model, work, TINY if tiny else FULL),
-            "greedy parity": partial(greedy_parity, work),
-            "LoRA": partial(training, work, "lora", home),
-            "QLoRA": partial(training, work, "qlora", home),
-            "vLLM": partial(on_vllm, work, home / "lora-whole" / "adapter"),
-            "rollouts_vs_generate": partial(ratio, speed.vs_generate(replace(work))),  # a copy, with no open env
-            "long_vs_sft_trainer": partial(ratio, speed.vs_sft_trainer(long, [2])),
+            "model": lambda: build_model(work, shapes.TINY_LLAMA if tiny else shapes.LLAMA_1B),
+            "greedy parity": lambda: greedy_parity(work),
+            "LoRA": lambda: training(work, "lora", home),
+            "QLoRA": lambda: training(work, "qlora", home),
+            "vLLM": lambda: on_vllm(work, home / "lora-whole" / "adapter"),
+            "branches": lambda: branches(talks(shallow, turns=min(turns, 8), words=words // 3)),
+            "long conversation": lambda: fits(talks(dense)),
+            "mixture of experts": lambda: fits(talks(mixture)),
+            "mixture of experts in 4 bits": lambda: fits(talks(mixture, method="qlora", words=words // 4)),
+            "rollouts_vs_generate": lambda: ratio(speed.vs_generate(replace(work))),  # a copy, with no open env
+            "long_vs_sft_trainer": lambda: ratio(gpu_training.shared_prompt(home, dense, 4 if tiny else 16)),
         }
         for label, check in checks.items():  # one failure should not hide the next, as time on a GPU is dear
+            if only and label not in only:
+                continue
             began = time.monotonic()
             try:
                 print(f"ok: {label}: {check()} ({time.monotonic() - began:.0f} s)", flush=True)
@@ -154,4 +214,4 @@ def main(tiny):
 
 
 if __name__ == "__main__":
-    main("--tiny" in sys.argv)
+    main("--tiny" in sys.argv, [name for name in sys.argv[1:] if name != "--tiny"])
