@@ -26,12 +26,12 @@ async def main(run, count):
     async def serve(task):
         async with turns:
             episode = await play(Job(task), None)
-        await recorder.add_episode(Origin(), episode, [], task.id, signed=True)
+        await recorder.add_episode(Origin(), episode, [], task.id, 0, signed=True)
         return episode
 
-    with Recorder.open(run) as recorder:
-        async with CascadeArm.of(CASCADE, None, student, build_arm(TEACHER, run), gate, free).playing(run) as play:
-            episodes = await asyncio.gather(*map(serve, tasks))
+    cascade = CascadeArm.of(CASCADE, None, student, build_arm(TEACHER, run), gate, free)
+    async with Recorder.open(run) as recorder, cascade.playing(run) as play:
+        episodes = await asyncio.gather(*map(serve, tasks))
     _, steps, handed_over = map(sum, zip(*map(played_outcome, episodes), strict=True))
     print(f"{sum(map(solved, episodes))} of {len(episodes)} solved; the teacher took {handed_over} of {steps} steps.")
 

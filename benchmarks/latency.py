@@ -40,7 +40,7 @@ async def _served(*settings):
     provider = Provider()
     url, options = await provider.start(), [f"--set={one}" for one in ("cascade.control_share=0", *settings)]
     with TemporaryDirectory() as home:
-        run = shutil.copytree(FOLDER, Path(home, "run"), ignore=shutil.ignore_patterns("groups.jsonl", "checkpoints"))
+        run = shutil.copytree(FOLDER, Path(home, "run"), ignore=shutil.ignore_patterns("traffic.db*", "checkpoints"))
         async with reactune_server("serve", run, "--mode", "cascade", "--base-url", url, *options) as served:
             await play_all(served, _WARM_UP, at_once=1, post_outcome=False)
             played = await play_all(served, _CHATS, at_once=1, post_outcome=False)

@@ -47,8 +47,7 @@ def simulate(traffic, seed, look_every=10):
     for now in range(traffic.length):
         while arriving and arriving[0][0] <= now:
             _, _, member, success = heapq.heappop(arriving)
-            member.verdicts["id"] = success
-            experiment.note_outcome(member, now)
+            experiment.set_outcome(member, success, now)
         if not now % look_every:
             experiment.update(now)
             weighed = [(one.odds, losses[one]) for one in experiment.weighed if one.odds]

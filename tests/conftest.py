@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import benchmarks.postgresql
 import reactune
 from tests.servers import program
 from tests.support import (
@@ -26,7 +27,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"page", "real_data", "practised"} & set(item.fixturenames):
+        if {"page", "real_data", "practised", "postgresql"} & set(item.fixturenames):
             item.add_marker("slow")
         # Tests that share a costly fixture run in one process.
         item.add_marker(pytest.mark.xdist_group("finished" if "finished" in item.fixturenames else item.path.stem))
@@ -39,6 +40,7 @@ def private_environment(tmp_path_factory):
         patch.setenv("REACTUNE_CONFIG", str(tmp_path_factory.mktemp("config")))
         patch.delenv("OPENAI_API_KEY", raising=False)
         patch.delenv("REACTUNE_API_KEY", raising=False)
+        patch.delenv("REACTUNE_DATABASE_URL", raising=False)
         patch.delenv("FORCE_COLOR", raising=False)
         yield
 
@@ -65,6 +67,27 @@ def real_data():
     if not folder:
         pytest.skip("REACTUNE_DATA does not name a folder of benchmark data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def postgresql_server():
+    if not benchmarks.postgresql.programs():
+        program("pg_ctl")
+    with benchmarks.postgresql.running() as running:
+        yield running
+
+
+@pytest.fixture
+def postgresql(postgresql_server, monkeypatch):
+    """Every run of this test keeps its traffic in a new database on a real server."""
+    monkeypatch.setenv("REACTUNE_DATABASE_URL", postgresql_server.new_database())
+    return postgresql_server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+def either_store(request):
+    if request.param == "postgresql":
+        request.getfixturevalue("postgresql")
 
 
 @pytest.fixture

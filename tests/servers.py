@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import signal
 import socket
@@ -36,6 +37,7 @@ def listening(*arguments, rest=None):
                 line = process.stdout.readline()
                 assert line, start
                 start += line
+            loaded(re.search(r"http://[\d.:]+", start)[0])
             yield start
         finally:
             process.send_signal(signal.SIGINT)
@@ -46,7 +48,7 @@ def listening(*arguments, rest=None):
 
 
 @contextmanager
-def serving(folder, settings=None, host="127.0.0.1", mode="alone"):
+def serving(folder, settings=None, host="127.0.0.1", mode="alone", quiet=True, waits=True):
     """reactune's server, in a thread and on loopback. `host` is the address that it believes it has."""
     started = Future()
     if mode == "cascade":  # a test that wants chance to decide says so
@@ -54,22 +56,33 @@ def serving(folder, settings=None, host="127.0.0.1", mode="alone"):
 
     async def serve():
         try:
-            async with open_server(run, host, mode, run.why_dropped, PAGE_TOKEN) as server:
+            async with open_server(run, run, host, mode, PAGE_TOKEN, lambda: None) as server:
                 started.set_result(server)
                 await server.serve([listener])
         except Exception as error:
             started.set_exception(error)
 
-    with Run.reopen(folder, settings, quiet=True) as run, open_listener("127.0.0.1", 0) as listener:
+    with Run.reopen(folder, settings, quiet) as run, open_listener("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=asyncio.run, args=(serve(),))
         thread.start()
         server = started.result()
         try:
             wait_until(lambda: server.started)
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            yield loaded(url) if waits else url
         finally:
             server.should_exit = True
             thread.join()
+
+
+def health(url):
+    return httpx2.get(f"{url}/health").json()
+
+
+def loaded(url):
+    """In front of a provider, a server listens before its student is there."""
+    wait_until(lambda: health(url).get("student") != "loading")
+    return url
 
 
 def program(name):

@@ -6,14 +6,17 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import cycle
 from pathlib import Path
 
 from reactune.config.schema import ToolsConfig
 from reactune.core.errors import InputError
+from reactune.store.folder import RunFolder
 from reactune.tools.toolbox import load_toolbox
+from reactune.traffic.database import Database
+from reactune.traffic.tables import metadata
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TESTS = Path(__file__).parent
@@ -140,6 +143,12 @@ def play(env, task, steps=None, max_steps=50):
 
 def stored_text(folder):
     return "".join(path.read_text("utf-8", "replace") for path in folder.rglob("*") if path.is_file())
+
+
+def stored_rows(folder, table):
+    """Of a run's store of traffic."""
+    with closing(Database.of(RunFolder(folder))) as database, database.reading() as connection:
+        return connection.execute(metadata.tables[f"reactune_{table}"].select()).all()
 
 
 def wait_until(condition, seconds=120):

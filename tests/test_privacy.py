@@ -6,6 +6,7 @@ import reactune
 from reactune.config.loading import load_config
 from reactune.config.sharing import shareable_config
 from reactune.store.folder import RunFolder
+from reactune.store.recorders import Recording, registered
 from tests.support import chat, completion, in_steps, read_lines, refusal, stored_text, write_lines
 
 REDACT = "import re\ndef redact(text): return re.sub(r'41{3}\\d+', '[card]', text)"
@@ -125,5 +126,5 @@ def test_a_new_run_and_one_that_is_recorded_into_are_closed_to_other_users(tmp_p
     reactune.import_log(log(tmp_path), out=tmp_path / "run", quiet=True)
     assert (tmp_path / "run").stat().st_mode & 0o777 == 0o700
     (tmp_path / "run").chmod(0o755)
-    with RunFolder(tmp_path / "run").recording():
+    with registered(RunFolder(tmp_path / "run"), Recording("sqlite", "None")):
         assert (tmp_path / "run").stat().st_mode & 0o777 == 0o700

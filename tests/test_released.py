@@ -4,14 +4,17 @@ import json
 import shutil
 from pathlib import Path
 
+import httpx2
 import openai
 import pytest
 
 import reactune
 from reactune.config.fingerprints import FIRST, LATER
+from reactune.config.keys import trust_provider
 from reactune.config.schema import Config
-from tests.servers import serving
-from tests.support import TESTS, read_lines
+from tests.servers import AS_THE_PAGE, health, serving
+from tests.support import TESTS, read_lines, stored_rows, stored_text, write_lines
+from tests.traffic.app import app_of
 
 RELEASED = TESTS / "fixtures" / "format-1"
 
@@ -110,3 +113,50 @@ def test_each_setting_is_in_a_fingerprint_or_is_known_to_change_no_output():
     for name, first in FIRST.items():
         known = {*first.split(), *LATER.get(name, {}), *elsewhere.get(name, ())}
         assert known == set(Config.model_fields[name].annotation.model_fields)
+
+
+@pytest.fixture
+def tea(home):
+    """A run that format 2 recorded, trained and served."""
+    return shutil.copytree(RELEASED.with_name("format-2") / "tea", home / "tea")
+
+
+def test_the_journals_move_into_the_store_with_their_feedback_and_hand_overs(tea, either_store):
+    before, journal = read_lines(tea / "episodes.jsonl"), (tea / "recorded.jsonl").read_text().splitlines(keepends=True)
+    # As a disk that was full for a moment left it.
+    (tea / "recorded.jsonl").write_text("".join([*journal[:5], journal[5][:99], *journal[5:]]))
+    reactune.update(tea, quiet=True)
+    assert not [path for name in ("recorded", "feedback", "proposals") for path in tea.glob(f"{name}.*")]
+    assert (len(stored_rows(tea, "requests")), len(stored_rows(tea, "proposals"))) == (33, 8)
+    episodes = read_lines(tea / "episodes.jsonl")
+    assert [{key: one[key] for key in old} for old, one in zip(before, episodes, strict=False)] == before
+    served = [([(step["author"], step["trained"]) for step in one["steps"]], one["success"]) for one in episodes[12:]]
+    assert served == [([("student", False), ("teacher", True)], success) for success in (True, False, True, None)]
+
+    with app_of(tea) as app:
+        assert app.judge("order-7", False) and app.judge("chatcmpl-12", True)
+        assert [one["success"] for one in app.imported()[4:8]] == [False, True, False, True]
+    assert reactune.forget(tea, conversation="chatcmpl-7", quiet=True).conversations == 1
+    assert "Thanks." not in stored_text(tea)
+
+
+def test_its_student_stays_current_and_is_served_with_its_gates_and_its_page(tea, server, capsys):
+    for name, lines in ("recorded", 25), ("feedback", 11), ("proposals", 0):  # as they were when it was trained
+        write_lines(tea / f"{name}.jsonl", read_lines(tea / f"{name}.jsonl")[:lines])
+    before = {path: path.read_bytes() for path in (tea / "adapter").iterdir()}
+    reactune.train(tea)
+    assert "adapter is up to date" in capsys.readouterr().out
+    assert {path: path.read_bytes() for path in before} == before and not (tea / "edits.jsonl").exists()
+
+    trust_provider(server.url)
+    with serving(tea, {"record.base_url": server.url}, mode="cascade", quiet=False) as url:
+        assert (health(url)["student"], health(url)["version"]) == ("ready", 1)
+        listed = httpx2.get(f"{url}/api/conversations", headers=AS_THE_PAGE).json()["entries"]
+    assert [one["is_right"] for one in listed].count(True) == 10
+    assert "A bound of 60 points needs" in " ".join(capsys.readouterr().out.split())
+
+
+def test_an_edit_of_format_2s_kept_episodes_is_taken_for_that_edit_alone(tea):
+    write_lines(tea / "kept.jsonl", read_lines(tea / "kept.jsonl")[1:])
+    reactune.filter(tea, quiet=True)
+    assert [one["action"] for one in read_lines(tea / "edits.jsonl")] == ["drop"]

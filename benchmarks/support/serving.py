@@ -6,10 +6,12 @@ import signal
 import sys
 from contextlib import asynccontextmanager
 
+import httpx2
+
 
 @asynccontextmanager
 async def reactune_server(*arguments):
-    """Yield its base URL."""
+    """Yield its base URL, once its student is loaded."""
     command = sys.executable, "-u", "-m", "reactune", *map(str, arguments), "--port", "0"
     process = await asyncio.create_subprocess_exec(
         *command, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT
@@ -22,6 +24,9 @@ async def reactune_server(*arguments):
                 break
         else:
             sys.exit("".join(said))
+        async with httpx2.AsyncClient() as client:
+            while (await client.get(url[0].replace("/v1", "/health"))).json().get("student") == "loading":
+                await asyncio.sleep(0.2)
         yield url[0]
     finally:
         if process.returncode is None:

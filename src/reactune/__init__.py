@@ -25,13 +25,16 @@ if TYPE_CHECKING:
         export,
         fetch,
         filter,
+        forget,
         import_log,
         init,
         record,
+        rollback,
         run,
         serve,
         show,
         train,
+        update,
     )
     from reactune.core.errors import InputError, ReactuneError
     from reactune.core.funnel import Funnel
@@ -56,13 +59,16 @@ __all__ = [
     "export",
     "fetch",
     "filter",
+    "forget",
     "import_log",
     "init",
     "record",
+    "rollback",
     "run",
     "serve",
     "show",
     "train",
+    "update",
 ]
 
 

@@ -6,22 +6,25 @@ Bad input raises `InputError`; anything else that leaves work undone raises `Rea
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, date, datetime
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from reactune import shards
+from reactune import shards, upkeep
 from reactune.cascade.assessment import Assessment
+from reactune.config.environment import environment_settings
 from reactune.config.keys import trust_provider
 from reactune.config.loading import PRESETS, Settings, load_config, with_settings
-from reactune.core.errors import InputError, did_you_mean
+from reactune.core.errors import Busy, InputError, did_you_mean
 from reactune.core.event_loop import run_to_end
 from reactune.core.events import Observer
 from reactune.core.files import write_text
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
 from reactune.evaluation.report import Report
-from reactune.opening import STARTER_CONFIG
+from reactune.opening import STARTER_CONFIG, redactor_in
 from reactune.run import Run
 from reactune.stages.importing.stage import import_named_logs
 from reactune.stages.show import marked_rows
@@ -33,6 +36,8 @@ from reactune.student.server import check_student_server
 from reactune.terminal.assessment import print_assessment
 from reactune.terminal.episodes import print_overview, print_rows, print_trajectories
 from reactune.terminal.observer import Terminal
+from reactune.traffic.database import StoreDown
+from reactune.traffic.erasing import Selection
 
 _STARTER = Path(__file__).parent / "starter"
 
@@ -113,12 +118,14 @@ def record(
 
     with Run.open(config, out, {**(settings or {}), "record.base_url": base_url}, quiet) as run:
         trust_provider(base_url)
-        with run.locked():
+        with _unless_busy(run, "Its settings hold for this start only."), run.locked(only_traffic=True):
             run.begin_recording()
-        run_to_end(record.record(run, host, port))
+        run_to_end(record.record(run, host, port, _expiry(run)))
     # Other commands may have changed the run meanwhile.
-    with Run.reopen(out, None, quiet) as run, run.locked():
-        run.import_recorded()
+    with Run.reopen(out, None, quiet) as run:
+        later = "What was recorded is imported by the next `update`, `train` or `run`."
+        with _unless_busy(run, later), run.locked(only_traffic=True):
+            run.import_traffic()
 
 
 def assess(source: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> Assessment:
@@ -130,7 +137,7 @@ def assess(source: str | Path, *, settings: Settings | None = None, quiet: bool 
     stored = RunFolder(path)
     with ExitStack() as opened:
         if stored.config.is_file() and stored.is_run():
-            if stored.recorded.exists():
+            if stored.has_traffic():
                 with Run.reopen(path, None, quiet=True) as run, run.locked():
                     run.import_and_derive()
             run = opened.enter_context(Run.reopen(path, settings, quiet=True))
@@ -250,20 +257,68 @@ def serve(
     """Serve the tuned agent and its web page, until interrupted.
 
     In the mode `shadow` the teacher answers, and in `cascade` it takes the steps of which the student is unsure. It is
-    the provider at `base_url`, or the one that the run was recorded from, or else the run's own.
+    the provider at `base_url`, or the one that the run was recorded from, or else the run's own. A student that is
+    promoted, or restored, is taken up with no restart.
     """
     from reactune.server import serve
 
-    redact = (settings or {}).get("env.redact") or (settings or {}).get("env", {}).get("redact")
-    if redact:
+    if redact := redactor_in({**environment_settings(), **(settings or {})}):
         # The other settings hold for this start only. This one must last, or the next would record raw text.
-        with Run.reopen(folder, {"env.redact": redact}, quiet) as run, run.locked():
+        with (
+            Run.reopen(folder, {"env.redact": redact}, quiet, from_environment=False) as run,
+            _unless_busy(run, "env.redact holds for this start only."),
+            run.locked(only_traffic=True),
+        ):
             run.save_config()
     provider = {"record.base_url": base_url} if base_url else {}
     with Run.reopen(folder, {**(settings or {}), **provider}, quiet) as run:
         if base_url:
             trust_provider(base_url)
-        run_to_end(serve.serve(run, mode, host, port, run.why_dropped))
+        run_to_end(serve.serve(run, run, mode, host, port, _expiry(run)))
+
+
+def update(
+    folder: str | Path, *, agent: str | None = None, settings: Settings | None = None, quiet: bool = False
+) -> None:
+    """Import what is new and, if that is enough, train, validate and promote a student. It is made for cron.
+
+    With `agent`, do so for that agent of the traffic alone, in a folder of its own. Later rounds then include it.
+    """
+    with Run.reopen(folder, None if agent else settings, quiet) as run:
+        _expiry(run)()
+        if not agent:
+            return upkeep.update_all(run)
+        own = {"env.redact": getattr(run.config.env, "redact", None), **(settings or {})}
+        with Run.reopen(upkeep.folder_of_agent(run, agent), own, quiet) as its_run:
+            return upkeep.update(its_run)
+
+
+def rollback(
+    folder: str | Path, *, to: int | None = None, settings: Settings | None = None, quiet: bool = False
+) -> int:
+    """Go back to the student before the latest, or to the version `to`, with its gates. Return that version."""
+    with Run.reopen(folder, settings, quiet, run_code=False, may_redact=False) as run:
+        return upkeep.rollback(run, to)
+
+
+def forget(
+    folder: str | Path,
+    *,
+    user: str | Sequence[str] = (),
+    conversation: str | Sequence[str] = (),
+    before: str | date | None = None,
+    settings: Settings | None = None,
+    quiet: bool = False,
+) -> upkeep.Forgotten:
+    """Delete conversations from everything in a run: those of these users, with these ids, or that ended before a day.
+
+    `before` is in UTC unless it names its zone. The result names the students that learnt from them.
+    """
+    selection = Selection(_listed(user), _listed(conversation), None if before is None else _timestamp(before))
+    if not (selection.users or selection.ids or before is not None):
+        raise InputError("Say what to forget, with --user, --conversation or --before.")
+    with Run.reopen(folder, settings, quiet, run_code=False) as run:
+        return upkeep.forget(run.folder, selection, run.observer)
 
 
 def check(folder: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> None:
@@ -342,6 +397,27 @@ def _converse(
     is_config = Path(source).is_file() or (source in PRESETS and not Path(source).exists())
     with Run.open(source, None, settings, quiet) if is_config else Run.reopen(source, settings, quiet) as run:
         return run.converse(questions(run.observer), arm, manual=manual, from_config=is_config)
+
+
+@contextmanager
+def _unless_busy(run: Run, instead: str) -> Iterator[None]:
+    """A server does not depend on the folder's lock, which a training holds for hours, nor on its store."""
+    try:
+        yield
+    except (Busy, StoreDown) as error:
+        run.observer.note(f"{str(error).partition('. Wait')[0].rstrip('.')}. {instead}")
+
+
+def _expiry(run: Run) -> Callable[[], None]:
+    return partial(upkeep.expire, run.folder, run.config.record.retention_days, run.observer)
+
+
+def _timestamp(day: str | date) -> float:
+    try:
+        moment = datetime.fromisoformat(str(day).strip())
+    except ValueError:
+        raise InputError(f"--before {day}: expected a date such as 2026-03-31, perhaps with a time.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _listed(names: Sequence[str]) -> list[str]:

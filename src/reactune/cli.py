@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 
 _INTERRUPTED = 130  # what typer makes of Ctrl-C
+_BASE_URL = "REACTUNE_BASE_URL"
 _CONFIG_HELP = "A YAML file, or a preset: quickstart, desk, hotpotqa-cpu."
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
@@ -27,6 +28,11 @@ DryRun = Annotated[bool, Option("--dry-run", help="Show the prompt and an estima
 ShardOption = Annotated[
     str | None, Option("--shard", metavar="I/N", help="Run this share of the tasks. A Slurm job array sets it.")
 ]
+Host = Annotated[
+    str, Option(metavar="H", envvar="REACTUNE_LISTEN_HOST", help="Any but loopback needs a key in REACTUNE_API_KEY.")
+]
+# Kubernetes sets REACTUNE_PORT itself, for a service of that name.
+Port = Annotated[int, Option(metavar="P", envvar="REACTUNE_LISTEN_PORT", help="0 takes a free one.")]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a setting. Repeatable.")]
 
 
@@ -132,11 +138,11 @@ def import_log(
 
 @app.command()
 def record(
-    base_url: Annotated[str, Option(metavar="URL", help="The provider that your app calls now.")],
+    base_url: Annotated[str, Option(metavar="URL", envvar=_BASE_URL, help="The provider that your app calls now.")],
     out: Annotated[Path, Option(metavar="DIR", help="The run folder.")],
     config: Annotated[str | None, Option(metavar="CONFIG.yaml", help="Its redaction, tools and scorer.")] = None,
-    host: Annotated[str, Option(metavar="H", help="Any but loopback needs a key in REACTUNE_API_KEY.")] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="P", help="0 takes a free one.")] = 8000,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
     sets: Sets = None,
 ) -> None:
     """Pass your app's requests on to its provider, and keep the conversations."""
@@ -225,13 +231,19 @@ def serve(
     folder: Folder,
     mode: Annotated[
         str,
-        Option("--mode", metavar="MODE", help="alone; shadow, where the teacher answers; or cascade, where both do."),
+        Option(
+            "--mode",
+            metavar="MODE",
+            envvar="REACTUNE_MODE",
+            help="alone; shadow, where the teacher answers; or cascade, where both do.",
+        ),
     ] = "alone",
     base_url: Annotated[
-        str | None, Option(metavar="URL", help="Your app's provider. By default, the one that was recorded.")
+        str | None,
+        Option(metavar="URL", envvar=_BASE_URL, help="Your app's provider. By default, the one that was recorded."),
     ] = None,
-    host: Annotated[str, Option(metavar="H", help="Any but loopback needs a key in REACTUNE_API_KEY.")] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="P", help="0 takes a free one.")] = 8000,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
     allow: Annotated[
         list[str] | None, Option(metavar="TOOL", help="Let this tool have its effects. Repeatable.")
     ] = None,
@@ -241,6 +253,42 @@ def serve(
     allowed = [name for given in allow or () for name in given.replace(",", " ").split()]
     settings = _settings(sets, {"serve.allow": allowed or None})
     reactune.serve(folder, mode=mode, base_url=base_url, host=host, port=port, settings=settings)
+
+
+@app.command()
+def update(
+    folder: Folder,
+    agent: Annotated[
+        str | None, Option(metavar="NAME", help="Only this agent of the traffic, which gets a student of its own.")
+    ] = None,
+    sets: Sets = None,
+) -> None:
+    """Import what is new and, if that is enough, train, validate and promote a student. Run it from cron."""
+    reactune.update(folder, agent=agent, settings=_settings(sets))
+
+
+@app.command()
+def rollback(
+    folder: Folder,
+    to: Annotated[int | None, Option(metavar="VERSION", help="By default, the one before the latest.")] = None,
+    sets: Sets = None,
+) -> None:
+    """Go back to an earlier student, with its gates. Running servers follow."""
+    reactune.rollback(folder, to=to, settings=_settings(sets))
+
+
+@app.command()
+def forget(
+    folder: Folder,
+    user: Annotated[list[str] | None, Option(metavar="ID", help="As the requests name their user. Repeatable.")] = None,
+    conversation: Annotated[
+        list[str] | None, Option(metavar="ID", help="Its own id, or that of a response in it. Repeatable.")
+    ] = None,
+    before: Annotated[str | None, Option(metavar="DATE", help="Those that ended before, such as 2026-03-31.")] = None,
+    sets: Sets = None,
+) -> None:
+    """Delete conversations from everything in a run, and name the students that learnt from them."""
+    reactune.forget(folder, user=user or (), conversation=conversation or (), before=before, settings=_settings(sets))
 
 
 @app.command()
@@ -286,6 +334,9 @@ def main() -> None:
     except ReactuneError as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(error.exit_status)
+    except ModuleNotFoundError as error:  # as on a host that was set up only to record
+        typer.echo(f"error: This needs the package {error.name}. Install reactune with all its dependencies.", err=True)
+        sys.exit(1)
     except OSError as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(1)

@@ -1,8 +1,10 @@
-"""What a run folder of format 1 lacks, added when it is opened. Its episodes and students are read as they are.
+"""What a run folder of an earlier format lacks. Its episodes and students are read as they are.
 
-A config file may stand alone, so `config/loading.py` upgrades that as it reads it.
+A config file may stand alone, so `config/loading.py` upgrades that as it reads it. `traffic/moving.py` takes in format
+2's journals.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
@@ -19,6 +21,9 @@ from reactune.models.downloads import local_models
 from reactune.staleness import FILTER, REDACT, redactor_digest
 from reactune.store.edits import mark_as_written, unfiltered, unfiltered_digest
 from reactune.store.folder import CONTENTS, RunFolder, StageRecord
+from reactune.store.imported import imported_tasks
+from reactune.traffic.database import Database
+from reactune.traffic.reading import conversations_of
 
 
 def upgrade_from_format_1(config: Config, folder: RunFolder) -> None:
@@ -48,6 +53,28 @@ def _record_what_the_filters_kept(folder: RunFolder) -> None:
     if record.settings.get("episodes") == unfiltered_digest(folder) and not folder.kept_as_written.exists():
         dropped = {one.key for one in read_records(folder.dropped, Dropped, appended=True)}
         mark_as_written(folder, (one for one in unfiltered(folder) if one.key not in dropped), is_in_file=False)
+
+
+def link_format_2_episodes(folder: RunFolder, database: Database) -> int:
+    """Give each episode that came from the journals the number of its conversation. Return the highest of those."""
+    names = [one.fingerprint for one in folder.read(folder.episodes) if one.source == "import" and not one.recorded]
+    if not (found := conversations_of(database, list(filter(None, names)))):
+        return 0
+    numbers: defaultdict[str, dict[int, None]] = defaultdict(dict)
+
+    def linked(episode: Episode) -> Episode:
+        if row := found.get(episode.fingerprint or ""):
+            episode.recorded, episode.user, episode.time = row.number, row.user or "", row.last_seen
+        return episode
+
+    for episode in map(linked, folder.read(folder.episodes)):
+        numbers[episode.task_id][episode.recorded] = None
+    tasks = imported_tasks(folder)
+    folder.write(
+        folder.imported_tasks, (one.model_copy(update={"recorded": n}) for one in tasks for n in numbers[one.id])
+    )
+    folder.write(folder.episodes, map(linked, folder.read(folder.episodes)))
+    return max(int(row.number) for row in found.values())
 
 
 def name_of_turn(episode: Episode) -> str:

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from reactune.cascade.versions import settle
+from reactune.config.environment import environment_settings, naming_the_variable
 from reactune.config.keys import save_grants
 from reactune.config.loading import Loaded, Settings, dump_config, find_config, load
-from reactune.core.errors import InputError
+from reactune.core.errors import Busy, InputError
 from reactune.core.events import Observer
 from reactune.core.files import write_text
 from reactune.core.text import counted
@@ -17,14 +19,16 @@ from reactune.models.provenance import provenance
 from reactune.rollout.context import RunContext
 from reactune.stages import agent_defaults, redacting
 from reactune.stages.train.ranks import is_follower
-from reactune.staleness import needs_redaction
+from reactune.staleness import needs_redaction, redactor_digest
 from reactune.store.edits import adopt_edits
 from reactune.store.folder import CONTENTS, RunFolder, StageRecord
+from reactune.store.recorders import running
 from reactune.store.shard_folders import take_in_shards
 from reactune.terminal.observer import Terminal
 
 STARTER_CONFIG = "agent.yaml"
 _FILE = "config file"
+_FOR_ALL_AGENTS = ("cascade", "serve", "record", "update")
 
 
 class OpenRun(RunContext):
@@ -39,7 +43,7 @@ class OpenRun(RunContext):
         agent_defaults.apply_stored(self.config, folder.whole)
         if loaded.remembered:
             observer.note(f"As set on this run before: {', '.join(loaded.remembered)}.")
-        self._is_clean = False
+        self._is_clean, self._settings = False, dict[str, Any]()
         if loaded.is_format_1:
             upgrade_from_format_1(self.config, folder)
 
@@ -53,6 +57,7 @@ class OpenRun(RunContext):
         *,
         run_code: bool = True,
         may_redact: bool = True,
+        from_environment: bool = True,
     ) -> "closing[Self]":
         """From the config that is named, and what was set on the run in `out` before."""
         path = find_config(config) if config else None
@@ -61,21 +66,40 @@ class OpenRun(RunContext):
         if path and path.name == folder.config.name and RunFolder(path.parent).is_run():
             path, saved = None, path  # a run's own, which may be someone else's
         record = folder.stage(_FILE).settings
-        loaded = load(path, settings or {}, saved=saved, record=record, run_code=run_code)
-        may_redact = may_redact or "env.redact" in (settings or {}) or "redact" in (settings or {}).get("env", ())
-        return closing(cls(loaded, folder, Observer() if quiet else Terminal(), may_redact=may_redact))
+        with naming_the_variable():
+            settings = {**(environment_settings() if from_environment else {}), **(settings or {})}
+            loaded = load(path, settings, saved=saved, record=record, run_code=run_code)
+        may_redact = may_redact or bool(redactor_in(settings))
+        run = cls(loaded, folder, Observer() if quiet else Terminal(), may_redact=may_redact)
+        run._settings = settings
+        return closing(run)
 
     @classmethod
     def reopen(cls, folder: str | Path, settings: Settings | None, quiet: bool, **options: bool) -> "closing[Self]":
         return cls.open(None, RunFolder.existing(folder).path, settings, quiet, **options)
 
+    def reopened(self, folder: Path) -> Self:
+        """As the folder is now, under this command's settings. It may be that of one of the run's agents."""
+        settings = self._settings
+        if folder != self.folder.path:
+            settings = {key: value for key, value in settings.items() if key.partition(".")[0] in _FOR_ALL_AGENTS}
+            settings["env.redact"] = getattr(self.config.env, "redact", None)
+        run: Self = self.reopen(folder, settings, quiet=True, from_environment=False).__enter__()
+        run.observer = self.observer
+        return run
+
     @contextmanager
-    def locked(self, *, will_collect: bool = False) -> Iterator[None]:
+    def locked(self, *, will_collect: bool = False, only_traffic: bool = False) -> Iterator[None]:
+        """With `only_traffic`, nothing is done first that takes longer as the run grows, unless `redact` is new."""
         if is_follower():
             raise InputError("Only `train` runs on several ranks. Start the other stages without the launcher.")
         self.folder.check_own()
         with self.folder.locked():
-            self.take_over(lambda: take_in_shards(self.folder, self.observer, will_collect=will_collect))
+            if only_traffic and not needs_redaction(self):
+                self._is_clean = True
+            else:
+                self.take_over(lambda: take_in_shards(self.folder, self.observer, will_collect=will_collect))
+            settle(self)
             yield
 
     def take_over(self, merge_shards: Callable[[], None]) -> None:
@@ -86,8 +110,10 @@ class OpenRun(RunContext):
         if not needs_redaction(self):
             self._is_clean = True
         elif self.may_redact:
-            with self.folder.recording("env.redact has changed, so stop it, and start it again afterwards."):
-                redacting.redact_stored(self)
+            if any(one.redactor != redactor_digest(self.config) for one in running(self.folder)):
+                advice = "env.redact has changed, so stop it, and start it again afterwards."
+                raise Busy(f"Another process is recording into {self.folder.path}. {advice}")
+            redacting.redact_stored(self)
             self._is_clean = True
             self.save_config()
             save_copies(self._as_given, self.env, self.folder)
@@ -110,6 +136,10 @@ class OpenRun(RunContext):
         save_grants(self.config)
         self._as_given.provenance = self.config.provenance = provenance(self.config)
         write_text(self.folder.config, dump_config(self._as_given))
+
+
+def redactor_in(settings: Settings) -> object:
+    return settings.get("env.redact") or (settings.get("env") or {}).get("redact")
 
 
 def _usual_folder(config: Path | None) -> Path:

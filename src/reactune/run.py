@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from reactune.cascade import versions
 from reactune.cascade.assessment import Assessment, assess
 from reactune.config.schema import CANDIDATE, ToolsConfig, size_name
 from reactune.core.errors import InputError, ReactuneError
@@ -27,8 +28,10 @@ from reactune.stages.compare.reporting import write_report
 from reactune.stages.compare.stage import check_comparable, run_arms
 from reactune.stages.export.stage import export
 from reactune.stages.filter.stage import check_some_kept, filter_folder, named_episodes, why_dropped
+from reactune.stages.importing.progress import Progress
 from reactune.stages.importing.reading import Logs
 from reactune.stages.importing.stage import import_logs, import_named_logs
+from reactune.stages.importing.traffic import import_traffic
 from reactune.stages.practice.stage import Practice
 from reactune.stages.train import ranks
 from reactune.stages.train.imitation import imitate
@@ -92,9 +95,15 @@ class Run(OpenRun):
         return collection.episodes
 
     def import_and_derive(self) -> None:
-        if import_named_logs(self):
+        if self._import_new():
             self.save()
         agent_defaults.derive(self)
+
+    def _import_new(self) -> bool:
+        has_traffic = import_traffic(
+            self
+        )  # first, as it takes format 2's feedback on recorded requests out of its file
+        return import_named_logs(self) or has_traffic
 
     def collection(self) -> Collection:
         collection = Collection(self)
@@ -161,10 +170,15 @@ class Run(OpenRun):
             raise InputError(f"{self.folder.path} is a run of {self.config.env.name}. Record into a folder of its own.")
         self.save()
 
-    def import_recorded(self) -> None:
-        if change := Collection(self, on_disk=True).what_changed():
-            raise InputError(f"{change} What was recorded is kept, and `run` will import it.")
-        if import_named_logs(self):
+    def import_traffic(self) -> None:
+        """Unless there is a scorer to run, its time does not grow with the run."""
+        if not import_traffic(self):
+            return
+        self.save()
+        score, env = self.config.score, self.config.env
+        if score.function or score.uses_judge or any(getattr(env, name) for name in ("tasks", "eval_tasks", "dataset")):
+            if change := Collection(self, on_disk=True).what_changed():
+                raise InputError(f"{change} What was recorded is imported, and `run` will score it.")
             self._score_imported()
 
     def _score_imported(self) -> Collection:
@@ -176,21 +190,29 @@ class Run(OpenRun):
             raise ReactuneError(left)
         return collection
 
-    def train(self, variant: str | None) -> Path:
+    def train(self, variant: str | None, *, must_validate: bool = False) -> Path:
+        """With `must_validate`, a new student has to prove itself even if there was no hand-over to learn from."""
         self.check_episodes(run_code=True)
-        if self.folder.recorded.exists():
-            self.import_recorded()
+        if self.folder.has_traffic() and self._import_new():
+            self._score_imported()
         agent_defaults.derive(self)
-        return self._train(variant)
+        return self._train(variant, must_validate=must_validate)
 
-    def _train(self, variant: str | None) -> Path:
+    def _train(self, variant: str | None, *, must_validate: bool = False) -> Path:
+        place = self._train_and_validate(variant, must_validate)
+        if not variant:
+            versions.promote(self)
+            Progress.change(self.folder, untrained=0)
+        return place
+
+    def _train_and_validate(self, variant: str | None, must_validate: bool) -> Path:
         """The main student comes with its practice, and with the students of `train.sizes`."""
         folder, note = self.folder, self.observer.note
         practice = None if variant else self._checked_practice()
         self._refilter()
         if practice and is_student_outdated(self, None):
             check_effects(self.env)
-        target = variant or (CANDIDATE if needs_validation(self) else None)
+        target = variant or (CANDIDATE if needs_validation(self, always=must_validate) else None)
         place = self._imitate(variant if practice else target)
         sizes = [] if variant else self.config.train.sizes
         if ranks.world_size() > 1 and (practice or sizes or target == CANDIDATE):

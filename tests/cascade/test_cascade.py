@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 import reactune
-from tests.servers import page_link, serving
+from tests.servers import health, page_link, serving
 from tests.support import (
     MARKUP,
     ChatServer,
@@ -21,6 +21,7 @@ from tests.support import (
     rated,
     read_lines,
     refusal,
+    stored_rows,
     stored_text,
     wait_until,
     write_lines,
@@ -257,7 +258,7 @@ def test_alone_it_says_how_sure_it_was_and_records_nothing(run):
         sure, lost = (say(url, text).json()["reactune"] for text in (asked(3), "Zxq blorp frang?"))
         assert httpx2.post(f"{url}/v1/feedback", json={"id": "a", "success": True}).status_code == 400
     assert [(one["author"], one["confidence"]) for one in (sure, lost)] == [("student", 0.96), ("student", 0)]
-    assert not (run / "recorded.jsonl").exists()
+    assert not (run / "traffic.db").exists()
 
 
 def test_a_shadow_holds_up_nothing_and_runs_no_tool_and_a_person_judges_on_the_page(run, trained, models, page):
@@ -267,7 +268,7 @@ def test_a_shadow_holds_up_nothing_and_runs_no_tool_and_a_person_judges_on_the_p
         replies = [say(url, asked(3)), say(url, asked(5) + MARKUP)]
         assert [authors(one) for one in replies] == [[("teacher", None)] * 2] * 2
         go_on.set()
-        wait_until(lambda: (run / "proposals.jsonl").exists() and len(read_lines(run / "proposals.jsonl")) == 4)
+        wait_until(lambda: len(stored_rows(run, "proposals")) == 4)
         assert (trained / "quoted.txt").read_text() == "3\n5\n"
         assert metrics(url)["reactune_compared_steps_total", "false", "quote"] == 1
 
@@ -316,8 +317,9 @@ def test_the_next_student_learns_its_own_steps_only_from_a_success_and_must_be_n
     reactune.train(run, quiet=True)
     assert student()["training"]["episodes_by_source"] == {"teacher": 8, "import": 3}
     with serving(run, mode="cascade") as url:
-        assert say(url, asked(3)).json()["reactune"]["author"] == "teacher"  # the old threshold is not this student's
-    reactune.compare(run, arms=["cascade"], settings={"compare.margin": 0.1}, quiet=True)
+        assert health(url)["version"] == 1  # the new student has no gates yet
+        reactune.compare(run, arms=["cascade"], settings={"compare.margin": 0.1}, quiet=True)
+        wait_until(lambda: health(url)["version"] == 2)
     chosen_on, bound_on = (
         {one["task_id"] for one in read_lines(run / "eval" / f"{arm}.jsonl")}
         for arm in ("student-tuned+validation", "cascade+calibration")

@@ -34,8 +34,7 @@ def serve(experiment, chats, outcome, start=0):
         experiment.update(now)
         experiment.add(member := experiment.draw(str(now), now))
         if (success := outcome(member.group)) is not None:
-            member.verdicts["id"] = success
-            experiment.note_outcome(member, now + 0.5)
+            experiment.set_outcome(member, success, now + 0.5)
         groups.append(member.group)
     return groups
 
@@ -70,8 +69,7 @@ def test_an_outage_of_the_outcomes_is_no_fall_and_is_undone_when_they_come():
     silent = experiment.standing(1000)
     assert (silent.trial_share, silent.only_reads) == (0, False) and "No success was reported" in silent.notice
     for member in [one for one in experiment.members if one.success is None]:
-        member.verdicts["id"] = True
-        experiment.note_outcome(member, 1001)
+        experiment.set_outcome(member, True, 1001)
     assert experiment.standing(1002).trial_share == pytest.approx(0.9)
 
 
@@ -80,6 +78,5 @@ def test_a_later_verdict_counts():
     serve(experiment, 300, lambda group: True)
     bound = experiment.standing(300).loss_bound
     for member in [one for one in experiment.members if one.group == "trial"][::3]:
-        member.verdicts["complaint"] = False
-        experiment.note_outcome(member, 301)
+        experiment.set_outcome(member, False, 301)
     assert experiment.standing(302).loss_bound > max(2 * bound, 1 / 3)

@@ -15,7 +15,17 @@ from reactune.config.keys import trust_provider
 from reactune.core.events import Observer
 from tests.cascade.test_cascade import metrics
 from tests.servers import page_link, serving
-from tests.support import ChatServer, chat, completion, rated, read_lines, refusal, tool_call, wait_until, write_lines
+from tests.support import (
+    ChatServer,
+    chat,
+    completion,
+    rated,
+    refusal,
+    stored_rows,
+    tool_call,
+    wait_until,
+    write_lines,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -225,7 +235,7 @@ def test_a_judge_gives_the_outcomes_that_nobody_posts(run, server, seeded):
         wait_until(lambda: metrics(url)["reactune_trial_share",] > 0)
     shown = json.loads(server.requests[-1]["messages"][1]["content"])
     assert shown["answer"].endswith("is late.") and not re.search("student|teacher|control", json.dumps(shown))
-    assert "order 20" not in (run / "groups.jsonl").read_text()
+    assert True in [one.judged for one in stored_rows(run, "members")]
 
 
 def test_a_new_tool_leaves_the_student_its_reads_as_it_learnt_them(run, models):
@@ -263,7 +273,7 @@ def test_a_recording_keeps_usage_model_time_and_user_and_none_of_the_students_us
         }
         for _ in "the provider's", "the student's":
             httpx2.post(f"{url}/v1/chat/completions", json=asked)
-    theirs, own = read_lines(run / "recorded.jsonl")
+    theirs, own = (one.record for one in stored_rows(run, "requests"))
     assert theirs["user"] == own["user"] and "ann" not in theirs["user"] and theirs["time"] <= own["time"]
     assert (theirs["response"]["model"], theirs["response"]["usage"]["input_tokens"]) == ("gpt-4o", 1000)
     assert "usage" not in own["response"]

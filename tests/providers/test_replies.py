@@ -44,8 +44,8 @@ def as_logged(exchanges):
 
 
 def as_recorded(exchanges, redact=str):
-    texts = ((request, one if isinstance(one, str) else json.dumps(one)) for request, one in exchanges)
-    return [Recorded.of(str(n), *one, None).hidden(redact).model_dump() for n, one in enumerate(texts)]
+    read = ((request, events_of(one if isinstance(one, str) else json.dumps(one))) for request, one in exchanges)
+    return [Recorded.of(str(n), *one, None).hidden(redact).model_dump() for n, one in enumerate(read)]
 
 
 both_ways = pytest.mark.parametrize("written", [as_logged, as_recorded])

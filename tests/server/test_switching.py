@@ -18,7 +18,7 @@ from reactune.config.keys import trust_provider
 from reactune.config.loading import find_config, load_config
 from reactune.providers.replies import events_of
 from reactune.server.proxy.requests import read_reply
-from tests.servers import free_port, listening, serving
+from tests.servers import free_port, health, listening, serving
 from tests.support import (
     SMALL_MODEL,
     ChatServer,
@@ -27,6 +27,7 @@ from tests.support import (
     rated,
     read_lines,
     refusal,
+    stored_rows,
     stored_text,
     tool_call,
 )
@@ -127,7 +128,7 @@ def test_an_app_changes_its_base_url_once(app, provider, tmp_path):
 
     with listening("serve", run, "--mode", "shadow", "--port", port):
         assert use(asked(61, 62))[:2] == (["366", "372"], 4)
-    assert [one["agrees"] for one in read_lines(run / "proposals.jsonl")] == [True] * 4
+    assert [one.record["agrees"] for one in stored_rows(run, "proposals")] == [True] * 4
 
     others = [f"Bonjour, quel est le prix pour {tins} tins?" for tins in range(70, 76)]
     with listening("serve", run, "--mode", "cascade", "--port", port):
@@ -267,6 +268,38 @@ def test_an_app_may_go_on_from_a_students_response_by_its_id(front, provider):
     assert [(step.author, step.trained) for step in episode.steps] == [("student", False), ("teacher", True)]
 
 
+def test_such_an_app_comes_back_to_the_student_after_a_hand_over_and_a_restart(front, provider, either_store, tmp_path):
+    def respond(url, given, before=None):
+        fields = {"instructions": RULES, "tools": [{"type": "function", **TOOL}], "input": given}
+        return httpx2.post(f"{url}/v1/responses", json=fields | {"previous_response_id": before}).json()
+
+    def result(response):
+        return [{"type": "function_call_output", "call_id": response["output"][0]["call_id"], "output": "42, Zoe"}]
+
+    (tmp_path / "redact.py").write_text("def redact(text): return text.replace('Z' + 'oe', '[name]')")
+    run, settings = front[0], front[1] | {"env.redact": tmp_path / "redact.py"}
+    with serving(run, settings, mode="cascade") as url:
+        vouch(url, provider)
+        first = respond(url, asked(7)[0])
+    with serving(run, settings, mode="cascade") as url:
+        second = respond(url, result(first), first["id"])
+        third = respond(url, f"Question: {asked(7)[0]} Zoe", second["id"])
+    assert [one["reactune"]["author"] for one in (first, second, third)] == ["student", "teacher", "student"]
+    with listening(
+        "record", "--base-url", provider.url, "--out", run, "--set", f"env.redact={settings['env.redact']}", "--port", 0
+    ) as start:
+        respond(re.search(r"http://[\d.:]+", start)[0], result(third), third["id"])
+    # The provider has its own response, and gets the rest as it was said.
+    sent = provider.requests[-1]
+    assert (sent["previous_response_id"], len(sent["input"]), sent["input"][0]["content"][-3:]) == (
+        second["id"],
+        3,
+        "Zoe",
+    )
+    assert "Zoe" not in stored_text(run) + str([stored_rows(run, name) for name in ("texts", "responses")])
+    assert len(read_lines(run / "episodes.jsonl")[-1]["steps"]) == 4
+
+
 def test_an_app_may_refer_to_the_items_of_either_author(front, provider):
     def respond(*items, key=KEY):
         fields = {"instructions": RULES, "tools": [{"type": "function", **TOOL}], "input": items}
@@ -333,7 +366,7 @@ def test_odd_bodies_and_other_methods_reach_the_provider_as_they_came(front, pro
             monkeypatch.setattr(provider.RequestHandlerClass, f"do_{method}", echo, raising=False)
             reply = httpx2.request(method, f"{url}/v1/chat/completions", content=body)
             assert reply.headers["x-got"] == f"{method} {zlib.crc32(body)}"
-        assert httpx2.get(f"{url}/health").json() == {"status": "ok", "recorded": 1, "not_recorded": len(ODD_BODIES)}
+        assert (health(url)["recorded"], health(url)["not_recorded"]) == (1, len(ODD_BODIES))
 
 
 @pytest.mark.parametrize("mode", ["shadow", "cascade"])
@@ -363,7 +396,7 @@ def test_a_body_past_the_students_limit_goes_to_the_provider_and_is_recorded(fro
         vouch(url, provider)
         reply = httpx2.post(f"{url}/v1/chat/completions", json=CHAT | {"user": "x" * 1000}).json()
     assert reply["reactune"]["steps"][0]["doubt"] == "too long for the student" and not server.requests
-    assert len(read_lines(front[0] / "recorded.jsonl")) == 2
+    assert len(stored_rows(front[0], "requests")) == 2
 
 
 def test_a_student_that_is_down_is_asked_once_and_a_stream_opens_with_its_author(front, provider, server):

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -32,20 +32,13 @@ class Member:
     odds: float
     """Its chance of the trial over that of the control group."""
     began: float
-    verdicts: dict[str, bool] = field(default_factory=dict)
-    """By the id under which each was posted."""
-    judged: bool | None = None
+    success: bool | None = None
+    calls: int = 0
     cost: float = 0.0
-    marks: list[str] = field(default_factory=list)
-    """The digests by which its requests and outcomes are known."""
-
-    @property
-    def success(self) -> bool | None:
-        return all(self.verdicts.values()) if self.verdicts else self.judged
 
 
 @dataclass
-class _Totals:
+class Totals:
     conversations: int = 0
     calls: int = 0
     cost: float = 0.0
@@ -84,7 +77,9 @@ class Experiment:
         self._waiting: deque[Member] = deque()
         self._counted: deque[Member] = deque(maxlen=WINDOW)
         self._delays: deque[float] = deque(maxlen=_DELAYS_KEPT)
-        self._totals: defaultdict[Group, _Totals] = defaultdict(_Totals)
+        self._patience: float | None = math.inf
+        """None once it is to be worked out again."""
+        self.totals: defaultdict[Group, Totals] = defaultdict(Totals)
         self._news, self._is_silent, self._has_fallen, self.is_money = 0, True, False, True
         self.weighed: list[Member] = []
         """Those on which the bound rests."""
@@ -125,32 +120,36 @@ class Experiment:
         """Return the one that is now too old to be held."""
         self.members.append(member)
         self._waiting.append(member)
-        self._totals[member.group].conversations += 1
+        self.totals[member.group].conversations += 1
         return self.members.popleft() if len(self.members) > WINDOW else None
 
-    def add_cost(self, member: Member, calls: int, cost: float, *, is_money: bool) -> None:
-        totals = self._totals[member.group]
-        totals.calls += calls
-        totals.cost += cost
-        totals.squares += (member.cost + cost) ** 2 - member.cost**2
-        member.cost += cost
+    def set_cost(self, member: Member, calls: int, cost: float, *, is_money: bool) -> None:
+        """Of the whole conversation so far."""
+        totals = self.totals[member.group]
+        totals.calls += calls - member.calls
+        totals.cost += cost - member.cost
+        totals.squares += cost**2 - member.cost**2
+        member.calls, member.cost = calls, cost
         self.is_money = self.is_money and is_money
 
-    def note_outcome(self, member: Member, when: float | None) -> None:
-        """After its `success` has been set."""
-        self._news += 1
-        if member.success and when:
+    def set_outcome(self, member: Member, success: bool | None, when: float | None) -> None:
+        if success == member.success:
+            return
+        member.success, self._news = success, self._news + 1
+        if success and when:
             self._delays.append(max(0.0, when - member.began))
+            self._patience = None
 
     def update(self, now: float) -> None:
         """Conversations count in the order in which they began, so the quick ones have no advantage.
 
         Each is waited for until nearly every success would have been reported. It counts as none until one is.
         """
-        patience = 2 * float(np.quantile(self._delays, 0.95)) if self._delays else math.inf
+        if self._patience is None:
+            self._patience = 2 * float(np.quantile(self._delays, 0.95))
         while self._waiting:
             first = self._waiting[0]
-            if first.success is None and now - first.began <= patience and len(self._waiting) <= WINDOW:
+            if first.success is None and now - first.began <= self._patience and len(self._waiting) <= WINDOW:
                 break
             self._counted.append(self._waiting.popleft())
             self._news += 1
@@ -183,7 +182,7 @@ class Experiment:
                 outcomes["control" if member.group == "control" else "cascade"].append(member.success)
                 outcomes["trial"] += [member.success] if member.group == "trial" else []
         standing = Standing(
-            conversations={group: one.conversations for group, one in self._totals.items()},
+            conversations={group: one.conversations for group, one in self.totals.items()},
             success={name: rate_of(own) for name, own in outcomes.items() if own},
             loss_bound=self.loss_bound,
             margin=self._margin,
@@ -195,7 +194,7 @@ class Experiment:
         return standing
 
     def _add_savings(self, standing: Standing) -> None:
-        every, control = list(self._totals.values()), self._totals.get("control", _Totals())
+        every, control = list(self.totals.values()), self.totals.get("control", Totals())
         if control.conversations < _FEWEST_TO_COMPARE_COSTS or not (control.calls and control.cost):
             return
         times = sum(one.conversations for one in every) / control.conversations

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import xlogy
-from scipy.stats import hypergeom
 
 from reactune.cascade.live_bound import Flags
 
@@ -54,7 +53,9 @@ class Outcomes:
         ours, theirs = (self.success[start:end][one[start:end]] for one in (group, self.in_control))
         if not (len(ours) and len(theirs)):
             return 1
-        return float(hypergeom.cdf(ours.sum(), len(ours) + len(theirs), ours.sum() + theirs.sum(), len(ours)))
+        return float(
+            scipy.stats.hypergeom.cdf(ours.sum(), len(ours) + len(theirs), ours.sum() + theirs.sum(), len(ours))
+        )
 
     def _change_point(self, group: Flags) -> int | None:
         """The place from which a lower rate of success explains the group's outcomes far better than one rate does."""
@@ -70,4 +71,4 @@ class Outcomes:
 
 def _fit(won: NDArray[np.int_] | np.int_, count: NDArray[np.int_] | int) -> NDArray[np.float64]:
     """The log likelihood of these outcomes, at their own rate."""
-    return np.asarray(xlogy(won, won / count) + xlogy(count - won, 1 - won / count))
+    return np.asarray(scipy.special.xlogy(won, won / count) + scipy.special.xlogy(count - won, 1 - won / count))

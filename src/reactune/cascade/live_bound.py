@@ -12,8 +12,8 @@ random variables by betting", 2024).
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
 from reactune.evaluation.statistics import CONFIDENCE
 
@@ -47,7 +47,7 @@ def loss_bound(evidence: Evidence) -> float:
     def is_ruled_out(loss: float) -> bool:
         trial = evidence.in_trial * (success - (1 - loss) * usual)
         control = evidence.in_control * evidence.odds * (1 - loss) * (usual - success)
-        wealth = logsumexp(np.log1p(_BETS * (trial + control) / scale).sum(axis=1)) - np.log(len(_BETS))
+        wealth = scipy.special.logsumexp(np.log1p(_BETS * (trial + control) / scale).sum(axis=1)) - np.log(len(_BETS))
         return bool(wealth >= -np.log(1 - CONFIDENCE))
 
     low, high = 0.0, 1.0

@@ -16,8 +16,8 @@ from reactune.cascade.policy import Gate, RandomGate
 from reactune.cascade.replayed import replayed_chats
 from reactune.cascade.reply_judge import ReplyVerdicts
 from reactune.cascade.thresholds import TEACHER_ALONE, choose, teacher_share, too_few, why_none
+from reactune.cascade.versions import save_gates
 from reactune.cascade.wording import free_wording
-from reactune.core.files import write_record
 from reactune.core.records import FINISH, solved
 from reactune.evaluation.arms import CASCADE, RANDOM, Arm, Study
 from reactune.evaluation.evaluation import Evaluation
@@ -97,7 +97,7 @@ class CascadeComparison:
         if self.teacher and calibration.threshold is None and run.env.reads:  # a read needs no bound
             logged = apart.conversations or self._teachers_successes(jobs)
             calibration.routes = self._gates("cascade-reads", sorted(run.env.reads), logged, calibration.free_wording)
-        write_record(run.folder.cascade, calibration)
+        save_gates(run, self.student.student, calibration)
         return calibration
 
     def _play_for_a_threshold(self, calibration: Calibration, jobs: list[Job]) -> None:

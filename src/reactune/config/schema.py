@@ -47,6 +47,8 @@ SFT = "sft"
 """The student that has only imitated, where others go on from it."""
 
 
+ALL_AGENTS = "all"
+
 CANDIDATE = "_candidate"
 """A student that has learnt from hand-overs, until it is shown to be no worse than the one in use."""
 
@@ -148,7 +150,8 @@ class ToolsConfig(EnvSettings):
     outcome_file: Path | None = None
     """[Outcomes](logs.md#outcomes) to join to the logs by id."""
     agent: str | None = None
-    """The [agent of the logs](logs.md#conversations) to learn from. By default, all."""
+    """The agent to learn from, or `all`. By default, all those [of a log](logs.md#conversations), and the main one [of
+    recorded traffic](operations.md#several-agents)."""
     sheet: str | None = None
     """The workbook's sheet. By default, the one with tasks."""
     dataset: str | None = None
@@ -593,6 +596,14 @@ class RecordConfig(Section):
     """Requests that are passed on at once, by `serve` in front of a provider too."""
     max_body_bytes: PositiveInt = 2**25
     """The size of the largest such request."""
+    retention_days: PositiveInt | None = None
+    """[Forget](operations.md#forgetting) a conversation so many days after its last request. By default, never."""
+
+
+class UpdateConfig(Section):
+    min_conversations: PositiveInt = 200
+    """`update` [trains](operations.md#new-students) once so many new conversations can be learnt from, and at least a
+    tenth as many as the student has learnt from."""
 
 
 class ServeConfig(Section):
@@ -607,7 +618,7 @@ class ServeConfig(Section):
     max_body_bytes: PositiveInt = 2**20
     """The size of the largest request."""
     conversations: NonNegativeInt = 512
-    """How many [chats are remembered](serving.md#conversations)."""
+    """How many [chats are remembered](serving.md#conversations), where the server runs the tools."""
     idle_seconds: PositiveFloat = 1800
     """For how long each is."""
 
@@ -637,6 +648,7 @@ class Config(Section):
     cascade: CascadeConfig = CascadeConfig()
     record: RecordConfig = RecordConfig()
     serve: ServeConfig = ServeConfig()
+    update: UpdateConfig = UpdateConfig()
     provenance: dict[str, dict[str, str]] = {}
     """Library versions and model revisions, as a run recorded them. Nothing is steered by it."""
 

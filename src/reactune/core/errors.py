@@ -16,6 +16,10 @@ class InputError(ReactuneError):
     exit_status = 2
 
 
+class Busy(ReactuneError):
+    """Another process is in the way."""
+
+
 def did_you_mean(given: str, choices: Iterable[str]) -> str:
     names = list(choices)
     if not names:

@@ -24,7 +24,7 @@ from reactune.core.errors import did_you_mean
 from reactune.core.messages import Message
 from reactune.core.text import digest, from_json, letters_digest, question_digest, was_cut, well_formed
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FINISH = "finish"
 EMPTY_RESULTS = "[]", "{}", "null"
 
@@ -109,6 +109,8 @@ class Task(CompactModel):
     """The side that a log put it on."""
     logged_answer: bool = Field(False, exclude_if=not_)
     """Its answer is only what a logged agent said, so to match it is agreement and not success."""
+    recorded: int = Field(0, exclude_if=not_)
+    """The number of the conversation that it came from, in the store of traffic."""
 
     @property
     def shown(self) -> list[Any]:
@@ -422,6 +424,12 @@ class Episode(CompactModel):
     """The episode that a person made this one from, and whose place it takes."""
     swap: int = Field(0, exclude_if=not_)
     """Above 0, it is a copy of the episode with its key, with other values."""
+    user: str = Field("", exclude_if=not_)
+    """A digest of the id that its log gives the person."""
+    recorded: int = Field(0, exclude_if=not_)
+    """The number of its conversation in the store of traffic."""
+    time: float | None = Field(None, exclude_if=not_)
+    """Of that conversation's last request, in seconds since 1970."""
 
     @classmethod
     def of(cls, task: Task, **fields: Any) -> "Episode":

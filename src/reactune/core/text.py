@@ -119,6 +119,14 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
+def depth(value: Any) -> int:
+    """How many lists and objects of a JSON value lie within one another."""
+    levels, level = 0, [value]
+    while level := [one for one in level if isinstance(one, dict | list)]:
+        levels, level = levels + 1, [item for one in level for item in (one.values() if isinstance(one, dict) else one)]
+    return levels
+
+
 def cut(text: str, limit: int | None) -> str:
     """An observation as a model is shown it. One that was stored cut is not cut again."""
     if limit is None or len(text) <= limit or _CUT.fullmatch(text, limit):

@@ -91,10 +91,14 @@ class ToolsEnv(Env):
         # A recorded result is redacted before the model sees it.
         return TaskScoring(self._config, self.folder, lambda: self.redact if self.recording else None)
 
+    def given_tasks(self) -> tuple[list[Task], list[Task]]:
+        """Those of the user's own files: for training, and for evaluation."""
+        settings = self.settings
+        return self._read(settings.tasks, settings.split), self._read(settings.eval_tasks, settings.eval_split)
+
     @cached_property
     def tasks(self) -> Tasks:
-        settings = self.settings
-        given, apart = self._read(settings.tasks, settings.split), self._read(settings.eval_tasks, settings.eval_split)
+        settings, (given, apart) = self.settings, self.given_tasks()
         logged = {task.id: self._as_scored(task) for task in imported_tasks(self.folder)}
         # A log may say which side a task of the user's file is on.
         given = [_placed(task, logged.pop(task.id, None)) for task in given]

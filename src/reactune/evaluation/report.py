@@ -92,6 +92,11 @@ class Comparison(BaseModel):
         phrases = {"as good": f"as good, within {self.margin * 100:g} points", "too few tasks": too_few}
         return (phrases | {"withheld": "no verdict"}).get(self.verdict, self.verdict)
 
+    def as_a_sentence(self, subject: str) -> str:
+        """Under the name of the other arm, a bare "better" would read as said of that one."""
+        is_of_subject = self.verdict in ("better", "worse", "as good")
+        return f"{subject} is {self.in_words}" if is_of_subject else self.in_words.capitalize()
+
 
 class Candidate(BaseModel):
     """A student that might be chosen. Its costs are all that it took beyond SFT, validation left out."""

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from math import ceil, log, sqrt
-from statistics import fmean
+from statistics import NormalDist, fmean
 
-from scipy.optimize import brentq
-from scipy.stats import beta, norm, t
+import scipy  # its parts take a second to import, and load only once they are used
 
 from reactune.evaluation.report import Comparison, Rate, Verdict
 
@@ -13,7 +12,7 @@ CONFIDENCE = 0.95
 
 Interval = tuple[float, float]
 
-_Z = float(norm.ppf((1 + CONFIDENCE) / 2))
+_Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 _EDGE = 1e-12
 _ROUND_NUMBERS: list[int] = [first * 10**power for power in range(5) for first in (10, 15, 20, 30, 40, 50, 60, 80)]
 
@@ -49,7 +48,7 @@ def _upper_limit(wins: float, losses: float, n: float) -> float:
         variance = n * ((root - linear) / (2 * n) + difference * (1 - difference))
         return n * difference - (wins - losses) - _Z * sqrt(max(0.0, variance))
 
-    return 1.0 if wins == n else float(brentq(excess, (wins - losses) / n + 1e-9, 1 - _EDGE))
+    return 1.0 if wins == n else float(scipy.optimize.brentq(excess, (wins - losses) / n + 1e-9, 1 - _EDGE))
 
 
 def loss_bound(wins: int, losses: int, n: int) -> float:
@@ -58,8 +57,8 @@ def loss_bound(wins: int, losses: int, n: int) -> float:
     It joins the two exact Clopper-Pearson limits as Zou and Donner (2008) do. Tango's is right only on average.
     """
     won, lost = wins / n, losses / n
-    fewer_wins = won - beta.ppf(1 - CONFIDENCE, wins, n - wins + 1) if wins else 0.0
-    more_losses = beta.ppf(CONFIDENCE, losses + 1, n - losses) - lost if losses < n else 0.0
+    fewer_wins = won - scipy.stats.beta.ppf(1 - CONFIDENCE, wins, n - wins + 1) if wins else 0.0
+    more_losses = scipy.stats.beta.ppf(CONFIDENCE, losses + 1, n - losses) - lost if losses < n else 0.0
     # A task that is won is not lost, so the two shares err in opposite directions.
     correlation = sqrt(won * lost / ((1 - won) * (1 - lost))) if wins and losses else 0.0
     return lost - won + sqrt(fewer_wins**2 + more_losses**2 + 2 * correlation * fewer_wins * more_losses)
@@ -132,4 +131,4 @@ def effective_size(clusters: Clusters) -> float:
     clustered = sum((sum(one) - mean * len(one)) ** 2 for one in clusters) * groups / (groups - 1)
     # Where all outcomes are alike, nothing shows that those of a cluster are worth more than one.
     size = n / max(1.0, clustered / independent) if independent else groups
-    return max(1.0, size * float(_Z / t.ppf((1 + CONFIDENCE) / 2, groups - 1)) ** 2)
+    return max(1.0, size * float(_Z / scipy.stats.t.ppf((1 + CONFIDENCE) / 2, groups - 1)) ** 2)

@@ -27,6 +27,7 @@ _KEYS = {
     "answer": ("gt_answer", "ground_truth", "expected", "expected_answer"),
     "task_id": ("task_id",),
     "conversation_id": ("conversation_id", "session_id", "thread_id"),
+    "user": ("user_id", "user", "request.user", "request.metadata.user_id"),
     "group": ("group",),
     "split": ("split",),
     "kind": ("kind",),
@@ -56,6 +57,7 @@ class Labels:
     expected: list[str] = field(default_factory=list)
     task_id: str = ""
     conversation_id: str = ""
+    user: str = ""
     group: str = ""
     split: Split | None = None
     kind: str = ""
@@ -89,7 +91,7 @@ class LogLayout:
 
     def labels(self, record: dict[str, Any]) -> Labels:
         given = {name: self.find(record, name)[1] for name in _KEYS}
-        names = {name: id_text(given[name]) for name in ("task_id", "conversation_id", "group", "kind")}
+        names = {name: id_text(given[name]) for name in ("task_id", "conversation_id", "user", "group", "kind")}
         answers = given["answer"] if isinstance(given["answer"], list) else [given["answer"]]
         labels = Labels(
             expected=[str(one) for one in answers if isinstance(one, str | int | float)], **cast(Any, names)

@@ -1,15 +1,20 @@
 """What a log says of one conversation, whatever its format."""
 
+import json
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
 from pydantic import BaseModel, Field
 
+from reactune.core.files import MAX_LINE_CHARS
 from reactune.core.records import FINISH, final_answer
-from reactune.core.text import digest
+from reactune.core.text import depth, digest, from_json
 from reactune.logs.conversation import Conversation
 from reactune.logs.labels import Labels
+
+# An episode is one line of a file, and other records hold it with more around it.
+_MOST_CHARS, _MOST_LEVELS = MAX_LINE_CHARS // 2, 100
 
 
 class Unread(BaseModel):
@@ -55,6 +60,17 @@ class Logged(Conversation):
     def name(self) -> str:
         """Its episode's fingerprint."""
         return self.beginnings()[-1]
+
+    def why_unfit(self) -> str | None:
+        """Why its episode could not be read back, if it were stored."""
+        results = [from_json(step.observation or "") for step in self.steps]
+        if depth([self.tools, *(step.input for step in self.steps), *results]) > _MOST_LEVELS:
+            return f"it holds JSON that is nested more than {_MOST_LEVELS} deep"
+        said = [[step.thought, step.reasoning, step.input, step.observation, step.reply] for step in self.steps]
+        opening = [self.system, self.tools, [turn.content for turn in self.history], self.question]
+        if len(json.dumps([opening, said, self.answer])) > _MOST_CHARS:
+            return f"it takes more than {_MOST_CHARS:,} characters as JSON"
+        return None
 
     def beginnings(self) -> list[str]:
         """A name for each point that it has passed, up to its end. Labels and weights play no part."""

@@ -17,51 +17,26 @@ from reactune.logs.turns import read_turns
 from reactune.providers.charges import write_charge
 from reactune.providers.openai_chat import read_tools
 from reactune.providers.raw_chat import Json, result_turn, system_turns
-from reactune.providers.replies import events_of, reply_id
+from reactune.providers.replies import reply_id
 from reactune.providers.responses_items import is_reference, names_reasoning
 
 Author = Literal["student", "teacher"]
-
-
-class Feedback(BaseModel):
-    id: str
-    reward: float
-    time: float | None = None
-
-
-class Visit(BaseModel):
-    """One request of a conversation in a cascade's experiment, or the judge's verdict on that conversation."""
-
-    gates: str
-    """The fingerprint of those that were in use."""
-    conversation: str
-    group: Literal["control", "trial", "proven", "reads"]
-    odds: float
-    began: float
-    marks: list[str] = []
-    calls: int = 0
-    """Of the teacher."""
-    cost: float = 0
-    is_money: bool = True
-    currency: str = ""
-    judged: tuple[bool, float] | None = None
-    """Whether it succeeded, and when that was said."""
 
 
 class Proposal(BaseModel):
     """What the student would have done at one turn of a recorded request, and who took that turn."""
 
     request: str
-    place: int
-    """The number of the turn's first step in its conversation."""
+    place: int | None = None
+    """The number of the turn's first step in its conversation. None for the request's last turn."""
     mode: Literal["shadow", "cascade"]
     author: Author
-    tool: str
-    """Of the step that was taken."""
-    proposed: str
-    confidence: float | None
+    tool: str = ""
+    """Of the step that was taken, unless no student was asked."""
+    proposed: str = ""
+    confidence: float | None = None
     doubt: str
-    agrees: bool | None
+    agrees: bool | None = None
     """With the teacher, where both gave a step."""
     time: float | None = None
 
@@ -85,9 +60,15 @@ class Recorded(BaseModel):
     request: _Request
     response: Json
 
+    @property
+    def system(self) -> str:
+        opening = takewhile(lambda turn: turn.get("role") == "system", self.request.input)
+        turns = read_turns([*system_turns(self.request.instructions), *opening])
+        return "\n\n".join(turn.content for turn in turns if turn.content)
+
     @classmethod
     def of(
-        cls, name: str, request: Json, response: str, conversation: str | None, author: Author | None = None
+        cls, name: str, request: Json, events: list[Json], conversation: str | None, author: Author | None = None
     ) -> "Recorded":
         """Raises `ValueError` if it is no chat, or holds what a student cannot be shown. A cascade gives `author`."""
         own = dict(request)
@@ -96,7 +77,6 @@ class Recorded(BaseModel):
         instructions = own.pop("instructions", None)
         if "input" in own:
             instructions = instructions or own.pop("system_instruction", None)
-        events = events_of(response)
         if not (events and (found := Exchanges(LogLayout()).read({"request": own, "response": events}))):
             raise ValueError("it is not laid out as its provider's API says")
         said = (
@@ -108,7 +88,7 @@ class Recorded(BaseModel):
         return cls(
             recorded_as=name,
             conversation_id=conversation and digest(conversation),
-            user=_user_of(request),
+            user=user_of(request),
             time=_now(),
             request=_Request(
                 instructions=instructions,
@@ -138,38 +118,36 @@ class Recorded(BaseModel):
         )
 
     def hidden(self, redact: Redact) -> "Recorded":
-        def hide_id(name: str) -> str:
-            return name if redact(name) == name else digest(name)
-
-        def hide(turn: Json) -> Json:
-            calls = [
-                {
-                    "id": hide_id(one["id"]),
-                    "name": redact(one["name"]),
-                    "arguments": redact_data(one["arguments"], redact),
-                }
-                for one in turn.get("tool_calls", ())
-            ]
-            return (
-                turn
-                | {key: redact(turn[key]) for key in ("content", "thought", "reasoning") if key in turn}
-                | ({"tool_call_id": hide_id(turn["tool_call_id"])} if "tool_call_id" in turn else {})
-                | ({"tool_calls": calls} if calls else {})
-            )
-
         changes = {
             "instructions": redact_value(self.request.instructions, redact),
-            "input": list(map(hide, self.request.input)),
+            "input": [hidden_turn(turn, redact) for turn in self.request.input],
             "tools": redact_schemas(self.request.tools, redact),
         }
         return self.model_copy(update={"request": self.request.model_copy(update=changes)})
+
+
+def hidden_turn(turn: Json, redact: Redact) -> Json:
+    def hide_id(name: str) -> str:
+        return name if redact(name) == name else digest(name)
+
+    calls = [
+        {"id": hide_id(one["id"]), "name": redact(one["name"]), "arguments": redact_data(one["arguments"], redact)}
+        for one in turn.get("tool_calls", ())
+    ]
+    return (
+        turn
+        | {key: redact(turn[key]) for key in ("content", "thought", "reasoning") if key in turn}
+        | ({"tool_call_id": hide_id(turn["tool_call_id"])} if "tool_call_id" in turn else {})
+        | ({"tool_calls": calls} if calls else {})
+    )
 
 
 def _now() -> float:
     return round(time.time(), 3)
 
 
-def _user_of(request: Json) -> str | None:
+def user_of(request: Json) -> str | None:
+    """A digest of the id under which a request names its user to the provider."""
     metadata = request.get("metadata")
     anthropics = metadata.get("user_id") if isinstance(metadata, dict) else None
     name = request.get("user") or request.get("safety_identifier") or anthropics

@@ -8,14 +8,17 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from reactune.cascade.guardrails import Guardrails
 from reactune.core.errors import ReactuneError
-from reactune.server.dispatcher import Dispatcher
+from reactune.server import feedback
 from reactune.server.guard import Refusal
+from reactune.server.health import health
+from reactune.server.metrics import Metrics
+from reactune.server.recorder import Recorder
+from reactune.server.students import Students
 
 _STATIC = Path(__file__).parent / "ui" / "static"
 _PAGES = {"": "index.html", "docs": "docs.html"} | {path.name: path.name for path in _STATIC.iterdir()}
@@ -25,7 +28,7 @@ _PAGE_HEADERS = {
 }
 OPEN_PATHS = frozenset({"/health", "/openapi.json", *(f"/{name}" for name in _PAGES)})
 """Those that need no key."""
-OTHER_PATHS = ("/metrics", "/feedback", "/v1/feedback")
+OTHER_PATHS = ("/metrics", *feedback.PATHS)
 
 
 class Cause(BaseModel):
@@ -38,7 +41,7 @@ class Failure(BaseModel):
     error: Cause
 
 
-def build_app(routers: Sequence[APIRouter], dispatcher: Dispatcher, guardrails: Guardrails) -> FastAPI:
+def build_app(routers: Sequence[APIRouter], students: Students, counts: Metrics, recorder: Recorder | None) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from another site.
     # Where an error is described, it adds no 422 of its own, which this server never sends.
     errors: Any = {"default": {"model": Failure, "description": "An error, in OpenAI's shape."}}
@@ -49,31 +52,26 @@ def build_app(routers: Sequence[APIRouter], dispatcher: Dispatcher, guardrails: 
         app.add_exception_handler(kind, _as_openai_error)
 
     @app.get("/health")
-    async def health() -> dict[str, Any]:
-        """Answers once the student is loaded. It needs no key.
+    async def state() -> dict[str, Any]:
+        """The state of the student, and of the store of traffic. It needs no key.
 
         `changes` counts the steps that met another prompt or other tools than the student learnt, once there are any.
         """
-        state: dict[str, Any] = {"status": "ok"}
-        if dispatcher.recorder:
-            state |= {"recorded": dispatcher.recorder.kept, "not_recorded": dispatcher.recorder.lost}
-        if guardrails.changed_steps:
-            state["changes"] = guardrails.changed_steps
-        return state
+        return health(students.health() | (recorder.health if recorder else {}))
 
     @app.get("/metrics", include_in_schema=False)
     async def metrics() -> Response:
-        return Response(generate_latest(dispatcher.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(counts.text(await students.standings()), media_type=CONTENT_TYPE_LATEST)
 
     @app.post("/feedback", include_in_schema=False)
     @app.post("/v1/feedback")
-    async def feedback(request: Request) -> dict[str, str]:
+    async def post_feedback(request: Request) -> Response:
         """Say how a conversation went: {"id": "the id of a response in it", "success": true}."""
-        if not dispatcher.recorder:
+        if not recorder:
             raise Refusal(
                 400, "invalid_request", "Nothing is recorded in this mode. Serve with --mode shadow or cascade."
             )
-        return dispatcher.recorder.add_feedback(await request.body())
+        return await feedback.take_feedback(recorder.store, await request.body())
 
     @app.get("/", include_in_schema=False)
     @app.get("/{name}", include_in_schema=False)

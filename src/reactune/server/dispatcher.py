@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from reactune.cascade.policy import Cascade, Threshold, has_step, no_proposal, propose
 from reactune.cascade.successors import Successors
+from reactune.config.schema import Config
 from reactune.core.errors import ReactuneError
 from reactune.core.records import Charge, Episode, Step, Usage, turns
 from reactune.logs.recorded import Proposal
@@ -19,11 +20,12 @@ from reactune.rollout.actions import as_bound
 from reactune.rollout.policies.base import Policy
 from reactune.rollout.policies.confidence import CLOSED_ROUTE, FreeWording, Rating
 from reactune.scoring.replies import turns_agree
-from reactune.server.groups import Groups, Ticket
+from reactune.server.groups import Groups, Ticket, cost_of
 from reactune.server.live_judge import LiveJudge
 from reactune.server.metrics import Metrics
 from reactune.server.recorder import Origin, Recorder
 from reactune.tools.tool import Tool
+from reactune.traffic.marks import Marks
 
 Mode = Literal["alone", "shadow", "cascade"]
 NewStudent = Callable[[Rating], Policy]
@@ -51,8 +53,7 @@ class Dispatcher:
     successors: Successors
     metrics: Metrics
     recorder: Recorder | None
-    most_at_once: int
-    """The student's turns. Past it, the teacher goes on without the student."""
+    config: Config
     warn: Callable[[str], None]
     groups: Groups | None = None
     """In a cascade."""
@@ -61,9 +62,9 @@ class Dispatcher:
     _is_failing: bool = False
     _background: set[asyncio.Task[None]] = field(default_factory=set)
 
-    def ticket(self, origin: Origin, episode: Episode, ids: Sequence[str] = ()) -> Ticket:
+    async def ticket(self, origin: Origin, marks: Marks, episode: Episode) -> Ticket:
         """Without a gate, the teacher answers, and the student is in its shadow."""
-        return self.groups.ticket(origin, episode, ids) if self.groups else Ticket(None, None)
+        return await self.groups.ticket(origin, marks, is_opening=not episode.steps) if self.groups else Ticket(None)
 
     def policy(
         self, origin: Origin, ticket: Ticket, student: NewStudent, teacher: Callable[[], Policy], tools: Sequence[Tool]
@@ -71,21 +72,21 @@ class Dispatcher:
         """For a request that is played here."""
 
         def watch(episode: Episode, proposed: Sequence[Step], taken: Sequence[Step]) -> None:
-            self.note(origin, episode, as_bound(proposed, tools), as_bound(taken, tools), "cascade")
+            self.note(origin, episode, as_bound(proposed, tools), as_bound(taken, tools), "cascade", len(episode.steps))
 
         if self.mode == "alone":
             return _Alone(self, student(Rating(self.free)))
         if ticket.gate:
-            return Cascade(self.proposing(student, ticket.gate), teacher(), ticket.gate, watch)
+            return Cascade(self.proposing(student, ticket.gate, ticket.doubt), teacher(), ticket.gate, watch)
         return _Shadowed(self, origin, student, teacher(), tools)
 
-    def proposing(self, student: NewStudent, gate: Threshold) -> Policy:
+    def proposing(self, student: NewStudent, gate: Threshold, doubt: str = "") -> Policy:
         """A student for whom the request waits, and which stops as soon as its turn cannot pass the gate."""
-        return _Proposing(self, student(Rating(self.free, gate.needs)), gate)
+        return _Proposing(self, student(Rating(self.free, gate.needs)), gate, doubt)
 
     async def propose(self, student: Policy, episode: Episode) -> list[Step]:
         """With a teacher at hand, no trouble of the student's fails a request."""
-        if self._at_once >= self.most_at_once:
+        if self._at_once >= self.config.serve.concurrency:
             return no_proposal("the student is busy")
         self._at_once += 1
         try:
@@ -103,7 +104,7 @@ class Dispatcher:
 
     @contextmanager
     def shadowing(
-        self, origin: Origin, episode: Episode, student: NewStudent, tools: Sequence[Tool]
+        self, origin: Origin, episode: Episode, student: NewStudent, tools: Sequence[Tool], place: int | None = None
     ) -> Iterator[Shadow]:
         """The block sets what the teacher took, if it gets that far."""
         shadow, seen = Shadow(), episode.model_copy(update={"steps": list(episode.steps), "usage": Usage()})
@@ -111,7 +112,7 @@ class Dispatcher:
         async def compare() -> None:
             shadow.proposed = as_bound(await self.propose(student(Rating(self.free)), seen), tools)
             self.metrics.count_tokens("student", seen.usage)
-            self.note(origin, seen, shadow.proposed, await shadow.taken, "shadow")
+            self.note(origin, seen, shadow.proposed, await shadow.taken, "shadow", place)
 
         comparing = self._start(compare())
         try:
@@ -131,8 +132,12 @@ class Dispatcher:
         proposed: Sequence[Step],
         taken: Sequence[Step],
         mode: Literal["shadow", "cascade"],
+        place: int | None = None,
     ) -> None:
-        """Count and record one turn. Both sides' steps are bound, and those taken have their author and doubt."""
+        """Count and record one turn. Both sides' steps are bound, and those taken have their author and doubt.
+
+        A request that is played here may have several turns, and `place` says which this is.
+        """
         assert self.recorder
         own, is_teachers = proposed[0], taken[0].author == "teacher"
         agrees = None
@@ -151,7 +156,7 @@ class Dispatcher:
         written = "\n".join(step.spelt if step.tool else step.reply or "" for step in proposed)
         proposal = Proposal(
             request=origin.name,
-            place=len(before.steps),
+            place=place,
             mode=mode,
             author="teacher" if is_teachers else "student",
             tool=str(taken[0].tool),
@@ -161,16 +166,14 @@ class Dispatcher:
             agrees=agrees,
             time=round(time.time()),
         )
-        self._start(self.recorder.add_proposal(origin, proposal))
+        self.recorder.add_proposal(origin, proposal)
 
-    async def answered(
-        self, ticket: Ticket, origin: Origin, episode: Episode | None, ids: Sequence[str], *, calls: int, charge: Charge
-    ) -> None:
-        """Tell the experiment of a request. The episode ends with its answer."""
+    def answered(self, ticket: Ticket, origin: Origin, episode: Episode | None, *, calls: int, charge: Charge) -> None:
+        """Tell the experiment of a request, before it is recorded. The episode ends with its answer."""
         if self.groups:
-            await self.groups.note(ticket, origin, episode, ids, calls=calls, charge=charge)
+            origin.cost = cost_of(self.config, episode, calls, charge)
         if self.judge and ticket.member and episode:
-            self.judge.watch(ticket.member, episode)
+            self.judge.watch(ticket.member, origin.name, episode)
 
     async def finish(
         self, origin: Origin, ticket: Ticket, episode: Episode, tools: list[Json], response_id: str, start: int
@@ -180,10 +183,10 @@ class Dispatcher:
         self.metrics.count_tokens("teacher", teachers)
         self.metrics.count_tokens("student", episode.usage.plus(teachers, -1))
         if self.recorder and episode.steps and episode.stop_reason != "error":
-            await self.recorder.add_episode(origin, episode, tools, response_id, signed=bool(ticket.gate))
             own = episode.steps[start:]
             calls = sum(own[turn.start].author == "teacher" for turn in turns(own))
-            await self.answered(ticket, origin, episode, [response_id], calls=calls, charge=Charge(**dict(teachers)))
+            self.answered(ticket, origin, episode, calls=calls, charge=Charge(**dict(teachers)))
+            await self.recorder.add_episode(origin, episode, tools, response_id, start, signed=bool(ticket.gate))
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._background.add(task := asyncio.create_task(work))
@@ -191,10 +194,9 @@ class Dispatcher:
         return task
 
     async def aclose(self) -> None:
-        for _ in "comparisons", "their records":
-            if self._background:
-                for task in (await asyncio.wait(self._background, timeout=_SECONDS_TO_FINISH))[1]:
-                    task.cancel()
+        if self._background:
+            for task in (await asyncio.wait(self._background, timeout=_SECONDS_TO_FINISH))[1]:
+                task.cancel()
 
 
 @dataclass
@@ -222,10 +224,11 @@ class _Proposing(Policy):
     dispatcher: Dispatcher
     student: Policy
     gate: Threshold
+    doubt: str
 
     async def next_steps(self, episode: Episode) -> list[Step]:
         if self.gate.least == math.inf or self.dispatcher.successors.are_all_closed(episode.steps, self.gate.needs):
-            return no_proposal(CLOSED_ROUTE)
+            return no_proposal(self.doubt or CLOSED_ROUTE)
         return await self.dispatcher.propose(self.student, episode)
 
 
@@ -238,7 +241,7 @@ class _Shadowed(Policy):
     tools: Sequence[Tool]
 
     async def next_steps(self, episode: Episode) -> list[Step]:
-        with self.dispatcher.shadowing(self.origin, episode, self.student, self.tools) as shadow:
+        with self.dispatcher.shadowing(self.origin, episode, self.student, self.tools, len(episode.steps)) as shadow:
             steps = await self.teacher.next_steps(episode)
             for step in steps:
                 step.author, step.confidence = "teacher", shadow.confidence

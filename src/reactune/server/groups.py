@@ -1,20 +1,31 @@
-"""Tying requests and outcomes to the conversations of the cascade's experiment, across restarts too."""
+"""Tying requests to the conversations of the cascade's experiment, which all replicas share through the store."""
 
+import asyncio
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from pydantic import ValidationError
+from sqlalchemy import Connection, Row
 
-from reactune.cascade.experiment import Experiment, Member, Standing
+from reactune.cascade.experiment import WINDOW, Experiment, Member, Standing, Totals
 from reactune.cascade.policy import Threshold
-from reactune.core.files import read_records
-from reactune.core.records import Charge, Episode, turns
-from reactune.core.text import digest
-from reactune.logs.recorded import Feedback, Visit
+from reactune.config.schema import Config
+from reactune.core.records import Charge, Episode
 from reactune.models.api.prices import prices_of
 from reactune.rollout.context import RunContext
-from reactune.server.recorder import Origin, Recorder
+from reactune.server.recorder import Origin
+from reactune.server.store import Store
+from reactune.traffic import linking, members
+from reactune.traffic.database import StoreDown, clock
+from reactune.traffic.exchanges import awaits_an_outcome
+from reactune.traffic.marks import Marks
+from reactune.traffic.members import Assignment, Cost
+
+STORE_DOWN = "the store is down"
 
 
 @dataclass(frozen=True)
@@ -26,153 +37,121 @@ class Gates:
     """Of these and of the student. Outcomes under others prove nothing."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Ticket:
     """Of one request."""
 
-    member: Member | None
-    """None in a conversation whose start was not seen here."""
     gate: Threshold | None
     """None in the control group."""
-    is_new: bool = False
+    member: str | None = None
+    """None in a conversation whose start was not seen under these gates."""
+    doubt: str = ""
+    """Why the student is not even asked."""
 
 
 class Groups:
-    def __init__(self, gates: Gates, recorder: Recorder, run: RunContext) -> None:
-        self._gates, self._recorder, self._config, self._feedback = gates, recorder, run.config, run.folder.feedback
+    """Each replica weighs the same stored members, and so comes to the same bound."""
+
+    def __init__(self, gates: Gates, store: Store, run: RunContext) -> None:
+        self._gates, self._store, self._note = gates, store, run.observer.note
         self._experiment = Experiment(run.config.compare.margin, run.config.cascade.control_share)
-        self._by_mark: dict[str, list[Member]] = {}
-        self._feedback_read, self._currency, self._notice, self._note = 0, "", "", run.observer.note
-        self._restore(read_records(run.folder.groups, Visit, appended=True))
+        self._known: dict[str, tuple[Member, int]] = {}
+        """With the tick of the last change that is known of each."""
+        self._read_to: int | None = None
+        self._too_old, self._currency, self._notice = -math.inf, "", ""
+        self._restoring = asyncio.Lock()
 
-    def ticket(self, origin: Origin, episode: Episode, ids: Sequence[str] = ()) -> Ticket:
-        """`ids` are those of the last response and of its calls, where the request has them."""
-        self._update()
-        member, is_new = self.find(origin, ids, episode), False
-        # One that is joined midway might not be known again, and would then be in several groups.
-        if not member and (origin.conversation or not episode.steps):
-            member, is_new = self._experiment.draw(origin.name, time.time()), True
+    async def ticket(self, origin: Origin, marks: Marks, *, is_opening: bool) -> Ticket:
+        try:
+            stored = await self._catch_up(marks)
+        except StoreDown:  # it may be in the control group
+            return Ticket(Threshold(math.inf), doubt=STORE_DOWN)
         gates = {"trial": self._gates.on_trial, "proven": self._gates.proven, "reads": self._gates.reads}
-        group = member.group if member else "reads" if self._experiment.only_reads else "proven"
-        return Ticket(member, gates.get(group), is_new)
+        if stored and stored.gates == self._gates.fingerprint:
+            return Ticket(gates.get(stored.group), stored.name)
+        if stored and stored.group == "control":
+            return Ticket(None)
+        # One that is joined midway might not be known again, and would then be in several groups.
+        if not stored and (origin.conversation or is_opening):
+            new = self._experiment.draw(origin.name, time.time())
+            origin.assignment = Assignment(new.name, self._gates.fingerprint, new.group, new.odds, new.began)
+            return Ticket(gates.get(new.group), new.name)
+        return Ticket(gates["reads" if self._experiment.only_reads else "proven"])
 
-    def find(self, origin: Origin, ids: Sequence[str], episode: Episode | None = None) -> Member | None:
-        if origin.conversation:
-            return next(iter(self._by_mark.get(digest(origin.conversation), ())), None)
-        for mark in *map(digest, ids), *(_marks_of_the_last_turn(episode) if episode else ()):
-            # Two conversations may read the same so far. Each is then continued once.
-            if waiting := self._by_mark.get(mark):
-                return waiting.pop() if len(waiting) > 1 else waiting[0]
-        return None
-
-    async def note(
-        self, ticket: Ticket, origin: Origin, episode: Episode | None, ids: Sequence[str], *, calls: int, charge: Charge
-    ) -> None:
-        """A request has been answered. The episode ends with that answer, and `calls` of it were the teacher's."""
-        if not (member := ticket.member):
-            return
-        prices, own_tokens = prices_of(self._config.teacher, charge.model), _students_tokens(episode)
-        named = [origin.conversation] if origin.conversation and ticket.is_new else []
-        visit = Visit(
-            gates=self._gates.fingerprint,
-            conversation=member.name,
-            group=member.group,
-            odds=member.odds,
-            began=member.began,
-            marks=[*map(digest, (*named, *filter(None, ids))), *(_marks_of_the_last_turn(episode) if episode else ())],
-            calls=calls,
-            cost=prices.cost(charge) + own_tokens * self._config.cascade.student_price / 1e6,
-            is_money=prices.is_money or not calls,
-            currency=prices.currency,
-        )
-        self._count(member, visit, is_new=ticket.is_new)
-        await self._recorder.add_visit(origin, visit)
-
-    async def note_verdict(self, member: Member, *, success: bool) -> None:
-        """The judge's, which any posted outcome overrules."""
-        own = {"group": member.group, "odds": member.odds, "began": member.began}
-        visit = Visit(gates=self._gates.fingerprint, conversation=member.name, judged=(success, time.time()), **own)
-        self._count(member, visit, is_new=False)
-        await self._recorder.add_visit(Origin(), visit)
-
-    def has_outcome(self, member: Member) -> bool:
-        self._take_in_feedback()
-        return member.success is not None
-
-    def standing(self) -> Standing:
-        self._update()
+    async def standing(self) -> Standing:
+        """As it last was, if the store is down."""
+        with suppress(StoreDown):
+            await self._catch_up(Marks())
         return self._experiment.standing(time.time()).model_copy(update={"currency": self._currency})
 
-    def _update(self) -> None:
-        self._take_in_feedback()
-        self._experiment.update(time.time())
-        if self._notice != (notice := self._experiment.notice):
+    async def awaits_an_outcome(self, request: str) -> bool:
+        return await self._store.read(partial(awaits_an_outcome, request=request))
+
+    def note_verdict(self, member: str, *, success: bool) -> None:
+        """The judge's, which any posted outcome overrules."""
+        written = self._store.write(partial(members.set_outcome, name=member, when=time.time(), judged=success))
+        written.add_done_callback(asyncio.Future.exception)
+
+    async def _catch_up(self, marks: Marks) -> Row[Any] | None:
+        """Return the member that a request with these marks belongs to."""
+
+        def look(connection: Connection) -> tuple[Row[Any] | None, Sequence[Row[Any]]]:
+            link = linking.find(connection, marks)
+            name = link.conversation.member if link else None
+            news = members.changed_since(connection, self._gates.fingerprint, self._read_to or 0)
+            return members.member(connection, name) if name else None, news
+
+        if self._read_to is None:
+            await self._restore()
+        own, news = await self._store.read(look)
+        self._take_in(news)
+        return own
+
+    async def _restore(self) -> None:
+        def look(connection: Connection) -> tuple[int, Sequence[Row[Any]], Sequence[Row[Any]]]:
+            now, latest = clock(connection)[1], members.latest(connection, gates, WINDOW)
+            return (
+                now,
+                latest,
+                members.totals_before(connection, gates, latest[0].began) if len(latest) == WINDOW else (),
+            )
+
+        gates = self._gates.fingerprint
+        if self._restoring.locked():
+            raise StoreDown("The experiment is being read.")
+        async with self._restoring:
+            now, latest, earlier = await asyncio.to_thread(self._store.read_here, look)
+            for row in earlier:
+                self._experiment.totals[row.group] = Totals(row.conversations, int(row.calls), row.cost, row.squares)
+            self._take_in(latest)
+            self._read_to, self._too_old = now, latest[0].began if earlier else self._too_old
+
+    def _take_in(self, rows: Sequence[Row[Any]]) -> None:
+        experiment = self._experiment
+        for row in rows:
+            self._read_to = max(self._read_to or 0, row.changed)
+            if row.name not in self._known:
+                if row.began <= self._too_old:
+                    continue
+                self._known[row.name] = (member := Member(row.name, row.group, row.odds, row.began)), 0
+                if oldest := experiment.add(member):
+                    self._too_old = oldest.began
+                    del self._known[oldest.name]
+            member, changed = self._known[row.name]
+            if row.changed > changed:  # two reads may come back out of order
+                self._known[row.name] = member, row.changed
+                experiment.set_cost(member, row.calls, row.cost, is_money=row.is_money)
+                experiment.set_outcome(member, row.judged if row.reported is None else row.reported, row.outcome_time)
+                self._currency = row.currency or self._currency
+        experiment.update(time.time())
+        if self._notice != (notice := experiment.notice):
             self._notice = notice
             self._note(notice or "The cascade's outcomes are in order again.")
 
-    def _count(self, member: Member, visit: Visit, *, is_new: bool) -> Member | None:
-        """Return the conversation that is forgotten to make room."""
-        oldest = self._experiment.add(member) if is_new else None
-        for mark in oldest.marks if oldest else ():
-            if others := [one for one in self._by_mark.pop(mark, ()) if one is not oldest]:
-                self._by_mark[mark] = others
-        member.marks += visit.marks
-        for mark in visit.marks:
-            self._by_mark.setdefault(mark, []).append(member)
-        self._experiment.add_cost(member, visit.calls, visit.cost, is_money=visit.is_money)
-        self._currency = visit.currency if visit.calls else self._currency
-        if visit.judged:
-            member.judged, when = visit.judged
-            self._experiment.note_outcome(member, when)
-        return oldest
 
-    def _restore(self, visits: Iterator[Visit]) -> None:
-        members: dict[str, Member] = {}
-        for visit in visits:
-            if visit.gates == self._gates.fingerprint:
-                is_new = visit.conversation not in members
-                member = members.setdefault(
-                    visit.conversation, Member(visit.conversation, visit.group, visit.odds, visit.began)
-                )
-                if oldest := self._count(member, visit, is_new=is_new):
-                    del members[oldest.name]
-        self._update()
-
-    def _take_in_feedback(self) -> None:
-        """From its journal, to which the API and the page both write."""
-        size = self._feedback.stat().st_size if self._feedback.exists() else 0
-        if size < self._feedback_read:  # it was cleared
-            self._feedback_read = 0
-        if size == self._feedback_read:
-            return
-        with self._feedback.open("rb") as file:
-            file.seek(self._feedback_read)
-            for line in iter(file.readline, b""):
-                if not line.endswith(b"\n"):
-                    break
-                self._feedback_read += len(line)
-                self._take_in(line)
-
-    def _take_in(self, line: bytes) -> None:
-        try:
-            given = Feedback.model_validate_json(line)
-        except ValidationError:  # it is for `import` to name a damaged line, and no reason to fail a request
-            return
-        for member in self._by_mark.get(given.id, ())[-1:]:
-            member.verdicts[given.id] = given.reward >= 1
-            self._experiment.note_outcome(member, given.time)
-
-
-def _students_tokens(episode: Episode | None) -> int:
-    return episode.usage.total - (episode.teacher_usage.total if episode.teacher_usage else 0) if episode else 0
-
-
-def _marks_of_the_last_turn(episode: Episode) -> list[str]:
-    """From the most telling to the least, as a system prompt may hold a clock, and an app may forget old turns."""
-    steps = [step for step in episode.steps if not step.is_silence]
-    if not steps:
-        return []
-    *_, last = turns(steps)
-    said = [episode.question, *(step.user_message for step in steps[: last.start] if step.user_message)]
-    turn = sorted(step.call for step in steps[last] if step.tool)
-    return [digest(episode.system, said, turn), digest(said, turn), digest(said[-1], turn)]
+def cost_of(config: Config, episode: Episode | None, calls: int, charge: Charge) -> Cost:
+    """Of a request. The episode ends with its answer, and `calls` of that were the teacher's."""
+    prices = prices_of(config.teacher, charge.model)
+    own_tokens = episode.usage.total - (episode.teacher_usage.total if episode.teacher_usage else 0) if episode else 0
+    cost = prices.cost(charge) + own_tokens * config.cascade.student_price / 1e6
+    return Cost(calls, cost, prices.is_money, prices.currency)

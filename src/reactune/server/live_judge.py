@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import dataclass
 
-from reactune.cascade.experiment import Member
 from reactune.core.errors import ReactuneError
 from reactune.core.records import FINISH, Episode
 from reactune.core.redaction import redact_episode
@@ -18,6 +17,7 @@ _AT_ONCE = 8
 
 @dataclass
 class _Quiet:
+    request: str
     episode: Episode
     timer: asyncio.TimerHandle
 
@@ -27,27 +27,27 @@ class LiveJudge:
 
     def __init__(self, model: Model, groups: Groups, run: RunContext) -> None:
         self._model, self._groups, self._run = model, groups, run
-        self._waiting: dict[Member, _Quiet] = {}
+        self._waiting: dict[str, _Quiet] = {}
         self._judging: set[asyncio.Task[None]] = set()
         self._turns, self._is_failing = asyncio.Semaphore(_AT_ONCE), False
 
-    def watch(self, member: Member, episode: Episode) -> None:
-        """`episode` is the conversation so far."""
+    def watch(self, member: str, request: str, episode: Episode) -> None:
+        """`episode` is the conversation up to the answer to that request."""
         if earlier := self._waiting.pop(member, None):
             earlier.timer.cancel()
         timer = asyncio.get_running_loop().call_later(self._run.config.serve.idle_seconds, self._start, member)
-        self._waiting[member] = _Quiet(episode, timer)
+        self._waiting[member] = _Quiet(request, episode, timer)
         if len(self._waiting) > _MOST_WAITING:
             self._start(next(iter(self._waiting)))
 
-    def _start(self, member: Member) -> None:
+    def _start(self, member: str) -> None:
         quiet = self._waiting.pop(member)
         quiet.timer.cancel()
-        if not self._groups.has_outcome(member) and len(self._judging) < _MOST_WAITING:
-            self._judging.add(task := asyncio.create_task(self._judge(member, quiet.episode)))
+        if len(self._judging) < _MOST_WAITING:
+            self._judging.add(task := asyncio.create_task(self._judge(member, quiet.request, quiet.episode)))
             task.add_done_callback(self._judging.discard)
 
-    async def _judge(self, member: Member, episode: Episode) -> None:
+    async def _judge(self, member: str, request: str, episode: Episode) -> None:
         config, env = self._run.config, self._run.env
         episode.answer = episode.steps[-1].input_text if episode.steps[-1].tool == FINISH else None
         try:
@@ -56,6 +56,8 @@ class LiveJudge:
             return
         try:
             async with self._turns:
+                if not await self._groups.awaits_an_outcome(request):
+                    return
                 messages = judge_messages(shown, config.score.rubric, env.instructions)
                 score = await judge(self._model, messages, config.judge.max_reply_tokens)
         except (ContextFull, Declined):
@@ -65,10 +67,10 @@ class LiveJudge:
                 self._run.observer.note(f"The judge failed, and will be asked again: {fault}")
             self._is_failing = True
             if member not in self._waiting and len(self._waiting) < _MOST_WAITING:
-                self.watch(member, episode)
+                self.watch(member, request, episode)
             return
         self._is_failing = False
-        await self._groups.note_verdict(member, success=score.success)
+        self._groups.note_verdict(member, success=score.success)
 
     async def aclose(self) -> None:
         for quiet in self._waiting.values():

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reactune.cascade.experiment import Standing
 from reactune.core.records import FINISH, Step, Usage
+from reactune.providers.raw_chat import Json
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _CONFIDENCES = (0, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
@@ -18,10 +20,17 @@ _CONFIDENCES = (0, 0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
 
 @dataclass(eq=False)
 class _Experiment(Collector):
-    standing: Callable[[], Standing]
+    by_agent: dict[str, Standing] = field(default_factory=dict)
 
     def collect(self) -> Iterator[Metric]:
-        now = self.standing()
+        gauges: dict[str, Metric] = {}
+        for agent, standing in self.by_agent.items():
+            for name, meaning, labels, value in self._samples(standing):
+                gauge = gauges.setdefault(name, GaugeMetricFamily(f"reactune_{name}", meaning))
+                gauge.add_sample(gauge.name, labels | ({"agent": agent} if agent else {}), value)
+        yield from gauges.values()
+
+    def _samples(self, now: Standing) -> Iterator[tuple[str, str, dict[str, str], float]]:
         figures = (
             ("loss_bound", "The most success that the trial loses, as a share of the control group's.", now.loss_bound),
             ("trial_share", "The share of new conversations in which unproven routes are open.", now.trial_share),
@@ -32,22 +41,21 @@ class _Experiment(Collector):
         )
         for name, meaning, value in figures:
             if value is not None:
-                yield GaugeMetricFamily(f"reactune_{name}", meaning, value)
+                yield name, meaning, {}, value
         by_group = (
             ("conversations", "Those that have been assigned.", now.conversations),
             ("outcomes", "The latest conversations that have one.", {name: one.n for name, one in now.success.items()}),
             ("success_rate", "Of those.", {name: one.rate for name, one in now.success.items()}),
         )
         for name, meaning, values in by_group:
-            gauge = GaugeMetricFamily(f"reactune_{name}", meaning, labels=["group"])
             for group, value in values.items():
-                gauge.add_metric([group], value)
-            yield gauge
+                yield name, meaning, {"group": group}, value
 
 
 class Metrics:
-    def __init__(self, tools: Iterable[str]) -> None:
-        self.registry, self._tools = CollectorRegistry(), {*tools, FINISH}
+    def __init__(self) -> None:
+        self.registry, self._tools, self._experiments = CollectorRegistry(), {FINISH}, _Experiment()
+        self.registry.register(self._experiments)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, namespace="reactune", registry=self.registry)
@@ -67,8 +75,23 @@ class Metrics:
         self._tokens = counter("tokens", "Those of models that run here or that the run pays for.", "author")
         self.not_shadowed = counter("not_shadowed", "Turns on which a shadow gave no step.")
 
-    def watch(self, standing: Callable[[], Standing]) -> None:
-        self.registry.register(_Experiment(standing))
+    def add_tools(self, names: Iterable[str]) -> None:
+        self._tools.update(names)
+
+    def text(self, standings: dict[str, Standing]) -> bytes:
+        """With each agent's experiment as it now stands."""
+        self._experiments.by_agent = standings
+        return generate_latest(self.registry)
+
+    def watch_recorder(self, health: Callable[[], Json]) -> None:
+        meanings = {
+            "recorded": "Requests that this server has put in the store.",
+            "not_recorded": "Requests that it answered, and could not record.",
+            "waiting": "Changes that wait in its memory for the store.",
+        }
+        for name, meaning in meanings.items():
+            gauge = Gauge(name, meaning, namespace="reactune", registry=self.registry)
+            gauge.set_function(partial(lambda name: float(health()[name]), name))
 
     def _tool(self, step: Step) -> str:
         return str(step.tool) if step.tool in self._tools else "other"

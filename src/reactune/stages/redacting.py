@@ -14,13 +14,14 @@ from reactune.core.redaction import Redact, redact_data, redact_episode, redact_
 from reactune.core.text import counted, from_json
 from reactune.envs.journals import Entry
 from reactune.logs.logged import Unread
-from reactune.logs.recorded import Proposal, Recorded
 from reactune.rollout.context import RunContext
 from reactune.staleness import REDACT, needs_redaction, redactor_digest
 from reactune.store.edits import Edit, mark_as_written
 from reactune.store.folder import StageRecord
-from reactune.store.imported import ImportedAgent, imported_agent
+from reactune.store.imported import imported_agent
 from reactune.student.card import RECORD_FILE
+from reactune.traffic.erasing import redact_all
+from reactune.traffic.moving import open_traffic
 
 
 def check_redacted(run: RunContext) -> None:
@@ -71,20 +72,23 @@ def redact_stored(run: RunContext) -> None:
     for task in env.tasks.imported if folder.imported_tasks.exists() else ():
         hidden = redact_task(task, redact)
         new_ids[task.id], new_scorers[env.scoring.identity(task)] = hidden.id, env.scoring.identity(hidden)
-    aside = [*folder.superseded.glob("*.jsonl"), *folder.superseded.glob("eval/*.jsonl")]
-    for path in *folder.episode_files, folder.kept, folder.grown, *aside:
+    for path in folder.all_episode_files:
         rewrite(path, Episode, hide_episode)
     rewrite(folder.edits, Edit, hide_field("episode", hide_episode))
-    rewrite(folder.recorded, Recorded, lambda one: one.hidden(redact))
-    rewrite(folder.proposals, Proposal, hide_field("proposed"))
+    if folder.has_traffic() and folder.home is folder:
+        with open_traffic(folder, run.observer.note) as database:
+            if redact_all(database, redact):
+                changed.add(folder.traffic)
     rewrite(folder.unread, Unread, hide_field("cause"))
     rewrite(folder.imported_tasks, Task, lambda task: redact_task(task, redact))
     for path in folder.tool_results, folder.effects:
         rewrite(path, Entry, lambda entry: entry.hidden(redact))
-    for path in (*folder.exports.glob("*/messages*.jsonl"), *folder.superseded.glob("export/*/messages*.jsonl")):
+    for path in folder.exported_chats:
         write_text(path, _hidden_chats(path, redact))
     agent = imported_agent(folder)
-    own = ImportedAgent(instructions=redact(agent.instructions), tools=redact_schemas(agent.tools, redact))
+    own = agent.model_copy(
+        update={"instructions": redact(agent.instructions), "tools": redact_schemas(agent.tools, redact)}
+    )
     if own != agent:
         write_record(folder.imported_agent, own)
     if own.tools != agent.tools and folder.tool_schemas.exists():

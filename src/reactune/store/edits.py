@@ -111,4 +111,6 @@ def _differences(before: Counter[Line], kept: Sequence[Episode], stored: Sequenc
 
 
 def _line(episode: Episode) -> Line:
-    return episode_name(episode), digest(episode.model_dump(exclude_defaults=True))
+    # Stored digests were made while 2 was the default version, and so was left out.
+    version = {"format_version"} if episode.format_version > 1 else None
+    return episode_name(episode), digest(episode.model_dump(exclude=version, exclude_defaults=True))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, RootModel
 
-from reactune.core.errors import InputError, ReactuneError
+from reactune.core.errors import Busy, InputError
 from reactune.core.files import (
     append_record,
     file_digest,
@@ -24,9 +24,10 @@ from reactune.core.records import Episode, Task
 from reactune.core.text import digest
 from reactune.store.contents import Contents
 from reactune.store.shard import Shard
+from reactune.store.splicing import finish_splice
 
 CONTENTS, PROMOTION = "contents", "promotion"
-_PRIVATE = 0o700
+_AGENTS, _PRIVATE = "agents", 0o700
 
 
 class ModelSettings(Protocol):
@@ -61,10 +62,13 @@ class RunFolder:
         self.imported_tasks = self.path / "imported_tasks.jsonl"
         self.imported_agent = self.path / "imported_agent.json"
         self.shared_values = self.path / "shared.json"
+        self.adapter = self.path / "adapter"
+        self.versions = self.path / "versions.json"
+        self.forgotten = self.path / "forgotten.jsonl"
+        # Format 2's journals of traffic.
         self.recorded = self.path / "recorded.jsonl"
         self.feedback = self.path / "feedback.jsonl"
         self.proposals = self.path / "proposals.jsonl"
-        self.groups = self.path / "groups.jsonl"
         self.reply_verdicts = self.path / "reply_verdicts.jsonl"
         self.cascade = self.path / "cascade.json"
         self.unread = self.path / "unread.jsonl"
@@ -103,6 +107,33 @@ class RunFolder:
         """The run's own folder, where this is a shard's."""
         return self
 
+    @property
+    def home(self) -> "RunFolder":
+        """The run whose traffic this one learns from: itself, unless it is the folder of one of that run's agents."""
+        place = self.path.resolve()
+        above = RunFolder(place.parent.parent)
+        return above if place.parent.name == _AGENTS and above.is_run() else self
+
+    def of_agent(self, name: str) -> "RunFolder":
+        return RunFolder(self.path / _AGENTS / name)
+
+    def agents(self) -> dict[str, "RunFolder"]:
+        """Those that have a folder of their own."""
+        names = sorted(path.parent.name for path in self.path.glob(f"{_AGENTS}/*/{self._stages.name}"))
+        return {name: self.of_agent(name) for name in names}
+
+    @property
+    def traffic(self) -> Path:
+        return self.home.path / "traffic.db"
+
+    @property
+    def postgresql(self) -> Path:
+        """There once the traffic is kept in PostgreSQL, so that no command that lacks its URL goes on without it."""
+        return self.home.path / "traffic.postgresql"
+
+    def has_traffic(self) -> bool:
+        return self.traffic.exists() or self.postgresql.exists() or self.home.recorded.exists()
+
     def is_run(self) -> bool:
         """Whether a run has written here. A user's own folder may hold a config.yaml too."""
         return self.episodes.exists() or self._stages.exists()
@@ -110,6 +141,16 @@ class RunFolder:
     @property
     def episode_files(self) -> list[Path]:
         return [self.episodes, self.corrections, *sorted(self.evaluations.glob("*.jsonl")), self.errors]
+
+    @property
+    def all_episode_files(self) -> list[Path]:
+        """With the training sets, and with those that were set aside."""
+        aside = [*self.superseded.glob("*.jsonl"), *self.superseded.glob("eval/*.jsonl")]
+        return [*self.episode_files, self.kept, self.grown, *aside]
+
+    @property
+    def exported_chats(self) -> list[Path]:
+        return [*self.exports.glob("*/messages*.jsonl"), *self.superseded.glob("export/*/messages*.jsonl")]
 
     @cached_property
     def shared(self) -> dict[str, Any]:
@@ -156,7 +197,7 @@ class RunFolder:
         append_record(path, episode, shared=self.shared)
 
     def student(self, variant: str | None) -> Path:
-        return self.path / "variants" / variant if variant else self.path / "adapter"
+        return self.path / "variants" / variant if variant else self.adapter
 
     def evaluation(self, arm: str) -> Path:
         return self.evaluations / f"{arm}.jsonl"
@@ -169,7 +210,7 @@ class RunFolder:
         # These come before a first stage is recorded, so a crash, or `ask`, may have left them.
         first = self.path, self.shared_values, self.imported_agent, self.imported_tasks, self.spending
         ours = [one for one in vars(self).values() if isinstance(one, Path) and one not in first]
-        taken = [path for path in (*ours, self.student(None), self.path / "variants") if path.exists()]
+        taken = [path for path in (*ours, self.path / "variants") if path.exists()]
         if taken and not self.is_run():
             raise InputError(f"{taken[0]} was not written by a run, and would be replaced. Use another --out.")
 
@@ -190,28 +231,17 @@ class RunFolder:
         try:
             lock = FileLock(lock_file).acquire(blocking=False)
         except Timeout:
-            raise ReactuneError(self.busy_message) from None
+            raise Busy(self.busy_message) from None
         try:
             with lock, minding_the_disk(self.path):
+                for name in self.episodes.name, self.imported_tasks.name:
+                    finish_splice(self.path / name)
                 yield
         finally:
             # A command that was refused leaves no empty folder behind.
             if is_new and set(self.path.iterdir()) <= {lock_file}:
                 lock_file.unlink(missing_ok=True)
                 self.path.rmdir()
-
-    @contextmanager
-    def recording(self, advice: str = "") -> Iterator[None]:
-        """Be the only writer of the journals of traffic, which grow while other commands hold the folder's lock."""
-        try:
-            lock = FileLock(self.path / ".recording").acquire(blocking=False)
-        except Timeout:
-            raise ReactuneError(f"Another process is recording into {self.path}. {advice}".strip()) from None
-        with lock:
-            # Earlier releases left the folder open to every local user.
-            with suppress(PermissionError):
-                self.path.chmod(self.path.stat().st_mode & ~0o077)
-            yield
 
     def stages(self) -> dict[str, StageRecord]:
         return read_record(self._stages, _Stages).root if self._stages.exists() else {}

@@ -17,6 +17,12 @@ def copy_student(folder: RunFolder, source: str, variant: str | None, observer: 
     return put_in_place(folder, variant, Student.load(folder.student(source)).fingerprint, make, observer)
 
 
+def find_student(folder: RunFolder, fingerprint: str) -> Path | None:
+    """Where a student is that is or was the main one."""
+    places = folder.superseded / f"{folder.adapter.name}-{fingerprint}", folder.adapter
+    return next((one for one in places if (found := Student.find(one)) and found.fingerprint == fingerprint), None)
+
+
 def put_in_place(
     folder: RunFolder, variant: str | None, fingerprint: str, make: Callable[[Path, Path], None], observer: Observer
 ) -> Path:

@@ -24,7 +24,7 @@ from reactune.server.listening import open_listener
 from reactune.server.proxy.provider import Provider as Upstream
 from tests.logs.test_traces import ANSWER, ARGUMENTS, ASKED, CHAT, LOGS, SEEN, chunk, sse
 from tests.providers.test_replies import INTERACTIONS
-from tests.servers import free_port, is_up
+from tests.servers import free_port, health, is_up
 from tests.support import COMMAND, command, read_lines, stored_text, wait_until
 
 pytestmark = pytest.mark.slow
@@ -85,7 +85,7 @@ def provider():
 
 
 @contextmanager
-def recording(base_url, out, *options, stop=signal.SIGINT, ulimit=None, printed=None):
+def recording(base_url, out, *options, stop=signal.SIGINT, ulimit=None, printed=None, processes=None):
     arguments = [*COMMAND, "record", "--base-url", base_url, "--out", out, "--port", 0, *options]
     if ulimit:
         arguments = ["sh", "-c", f'ulimit {ulimit} && exec "$@"', "sh", *arguments]
@@ -93,7 +93,9 @@ def recording(base_url, out, *options, stop=signal.SIGINT, ulimit=None, printed=
         list(map(str, arguments)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as run:
         try:
-            yield re.search(r"http://[\d.:]+", run.stdout.readline())[0]
+            if processes is not None:
+                processes.append(run)
+            yield next(found[0] for line in run.stdout if (found := re.search(r"http://[\d.:]+", line)))
         finally:
             run.send_signal(stop)
             output = run.communicate(timeout=60)[0]
@@ -157,7 +159,7 @@ def test_errors_and_faults_reach_the_app_as_they_would_have(provider, tmp_path):
             go_on.set()
             with pytest.raises((httpx2.TransportError, openai.APIConnectionError)):
                 next(stream)
-        assert httpx2.get(f"{url}/health").json() == {"status": "ok", "recorded": 0, "not_recorded": 1}
+        assert health(url) == {"status": "ok", "store": "up", "recorded": 0, "not_recorded": 1, "waiting": 0}
     assert [(path, headers["Cookie"]) for path, headers, _ in provider.seen] == [
         ("/openai/v1/chat/completions", None)
     ] * 3
@@ -178,21 +180,18 @@ def test_after_a_kill_nothing_is_lost_and_feedback_can_come_later(provider, tmp_
             assert "data: [DONE]" in stream.iter_lines()
     never.set()
     assert "x-reactune-conversation" not in provider.seen[-1][1]
-    assert not re.search(f"Zoe|Ode|zoe@|{KEY}", (run / "recorded.jsonl").read_text())
-    with (run / "recorded.jsonl").open("a") as journal:
-        journal.write('{"torn')
+    assert not re.search(f"Zoe|Ode|zoe@|{KEY}", stored_text(run).replace((tmp_path / "redact.py").read_text(), ""))
+    assert {path.stat().st_mode & 0o777 for path in run.glob("traffic.db*")} == {0o600}
 
-    with recording(provider.url, run) as url:
+    with recording(provider.url, run, "--set", "env.agent=all") as url:
         verdicts = [{"id": "r3", "success": True}, {"id": "zoe@example.com", "reward": 0}, {"id": "r1", "reward": 4}]
         assert [httpx2.post(f"{url}/v1/feedback", json=one).status_code for one in verdicts] == [200, 200, 400]
-        assert "Another process is recording" in command("record", "--base-url", url, "--out", run, "--port", 0).stderr
-    assert {(run / name).stat().st_mode & 0o777 for name in ("recorded.jsonl", "feedback.jsonl")} == {0o600}
-    expected = [("Hello.", None), ("Fine.", True), ("Bye, [name].", False)]
+        (tmp_path / "redact.py").write_text("def redact(text): return text.replace('Hel' + 'lo', 'Hey')")
+        with pytest.raises(reactune.ReactuneError, match="has changed, so stop it"):
+            reactune.collect(out=run, quiet=True)
+    expected = [("Hey.", None), ("Fine.", True), ("Bye, [name].", False)]
     assert [(one["answer"], one.get("success")) for one in read_lines(run / "episodes.jsonl")] == expected
-
-    (tmp_path / "redact.py").write_text("def redact(text): return text.replace('Hello', 'Hey')")
-    episodes = reactune.collect(out=run, quiet=True)
-    assert (len(episodes), "Hello" in (run / "recorded.jsonl").read_text()) == (3, False)
+    assert "Hello" not in stored_text(run)
 
 
 def test_it_has_the_guards_of_serve(provider, tmp_path, monkeypatch):

@@ -41,7 +41,7 @@ def test_the_pages_routes_need_the_token_and_an_apps_do_not(shop, in_front, mode
         assert {httpx2.get(url + path).status_code for path in ("/", "/docs", "/health", "/metrics")} == {200}
         assert httpx2.post(f"{url}/v1/chat/completions", json=CHAT).status_code == 200
         feedback = httpx2.post(f"{url}/v1/feedback", json={"id": "a", "success": True})
-        assert feedback.status_code == (200 if mode == "shadow" else 400)
+        assert feedback.status_code == (404 if mode == "shadow" else 400)
 
 
 def test_a_providers_routes_under_api_take_the_key_and_not_the_token(shop, in_front, monkeypatch):

@@ -10,12 +10,11 @@ from typing import Any
 from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
-from reactune.cascade.guardrails import Guardrails
-from reactune.config.schema import Config
 from reactune.core.records import Episode, Example, Step, Task
 from reactune.envs.base import Session
 from reactune.envs.safeguards import can_run
 from reactune.evaluation.arms import TEACHER, Live
+from reactune.logs.recorded import user_of
 from reactune.models.base import Model
 from reactune.providers.openai_chat import ChatRequest
 from reactune.providers.openai_responses import ResponsesRequest
@@ -33,11 +32,12 @@ from reactune.server.api.protocol import Completion, Responder, conversation_of,
 from reactune.server.api.responses import ResponseWriter
 from reactune.server.api.stored_responses import StoredResponses
 from reactune.server.api.streams import Runner, event_stream, outcome
-from reactune.server.dispatcher import Dispatcher
 from reactune.server.groups import Ticket
 from reactune.server.guard import Refusal
+from reactune.server.loading import Served
 from reactune.server.proxy.callers import caller_of
 from reactune.server.recorder import Origin
+from reactune.server.students import MAIN, students_of
 from reactune.tools.tool import Tool, canonical
 
 
@@ -55,32 +55,27 @@ class Teacher:
         )
 
 
-def chat_routes(
-    live: Live,
-    guardrails: Guardrails,
-    teacher: Teacher | None,
-    dispatcher: Dispatcher,
-    memory: Memory,
-    config: Config,
-) -> APIRouter:
-    router, started = APIRouter(prefix="/v1"), int(time.time())
-    own, student, stored = live.arm.agent, live.arm.student, StoredResponses(config.serve.conversations)
+def _system_prompt(given: str, served: Served) -> str:
+    """As the student met it in training: in place of the instructions if it learnt so, and else after them."""
+    own, student = served.live.arm.agent, served.live.arm.student
+    told = own.env.instructions
+    if not given or given == own.prompt.system:
+        return ""
+    if told in given:
+        return given
+    both = f"{told}\n\n{given}"
+    stands_alone = student and student.own_systems and not served.guardrails.template.has_fixed_parts(both)
+    return given if stands_alone else both
 
-    def system_prompt(given: str) -> str:
-        """As the student met it in training: in place of the instructions if it learnt so, and else after them."""
-        told = own.env.instructions
-        if not given or given == own.prompt.system:
-            return ""
-        if told in given:
-            return given
-        both = f"{told}\n\n{given}"
-        stands_alone = student and student.own_systems and not guardrails.template.has_fixed_parts(both)
-        return given if stands_alone else both
+
+def chat_routes(name: str, teacher: Teacher | None, memory: Memory) -> APIRouter:
+    """`name` is that of the student's arm."""
+    router, started, stored = APIRouter(prefix="/v1"), int(time.time()), StoredResponses()
 
     @router.get("/models")
     async def models() -> dict[str, Any]:
         """The one model that is served."""
-        return {"object": "list", "data": [await model(live.arm.name)]}
+        return {"object": "list", "data": [await model(name)]}
 
     @router.get("/models/{name:path}")
     async def model(name: str) -> dict[str, Any]:
@@ -90,7 +85,7 @@ def chat_routes(
     @router.post("/chat/completions", response_model=Completion)
     async def complete(request: ChatRequest, http: Request) -> Any:
         """Take the agent's next turn in a conversation. With `stream`, each step arrives as it happens."""
-        run, responder = await run_in_threadpool(next_turn, request, Origin.of(http), "chatcmpl-")
+        run, responder = await run_in_threadpool(next_turn, request, http, "chatcmpl-")
         if not request.stream:
             return responder.completion(await outcome(run))
         with_usage = bool((request.stream_options or {}).get("include_usage"))
@@ -108,7 +103,7 @@ def chat_routes(
         try:
             held = stored.items_named_in(caller, request.model_dump(include={"input"}))
             chat = await run_in_threadpool(request.as_chat, held)
-            run, responder = await run_in_threadpool(next_turn, chat, Origin.of(http), "resp_")
+            run, responder = await run_in_threadpool(next_turn, chat, http, "resp_")
         except ValueError as error:
             raise Refusal(400, "invalid_request", str(error)) from None
         writer = ResponseWriter(responder, request.model_dump(exclude={"input"}, exclude_none=True))
@@ -122,7 +117,15 @@ def chat_routes(
             return last_events(await outcome(run))[-1]["response"]
         return event_stream(run, [writer.first_event()], writer.step_event, last_events, writer.failure_event)
 
-    def next_turn(request: ChatRequest, origin: Origin, id_prefix: str) -> tuple[Runner, Responder]:
+    def next_turn(request: ChatRequest, http: Request, id_prefix: str) -> tuple[Runner, Responder]:
+        served, origin = students_of(http)[MAIN], Origin.of(http)
+        live, guardrails, dispatcher, config = (
+            served.live,
+            served.guardrails,
+            served.dispatcher,
+            served.dispatcher.config,
+        )
+        own, student, origin.user = live.arm.agent, live.arm.student, user_of({"user": request.user})
         try:
             said, form = conversation_of(request, own.prompt.tools)
             offered = offered_tools(request, own.prompt.tools, in_text=bool(form))
@@ -133,7 +136,8 @@ def chat_routes(
             required = required_tools(request, agent.prompt.tools)
         except ValueError as error:
             raise Refusal(400, "invalid_request", str(error)) from None
-        task = Task(id="", question=said.question, history=said.history, system=system_prompt(said.system))
+        task = Task(id="", question=said.question, history=said.history, system=_system_prompt(said.system, served))
+        marks = origin.marks.with_turns(said, len(said.steps), origin.user)
         caller_runs_tools = offered is not None or not can_run(own.env, task)
         sent = [canonical(step, agent.prompt.tools) for step in said.steps]
 
@@ -197,7 +201,7 @@ def chat_routes(
             return episode, len(start)
 
         async def run(on_step: OnStep) -> Episode:
-            ticket = dispatcher.ticket(origin, Episode.of(task, source="student", steps=sent))
+            ticket = await dispatcher.ticket(origin, marks, Episode.of(task, source="student", steps=sent))
             episode, start = await (until_a_call if caller_runs_tools else to_the_reply)(ticket, on_step)
             schemas = [tool.schema for tool in offered or ()]
             await dispatcher.finish(origin, ticket, episode, schemas, id_prefix + responder.name, start)

@@ -7,10 +7,9 @@ from contextlib import aclosing, suppress
 from textwrap import shorten
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field, field_validator
 
-from reactune.cascade.experiment import Standing
 from reactune.core.errors import InputError
 from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode, Key, Step, Task, final_answer
@@ -22,11 +21,10 @@ from reactune.rollout.loop import OnStep, run_episode
 from reactune.rollout.plans import Job
 from reactune.scoring.answers import mentions
 from reactune.server.api.streams import event_stream
-from reactune.server.groups import Groups
 from reactune.server.guard import Refusal
+from reactune.server.students import MAIN, students_of
 from reactune.server.ui.corrections import Corrections
 from reactune.server.ui.library import Library, WhyDropped
-from reactune.server.ui.traffic import Show, Traffic
 from reactune.store.folder import RunFolder
 
 PAGE_SIZE = 50
@@ -66,11 +64,6 @@ class Removal(Body):
     key: Key
 
 
-class Verdict(Body):
-    ids: list[Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]] = Field(min_length=1)
-    is_right: bool
-
-
 class Question(Draft):
     side: Side
     thought: str | None = None
@@ -93,22 +86,21 @@ def _why_refused(episode: Episode, task: Task, env: Env) -> str:
 
 
 def page_routes(
-    open_side: Callable[[Side], Awaitable[Live]],
-    env: Env,
-    folder: RunFolder,
-    why_dropped: WhyDropped,
-    groups: Groups | None,
+    few_shot: Callable[[], Awaitable[Live]], env: Env, folder: RunFolder, why_dropped: WhyDropped
 ) -> APIRouter:
     router = APIRouter(prefix="/api", include_in_schema=False)
-    library, corrections, traffic = Library(folder, why_dropped), Corrections(folder), Traffic(folder)
+    library, corrections = Library(folder, why_dropped), Corrections(folder)
 
     def original_of(draft: Draft) -> Episode | None:
         return (library.find(draft.corrects) or corrections.find(draft.corrects)) if draft.corrects else None
 
     @router.post("/ask")
-    async def ask(asked: Question) -> Any:
+    async def ask(asked: Question, http: Request) -> Any:
+        if not (served := students_of(http).get(MAIN)):
+            raise Refusal(503, "no_student", "No student is loaded yet.")
+
         async def run(on_step: OnStep) -> Episode:
-            live, task = await open_side(asked.side), asked.task()
+            live, task = served.live if asked.side == "tuned" else await few_shot(), asked.task()
             original = original_of(asked)
             world = task_of(asked, original) if original else task  # a benchmark's task has a world of its own
             agent, policy = live.arm.agent, live.arm.agent.policy(live.model, thought=asked.thought)
@@ -183,19 +175,5 @@ def page_routes(
     ) -> dict[str, Any]:
         found = [entry for entry in library.entries() if entry.matches(fate, text)]
         return {"total": len(found), "entries": found[start : start + max(count, PAGE_SIZE)]}
-
-    @router.get("/conversations")
-    def conversations(show: Show = "all", start: Annotated[int, Query(ge=0)] = 0) -> dict[str, Any]:
-        latest, tools = traffic.read()
-        found = [one for one in latest if one.is_among(show)]
-        return {"total": len(found), "entries": found[start : start + PAGE_SIZE], "tools": tools}
-
-    @router.get("/cascade")
-    async def cascade() -> Standing | None:
-        return groups.standing() if groups else None
-
-    @router.post("/conversations/verdict")
-    async def judge(verdict: Verdict) -> None:
-        traffic.judge(verdict.ids, is_right=verdict.is_right)
 
     return router

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
-from reactune.config.schema import EnvSettings, ToolsConfig
+from reactune.config.schema import ALL_AGENTS, EnvSettings, ToolsConfig
 from reactune.core.errors import InputError, did_you_mean
 from reactune.core.spool import Spool
 from reactune.core.tasks import LOG_FIELDS
@@ -56,7 +56,7 @@ class Logs:
 
     @classmethod
     def read(cls, paths: Sequence[Path], settings: EnvSettings, feedback: Path | None = None) -> "Logs":
-        """`feedback` is what apps have posted, which may be of requests that were never recorded."""
+        """`feedback` is what apps posted under format 2, and was of no recorded request."""
         layout = LogLayout(settings.columns, settings.outcomes) if isinstance(settings, ToolsConfig) else LogLayout()
         logs = cls(paths)
         for path in paths:
@@ -71,7 +71,7 @@ class Logs:
         logs._drop_doubtful_outcomes(layout)
         stitch(logs.conversations)
         logs.agents = Counter(one.agent for one in logs.conversations.labels.values() if one.agent)
-        if isinstance(settings, ToolsConfig) and settings.agent:
+        if isinstance(settings, ToolsConfig) and settings.agent and settings.agent != ALL_AGENTS:
             logs._keep_agent(settings.agent)
         if feedback:
             logs._join_outcomes(read_outcomes(feedback, LogLayout()))
@@ -83,6 +83,15 @@ class Logs:
 
     def numbered(self, number: int) -> Logged:
         return (self.conversations if number in self.conversations else self.of_other_agents)[number]
+
+    def leave_out(self, fingerprints: set[str]) -> None:
+        """The conversations that have one of these, or that have grown from one that had."""
+        conversations = self.conversations
+        for number in list(conversations) if fingerprints else ():
+            one = conversations[number]
+            is_of_one_left_out = one.first_piece is not None and one.first_piece not in conversations
+            if is_of_one_left_out or not fingerprints.isdisjoint([*one.absorbed, *one.beginnings()]):
+                del conversations[number]
 
     def _add(self, path: Path, layout: LogLayout) -> None:
         """In a folder, a file that holds no log is only listed."""
@@ -106,10 +115,12 @@ class Logs:
         lines, unread = dict[int, int](), []
         try:
             for one in read_log(file, layout):
-                if isinstance(one, Logged):
-                    lines[self.conversations.add(one)] = one.line
-                else:
+                if isinstance(one, Unread):
                     unread.append(one)
+                elif cause := one.why_unfit():
+                    unread.append(Unread(line=one.line, cause=cause))
+                else:
+                    lines[self.conversations.add(one)] = one.line
         except InputError:
             for number in lines:
                 del self.conversations[number]

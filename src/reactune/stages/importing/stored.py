@@ -18,7 +18,7 @@ class StoredImports:
     def __init__(self, episodes: Iterable[Episode], redact: Redact) -> None:
         self._redact = redact
         self._left: defaultdict[str | None, list[Episode]] = defaultdict(list)
-        outlines = (one.model_copy(update=_BULK) for one in episodes if one.source == "import")
+        outlines = (one.model_copy(update=_BULK) for one in episodes if one.source == "import" and not one.recorded)
         for episode in sorted(outlines, key=lambda one: one.key):
             self._left[name_of_turn(episode) if episode.format_version == 1 else episode.fingerprint].append(episode)
 

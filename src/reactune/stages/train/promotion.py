@@ -19,10 +19,10 @@ from reactune.student.card import Student
 from reactune.student.versions import copy_student
 
 
-def needs_validation(run: RunContext) -> bool:
+def needs_validation(run: RunContext, *, always: bool = False) -> bool:
     """Whether the main student has been in front of a teacher, and has a successor that must prove itself."""
     folder = run.folder
-    if not (Student.find(folder.student(None)) and any(one.is_cascade for one in folder.read(folder.kept))):
+    if not (Student.find(folder.student(None)) and (always or any(one.is_cascade for one in folder.read(folder.kept)))):
         return False
     # The candidate is still there after a crash between the end of practice and the validation.
     return is_student_outdated(run, None) or folder.student(CANDIDATE).exists()
@@ -48,7 +48,7 @@ def promote(run: RunContext) -> Path:
         note(f"The new student {what}, and the one in use {before}.")
         if after >= before:
             place = copy_student(folder, CANDIDATE, None, run.observer)
-            note(f"It needs gates of its own: reactune compare {folder.path} --arms cascade")
+            note(f"A cascade takes it up once it has gates of its own: reactune compare {folder.path} --arms cascade")
             return place
     folder.record_stage(PROMOTION, StageRecord(settings=record | {"declined": [old, new]}))
     why = "The new student is worse" if jobs else "Too few tasks are held out to validate on"

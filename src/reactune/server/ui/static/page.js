@@ -1,5 +1,5 @@
 import { listConversations } from "./conversations.js";
-import { button, element } from "./dom.js";
+import { button, element, prose } from "./dom.js";
 import { request } from "./server.js";
 import { Trace, mayReplace, openingView, removeButton, stepView } from "./trace.js";
 
@@ -36,8 +36,8 @@ function entryView({ episode, fate, why, is_saved }) {
   const view = element(
     "details",
     "entry",
-    element("summary", "", element("span", `fate ${fate}`, fate), element("span", "question", episode.question), element("span", "why quiet", why)),
-    ...episode.history.map((turn) => element("p", "quiet", `Earlier, ${turn.role}: ${turn.content}`)),
+    element("summary", "", element("span", `fate ${fate}`, fate), element("span", "question", prose(episode.question)), element("span", "why quiet", why)),
+    ...episode.history.map((turn) => element("p", "quiet", `Earlier, ${turn.role}: `, prose(turn.content))),
     openingView(opening),
     ...episode.steps.map((step) => stepView(step)),
     element("p", "quiet", facts.join(" ")),

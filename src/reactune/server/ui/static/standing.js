@@ -16,19 +16,24 @@ function savedFigure({ money_saved, money_error, currency, bill_saved, calls_sav
   return figure(`${currency}${money_saved.toFixed(2)}`, `saved so far, give or take ${currency}${money_error.toFixed(2)}: ${shares}`);
 }
 
-export function showStanding(place, standing) {
-  place.hidden = !standing;
-  if (!standing) return;
+export function showStandings(place, byAgent) {
+  const all = Object.entries(byAgent);
+  place.hidden = !all.length;
+  const heading = (agent) => (all.length > 1 ? [element("p", "asked", agent || "The main agent")] : []);
+  place.replaceChildren(...all.flatMap(([agent, standing]) => [...heading(agent), ...figures(standing)]));
+}
+
+function figures(standing) {
   const { success, loss_bound, margin, trial_share, notice } = standing;
   const warning = notice && element("p", "bad", notice);
-  place.replaceChildren(
+  return [
     savedFigure(standing),
     successFigure(success.cascade, "the cascade"),
     successFigure(success.control, "the control group"),
     figure(`≤ ${percent(loss_bound, 1)}`, `the bound on the trial's loss, which falls as outcomes come. The margin is ${percent(margin, 1)}.`),
     figure(percent(trial_share), "of new conversations are in the trial"),
     ...(warning ? [warning] : []),
-  );
+  ];
 }
 
 export function dayBars(days) {

@@ -1,14 +1,19 @@
-import { button, element } from "./dom.js";
+import { button, element, prose } from "./dom.js";
 import { events, request } from "./server.js";
 
 const ENDINGS = { finished: "No answer: this tool is known only from a log, and cannot run here.", max_steps: "No answer: it ran out of steps.", context_full: "No answer: its context is full." };
 
-export function stepView(step, thought = element("p", "thought", step.thought)) {
+// The tool's name and the brackets stay where they are, whichever way the input reads.
+export function callView(tool, input) {
+  return element("code", "action", `${tool}[`, prose(input), "]");
+}
+
+// `about` stands between the step and what came of it.
+export function stepView(step, thought = element("p", "thought", prose(step.thought)), about = null) {
   const input = typeof step.input === "string" ? step.input : JSON.stringify(step.input ?? "");
-  const move = step.tool ? element("code", "action", `${step.tool}[${input}]`) : step.reply;
-  const seen = step.tool === "finish" ? `User: ${step.observation}` : step.observation;
-  const observation = step.observation && element("p", step.fault ? "observation bad" : "observation quiet", seen);
-  return element("div", "step", thought, element("p", "", move), observation);
+  const move = step.tool ? callView(step.tool, input) : prose(step.reply);
+  const observation = step.observation && element("p", step.fault ? "observation bad" : "observation quiet", step.tool === "finish" && "User: ", prose(step.observation));
+  return element("div", "step", thought, element("p", "", move), about, observation);
 }
 
 // A button that calls the server. Its error stands beside it until the next try.
@@ -67,7 +72,7 @@ export class Trace {
     this.running?.abort(); // the server then stops that episode
     this.draft = { ...BLANK, ...draft };
     const { task, steps } = this.draft;
-    const heading = element("div", "", element("p", "asked", task.question), openingView(task.opening));
+    const heading = element("div", "", element("p", "asked", prose(task.question)), openingView(task.opening));
     this.list.replaceChildren(heading, ...steps.map((step, place) => this.editableView(step, place)));
     this.showEnding();
   }
@@ -135,7 +140,7 @@ export class Trace {
   outcomeView(notice) {
     const { answer, stop_reason } = this.draft.episode;
     if (answer === null) return element("p", "bad", ENDINGS[stop_reason] ?? "No answer.");
-    return element("div", "", element("p", "answer", answer), notice && element("p", "notice bad", notice), this.saveView());
+    return element("div", "", element("p", "answer", prose(answer)), notice && element("p", "notice bad", notice), this.saveView());
   }
 
   goBack() {
