@@ -5,6 +5,7 @@ Bad input raises `InputError`; anything else that leaves work undone raises `Rea
 """
 
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, date, datetime
@@ -40,6 +41,7 @@ from reactune.traffic.database import StoreDown
 from reactune.traffic.erasing import Selection
 
 _STARTER = Path(__file__).parent / "starter"
+_TRIES_TO_START = 50
 
 
 def run(
@@ -262,6 +264,9 @@ def serve(
     """
     from reactune.server import serve
 
+    provider = {"record.base_url": base_url} if base_url else {}
+    if base_url and mode in ("shadow", "cascade") and not RunFolder(folder).config.exists():
+        _start_a_run(folder, {**(settings or {}), **provider}, quiet)
     if redact := redactor_in({**environment_settings(), **(settings or {})}):
         # The other settings hold for this start only. This one must last, or the next would record raw text.
         with (
@@ -270,7 +275,6 @@ def serve(
             run.locked(only_traffic=True),
         ):
             run.save_config()
-    provider = {"record.base_url": base_url} if base_url else {}
     with Run.reopen(folder, {**(settings or {}), **provider}, quiet) as run:
         if base_url:
             trust_provider(base_url)
@@ -397,6 +401,21 @@ def _converse(
     is_config = Path(source).is_file() or (source in PRESETS and not Path(source).exists())
     with Run.open(source, None, settings, quiet) if is_config else Run.reopen(source, settings, quiet) as run:
         return run.converse(questions(run.observer), arm, manual=manual, from_config=is_config)
+
+
+def _start_a_run(folder: str | Path, settings: Settings, quiet: bool) -> None:
+    """Another replica may be doing so this moment."""
+    with Run.open(None, folder, settings, quiet) as run:
+        for tries_left in reversed(range(_TRIES_TO_START)):
+            try:
+                with run.locked(only_traffic=True):
+                    run.begin_recording()
+                break
+            except Busy:
+                if not tries_left:
+                    raise
+                time.sleep(0.1)
+        run.observer.note(f"Started a new run in {folder}.")
 
 
 @contextmanager

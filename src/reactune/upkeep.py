@@ -75,15 +75,16 @@ def update(run: Run) -> None:
         Progress.of(folder).untrained,
         max(run.config.update.min_conversations, round(learnt * _GROWTH_WORTH_A_TRAINING)),
     )
+    needs_gates = (folder.has_traffic() or has_cascade(run)) and not run.config.cascade.threshold
     # A round that was cut short may have left a student without gates.
-    is_unfinished = before and not before.gates and has_cascade(run) and not run.config.cascade.threshold
+    is_unfinished = before and not before.gates and needs_gates
     if new < needed and not is_unfinished:
         note(f"{folder.path}: {counted(new, 'new conversation')} to learn from. Training waits for {needed:,}.")
         return
     with run.locked():
         run.train(None, must_validate=True)
         # New gates would start the live proof again, so a student that stays keeps those that are open.
-        if has_cascade(run) and not _is_open(_latest(folder)):
+        if needs_gates and not _is_open(_latest(folder)):
             run.compare([CASCADE])
         if before and _is_open(before) and not _is_open(_latest(folder)):
             note("The new student opens no route, and the one before it did.")
