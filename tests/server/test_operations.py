@@ -13,10 +13,10 @@ import reactune
 from reactune.server import loading
 from reactune.store.folder import RunFolder
 from tests.cascade.test_cascade import metrics
-from tests.cascade.test_routes import TOOLS, calibrated, converse, logged, models, run, tool  # noqa: F401
+from tests.cascade.test_routes import TOOLS, calibrated, converse, logged, models, run, study, tool  # noqa: F401
 from tests.server.proxy.test_record import provider, recording, reply, say  # noqa: F401
 from tests.servers import health, serving
-from tests.support import read_lines, stored_rows, wait_until, write_lines
+from tests.support import completion, rated, read_lines, stored_rows, wait_until, write_lines
 
 pytestmark = pytest.mark.slow
 
@@ -126,11 +126,12 @@ def test_the_provider_answers_while_the_student_loads_or_cannot(run, monkeypatch
         assert authors(url) and authors(url)[0] == "student"
 
 
-def test_a_promotion_and_a_rollback_fail_no_request_and_bring_their_own_gates(run, tmp_path):
+def test_a_promotion_and_a_rollback_fail_no_request_and_bring_their_own_gates(run, models, tmp_path):
     def keep_asking():
         seen = []
-        while not done.is_set():
-            seen.append(authors(url, 2001 + 2 * len(seen)))
+        with httpx2.Client(base_url=url) as client:
+            while not done.wait(0.2):
+                seen.append(converse(client, 2001 + 2 * len(seen)))
         return seen
 
     done = threading.Event()
@@ -138,12 +139,14 @@ def test_a_promotion_and_a_rollback_fail_no_request_and_bring_their_own_gates(ru
         authors(url)
         asking = app.submit(keep_asking)
         try:
-            # A student that may not look, and whose log makes the limits others.
+            # A student whose reads are all wrong, and whose log makes the limits others.
             longer = logged(1001)
             longer["messages"][1:1] = longer["messages"][1:3] * 9
             reactune.import_log(write_lines(tmp_path / "log.jsonl", [longer]), out=run, quiet=True)
             reactune.train(run, settings={"train.epochs": 0.2}, quiet=True)
-            reactune.compare(run, arms=["cascade"], settings={"env.read_only": ["track"]}, quiet=True)
+            models[1].script(rated(completion("Action: track[1]"), 0.9))
+            reactune.compare(run, arms=["cascade"], quiet=True)
+            models[1].respond = study
             wait_until(lambda: health(url)["version"] == 2)
             assert authors(url)[0] == "closed route"
             assert reactune.rollback(run, quiet=True) == 1
