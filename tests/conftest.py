@@ -27,7 +27,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"page", "real_data", "practised", "postgresql"} & set(item.fixturenames):
+        if {"page", "real_data", "practised", "updated", "postgresql"} & set(item.fixturenames):
             item.add_marker("slow")
         # Tests that share a costly fixture run in one process.
         item.add_marker(pytest.mark.xdist_group("finished" if "finished" in item.fixturenames else item.path.stem))

@@ -4,13 +4,16 @@ import json
 import shutil
 import time
 
+import httpx2
 import pytest
 
 import reactune
 from reactune.cascade.versions import Versions
+from reactune.config.keys import trust_provider
 from reactune.store.folder import RunFolder
-from tests.support import chat, read_lines, stored_rows, stored_text, write_lines
-from tests.traffic.app import RULES, app_of
+from tests.servers import health, serving
+from tests.support import chat, read_lines, stored_rows, stored_text, wait_until, write_lines
+from tests.traffic.app import RULES, app_of, tools
 
 ZOE, LONG_AGO = "Zoe Ode", 1_600_000_000
 
@@ -56,12 +59,28 @@ def versions(run):
     return [(one.number, bool(one.gates)) for one in Versions.of(RunFolder(run)).standing]
 
 
-def test_each_agent_has_a_student_of_its_own(run):
+def test_each_agent_has_a_student_of_its_own(run, server):
     cards = [json.loads((one / "adapter" / "reactune.json").read_text()) for one in (run, run / "agents" / "refunds")]
     assert [[tool["function"]["name"] for tool in one["tools"]] for one in cards] == [["quote"], ["refund"]]
     assert versions(run) == versions(run / "agents" / "refunds") == [(1, True)]
     with pytest.raises(reactune.InputError, match="Did you mean 'refunds'"):
         reactune.update(run, agent="refund", quiet=True)
+
+    def doubt(system, tool, **headers):
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": "What do 3 tins cost?"}]
+        reply = httpx2.post(
+            f"{url}/v1/chat/completions", json={"messages": messages, "tools": tools(tool)}, headers=headers
+        )
+        return reply.json()["reactune"]["steps"][0]["doubt"]
+
+    trust_provider(server.url)
+    with serving(run, {"record.base_url": server.url}, mode="cascade") as url:
+        wait_until(lambda: health(url).get("agents") == {"refunds": {"student": "ready", "version": 1}})
+        doubt(RULES, "quote")  # the provider vouches for the key
+        assert doubt(RULES, "quote") == doubt("Refund.", "refund") == "closed route"
+        assert (
+            doubt(RULES, "other") == doubt(RULES, "quote", **{"x-reactune-agent": "Refunds"}) == "not the student's job"
+        )
 
 
 def test_a_round_trains_only_on_enough_and_a_rollback_restores_the_student_and_its_gates(run, monkeypatch, capsys):

@@ -1,8 +1,6 @@
 """What an operator relies on: replicas, new students, and an app that goes on whatever fails."""
 
-import json
 import resource
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +11,7 @@ import reactune
 from reactune.server import loading
 from reactune.store.folder import RunFolder
 from tests.cascade.test_cascade import metrics
-from tests.cascade.test_routes import TOOLS, calibrated, converse, logged, models, run, study, tool  # noqa: F401
+from tests.cascade.test_routes import calibrated, converse, logged, models, run, study  # noqa: F401
 from tests.server.proxy.test_record import provider, recording, reply, say  # noqa: F401
 from tests.servers import health, serving
 from tests.support import completion, rated, read_lines, stored_rows, wait_until, write_lines
@@ -155,23 +153,3 @@ def test_a_promotion_and_a_rollback_fail_no_request_and_bring_their_own_gates(ru
         finally:
             done.set()
         assert len(asking.result()) > 3
-
-
-def test_each_agent_is_answered_by_its_own_student(run, models):
-    own = shutil.copytree(run, run.with_name("own"))
-    for path in own / "adapter" / "reactune.json", own / "imported_agent.json":
-        path.write_text(path.read_text().replace("look", "peek").replace("track", "trace").replace("refund", "repay"))
-    (own / "config.yaml").write_text(
-        (own / "config.yaml").read_text().replace("look", "peek").replace("track", "trace")
-    )
-    (own / "versions.json").unlink()
-    with serving(run, {"cascade.threshold": 0.5}, mode="cascade") as url, httpx2.Client(base_url=url) as client:
-        others = [tool("peek"), tool("trace"), tool("repay")]
-        assert converse(client, 2001, others)[0] == ["not the student's job"] * 2
-        (run / "agents").mkdir()
-        own.rename(run / "agents" / "other")
-        wait_until(lambda: health(url).get("agents", {}).get("other", {}).get("student") == "ready")
-        converse(client, 2001)
-        for tools, listed in (TOOLS, "look["), (others, "peek["):
-            converse(client, 2003, tools)
-            assert listed in json.dumps(models[1].requests[-1]["messages"][0])
