@@ -14,20 +14,15 @@ from dataclasses import dataclass, replace
 
 import torch
 from tokenizers import ByteLevelBPETokenizer
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Config
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from benchmarks import shapes
 from reactune.core.messages import Message
 from reactune.models.base import CacheHandle, Sampling
 from reactune.models.template import ChatTemplate
 from reactune.models.torch_engine.local import LocalModel
 
-FULL = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36, "vocab_size": 151936}
-TINY = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "vocab_size": 512, "head_dim": 8}
 CONVERSATIONS = 16
-_CHAT = (
-    "{% for turn in messages %}<|start|>{{ turn.role }}\n{{ turn.content }}<|end|>{% endfor %}"
-    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
-)
 
 
 @dataclass(frozen=True)
@@ -54,13 +49,14 @@ CASES = {
 
 def byte_template():
     """A token for each byte."""
-    pieces, marks = ByteLevelBPETokenizer(), ["<|start|>", "<|end|>"]
+    pieces, marks = ByteLevelBPETokenizer(), ["<|im_start|>", "<|im_end|>"]
     pieces.train_from_iterator([], 258, special_tokens=marks, show_progress=False)
-    return ChatTemplate(PreTrainedTokenizerFast(tokenizer_object=pieces, eos_token=marks[1], chat_template=_CHAT))
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces, eos_token=marks[1], chat_template=shapes.PLAIN_CHAT)
+    return ChatTemplate(tokenizer)
 
 
 def random_network(shape):
-    config = Qwen3Config(**shape, num_attention_heads=32, num_key_value_heads=8, max_position_embeddings=40960)
+    config = AutoConfig.for_model(**shape)
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
@@ -110,7 +106,10 @@ def main():
         parser.error(f"there is no case {unknown.pop()}")
     if not (options.tiny or torch.cuda.is_available()):
         parser.error("torch finds no CUDA device. To try it on a CPU, add --tiny.")
-    network, template = random_network(TINY if options.tiny else FULL), byte_template()
+    network, template = (
+        random_network(shapes.TINY_QWEN3 | {"vocab_size": 512} if options.tiny else shapes.QWEN3_8B),
+        byte_template(),
+    )
     asyncio.run(play(network, template, Case(read=20, turns=1, written=4, opening=600), 0))  # loads the kernels
     for name in options.cases:
         case = replace(CASES[name], read=20, written=4, opening=50) if options.tiny else CASES[name]

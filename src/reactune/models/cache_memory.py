@@ -59,11 +59,3 @@ def cache_tokens(network: Any, beside: Beside) -> int:
     else:
         room = psutil.virtual_memory().available * _SHARE_AMONG_OTHERS
     return max(0, int(room)) // bytes_per_token(network.config, network.dtype.itemsize)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has an error of its own."""
-    if isinstance(error, torch.OutOfMemoryError | MemoryError):
-        return True
-    signs = ("out of memory", "can't allocate memory", "Invalid buffer size", "CUBLAS_STATUS_ALLOC_FAILED")
-    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)

@@ -145,7 +145,7 @@ def test_a_prompt_is_read_in_smaller_parts_and_only_what_never_fits_fails(build,
 
 def test_one_long_conversation_does_not_pad_all_the_short_ones():
     keys = [30_000] + [500] * 127
-    groups = list(pooled_attention._groups([1] * 128, keys))
+    groups = list(pooled_attention._groups([1] * 128, keys, 256))
     assert sorted(n for group in groups for n in group) == list(range(128))
     assert sum(len(group) * max(keys[n] for n in group) for group in groups) < 0.2 * 128 * 30_000
 

@@ -8,7 +8,7 @@ import torch
 from transformers import AttentionInterface
 
 from reactune.core.text import common_length
-from reactune.models.cache_memory import is_out_of_memory
+from reactune.models import hardware
 from reactune.models.torch_engine.attention import Cache, Span, packed_attention
 from reactune.models.torch_engine.pooled_attention import Pool, pooled_attention
 from reactune.models.torch_engine.requests import Limits, Request
@@ -77,7 +77,7 @@ class PackedEngine:
             self._step(requests)
             return
         except Exception as error:
-            if is_out_of_memory(error):
+            if hardware.is_out_of_memory(error):
                 raise
             if len(requests) == 1:
                 requests[0].fail(error)

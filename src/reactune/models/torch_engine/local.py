@@ -13,7 +13,7 @@ from reactune.core.messages import Message
 from reactune.core.text import common_length
 from reactune.models import hardware
 from reactune.models.base import CacheHandle, OutsideFault, Sampling
-from reactune.models.cache_memory import Beside, cache_tokens, is_out_of_memory
+from reactune.models.cache_memory import Beside, cache_tokens
 from reactune.models.template import ChatTemplate
 from reactune.models.token_model import Ended, TokenModel, Written
 from reactune.models.torch_engine import lookup, prepacking
@@ -140,7 +140,7 @@ class LocalModel(TokenModel):
             with sdpa_kernel(_ATTENTION_KERNELS):
                 self.engine.step(batch)
         except Exception as error:
-            if not is_out_of_memory(error):
+            if not hardware.is_out_of_memory(error):
                 raise
             return False
         if self._device == "mps":

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, cache_utils
 
-from reactune.models.cache_memory import is_out_of_memory
+from reactune.models import hardware
 from reactune.models.torch_engine.requests import Limits, Request
 
 # Some templates cue a reply with words that they leave out of the history, so a copy ends before the cue.
@@ -70,7 +70,7 @@ class PaddedEngine:
             self._step(chosen[: self._most])
         except Exception as error:
             self._batch = None  # it may be half updated, so each request is read again
-            if is_out_of_memory(error):
+            if hardware.is_out_of_memory(error):
                 raise
             if len(chosen) == 1:
                 chosen[0].fail(error)

@@ -4,6 +4,7 @@ The keys and values of all sequences lie in one tensor for each layer, a slot to
 a few padded batches of a bounded size. A shared prefix has its slots once.
 """
 
+import sys
 import weakref
 from array import array
 from collections.abc import Iterator, Sequence
@@ -22,7 +23,7 @@ from reactune.models.torch_engine.requests import Limits
 
 # Spans up to this long are decoding. They are batched apart, so that none is padded to the length of a prompt.
 _LONGEST_SHORT_SPAN = 1 + MOST_GUESSED
-# A longer span is worth a call of its own, which needs no mask and so can use flash attention.
+# A longer span is worth a call of its own, which needs no mask and so can use flash attention. MPS has none.
 _LONGEST_BATCHED_SPAN = 256
 # Of one batch, with its padding. These bound the memory of the gathered keys, and of the mask.
 _MOST_KEYS = 2**19
@@ -81,6 +82,7 @@ class Pool:
     def __init__(self, device: torch.device, limits: Limits) -> None:
         self.size = self.capacity = 0
         self._device, self._limits = device, limits
+        self._longest_batched = sys.maxsize if device.type == "mps" else _LONGEST_BATCHED_SPAN
         self._layers: dict[int, Tensor] = {}
         self._free: list[int] = []
         self._slots: weakref.WeakKeyDictionary[Cache, array[int]] = weakref.WeakKeyDictionary()
@@ -92,7 +94,7 @@ class Pool:
         new = np.concatenate([slots[-span.length :] for span, slots in zip(spans, seen, strict=True)])
         parts: list[_Batch | _LongSpan] = []
         order, done = np.zeros(len(new), np.int64), 0
-        for members in _groups([span.length for span in spans], [len(slots) for slots in seen]):
+        for members in _groups([span.length for span in spans], [len(slots) for slots in seen], self._longest_batched):
             parts.append(self._part([spans[n] for n in members], [seen[n] for n in members]))
             width = max(spans[n].length for n in members)
             for n in members:
@@ -102,7 +104,7 @@ class Pool:
 
     def _part(self, spans: Sequence[Span], seen: Sequence[Any]) -> _Batch | _LongSpan:
         width = max(span.length for span in spans)
-        if width > _LONGEST_BATCHED_SPAN:
+        if width > self._longest_batched:
             return _LongSpan(spans[0].start, spans[0].end, self._tensor(seen[0]))
         queries, last = np.zeros((2, len(spans), width), np.int64)
         slots = np.zeros((len(spans), _rounded(max(map(len, seen)))), np.int64)
@@ -148,11 +150,11 @@ def _rounded(keys: int) -> int:
     return -(-keys // _KEYS_ROUNDED_TO) * _KEYS_ROUNDED_TO
 
 
-def _groups(queries: Sequence[int], keys: Sequence[int]) -> Iterator[list[int]]:
+def _groups(queries: Sequence[int], keys: Sequence[int], longest_batched: int) -> Iterator[list[int]]:
     """Given the numbers of each span's queries and keys, the spans that are attended to in one call."""
     longest_first = sorted(range(len(keys)), key=lambda n: -keys[n])
-    yield from ([n] for n in longest_first if queries[n] > _LONGEST_BATCHED_SPAN)
-    for least, most in ((1, _LONGEST_SHORT_SPAN), (_LONGEST_SHORT_SPAN + 1, _LONGEST_BATCHED_SPAN)):
+    yield from ([n] for n in longest_first if queries[n] > longest_batched)
+    for least, most in ((1, _LONGEST_SHORT_SPAN), (_LONGEST_SHORT_SPAN + 1, longest_batched)):
         left = [n for n in longest_first if least <= queries[n] <= most]
         while left:
             length, width = keys[left[0]], max(queries[n] for n in left)
