@@ -7,9 +7,11 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -90,6 +92,11 @@ def program(name):
     return shutil.which(name) or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH")
 
 
+def with_reactune(**variables):
+    """The environment for a script that calls `reactune`."""
+    return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | variables
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -101,7 +108,7 @@ def is_up(health_url):
 
 
 @contextmanager
-def running(arguments, health_url, **options):
+def running(arguments, health_url, seconds=120, **options):
     def has_started():
         assert process.poll() is None, f"{arguments[0]} ended"
         return is_up(health_url)
@@ -109,7 +116,7 @@ def running(arguments, health_url, **options):
     output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(list(map(str, arguments)), **output | options) as process:
         try:
-            wait_until(has_started)
+            wait_until(has_started, seconds)
             yield process
         finally:
             process.terminate()

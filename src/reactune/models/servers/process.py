@@ -39,10 +39,19 @@ class ServerProcess:
         return self.process.poll() is None
 
     @property
+    def is_healthy(self) -> bool:
+        """vLLM goes on answering for a moment after its engine has died."""
+        try:
+            return self.is_running and httpx2.get(f"{self.origin}/health", trust_env=False).is_success
+        except httpx2.TransportError:
+            return False
+
+    @property
     def last_words(self) -> str:
         """With the first exception in its log, as the last ones only say that a worker failed."""
         lines = self.log.read_text("utf-8", "replace").splitlines()
-        return " ".join([*[line for line in lines[:-3] if _EXCEPTION.search(line)][:1], *lines[-3:]])
+        exceptions = [line for line in lines[:-3] if _EXCEPTION.search(line) and "WARNING" not in line]
+        return " ".join([*exceptions[:1], *lines[-3:]])
 
 
 @contextmanager
@@ -79,9 +88,8 @@ def _end_with_parent() -> None:
 def _comes_up(server: ServerProcess) -> bool:
     deadline = time.monotonic() + _SECONDS_TO_START
     while server.is_running and time.monotonic() < deadline:
-        with suppress(httpx2.TransportError):
-            if httpx2.get(f"{server.origin}/health", trust_env=False).is_success:
-                return True
+        if server.is_healthy:
+            return True
         time.sleep(0.1)
     return False
 

@@ -1,6 +1,6 @@
 """A local model on vLLM's server. It is sent tokens, so it needs no chat template and no parser of tool calls."""
 
-import json
+import asyncio
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,6 +21,7 @@ from reactune.models.base import CacheHandle, OutsideFault, Sampling
 from reactune.models.cache_memory import LEAST_CACHED_TOKENS, WORKING_BYTES, Beside, bytes_per_token, spare_on_cuda
 from reactune.models.downloads import download
 from reactune.models.servers.process import SECONDS_TO_REPLY, ServerProcess, server_process
+from reactune.models.servers.vllm_adapter import Adapter
 from reactune.models.token_model import Ended, TokenModel, Written
 from reactune.models.weights import (
     context_limit,
@@ -32,7 +33,6 @@ from reactune.models.weights import (
 )
 
 _BASE = "base"
-_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _USUAL_CONTEXT = 32768
 _MOST_SEQUENCES = 128  # it sets memory aside for each, and would choose 1,024
 # Beside a larger server, a trainer might not have the memory that it had at its trial.
@@ -75,11 +75,11 @@ def suits(config: ModelConfig) -> bool:
 
 class VllmModel(TokenModel):
     def __init__(self, config: ModelConfig, tuned: Path | None, context_tokens: int | None, beside: Beside) -> None:
-        name, rank = str(config.model), _adapter_rank(tuned)
-        if rank and not suits(config):
+        name, adapter = str(config.model), Adapter.find(tuned)
+        if adapter and not suits(config):
             raise InputError("vLLM cannot apply an adapter in float32, or to a multimodal model. Use the engine torch.")
         template = load_saved_template(tuned) if tuned else load_template(name, config.revision)
-        weights = (tuned if tuned and not rank else download(name, config.revision)).resolve()
+        weights = (tuned if tuned and not adapter else download(name, config.revision)).resolve()
         shape = load_shape(weights, None)
         context = context_limit(shape, context_tokens or _USUAL_CONTEXT)
         super().__init__(name, template, end_tokens(shape.get_text_config(), template), context)
@@ -88,26 +88,26 @@ class VllmModel(TokenModel):
             *("vllm", "serve", weights, "--served-model-name", _BASE, "--dtype", config.dtype),
             *("--max-model-len", context, "--generation-config", "vllm"),  # a model's own would narrow every sample
             *("--max-num-seqs", _MOST_SEQUENCES),
-            *(("--enable-lora", "--max-lora-rank", rank) if rank else ()),
+            *(adapter.server_flags(shape) if adapter else ()),
         )
         kept = _kept.idle.pop(self._command, None)
-        if kept and not kept.process.is_running:
+        if kept and not kept.process.is_healthy:
             kept.resources.close()
             kept = None
         self._server = kept or _start(
-            self._command, _memory_share(weights, shape, context, beside, may_stay=_kept.is_on and bool(rank))
+            self._command, _memory_share(weights, shape, context, beside, may_stay=_kept.is_on and bool(adapter))
         )
         self._headers = {"Authorization": f"Bearer {self._server.key}"}
         self._endpoint = Endpoint(self._server.process.url, self._headers, SECONDS_TO_REPLY, is_ours=True)
         # Its prefix cache goes by the adapter's name, so no name is used twice.
-        self._served = f"adapter-{secrets.token_hex(4)}" if rank else _BASE
-        if tuned and rank:
+        self._served = f"adapter-{secrets.token_hex(4)}" if adapter else _BASE
+        if adapter:
             with ExitStack() as on_failure:
                 on_failure.push(self._server.resources)
-                self._change_adapter("load", lora_path=str(tuned.resolve()))
+                self._change_adapter("load", **adapter.load_fields)
                 on_failure.pop_all()
 
-    def _change_adapter(self, verb: str, **more: str) -> None:
+    def _change_adapter(self, verb: str, **more: object) -> None:
         url, body = f"{self._server.process.url}/{verb}_lora_adapter", {"lora_name": self._served, **more}
         try:
             answer = httpx2.post(url, json=body, headers=self._headers, timeout=SECONDS_TO_REPLY, trust_env=False)
@@ -132,7 +132,7 @@ class VllmModel(TokenModel):
         try:
             answer = await self._endpoint.post("/completions", request)
         except (Refusal, TimeoutError, aiohttp.ClientError) as error:
-            if not self._server.process.is_running:
+            if not await asyncio.to_thread(lambda: self._server.process.is_healthy):
                 raise ReactuneError(f"vLLM has stopped. {self._server.process.last_words}") from None
             raise OutsideFault(f"vLLM failed: {getattr(error, 'message', None) or type(error).__name__}") from None
         output: list[int] = answer["choices"][0].get("token_ids")
@@ -156,18 +156,11 @@ class VllmModel(TokenModel):
                     stopping.pop_all()
 
 
-def _adapter_rank(tuned: Path | None) -> int:
-    """As vLLM takes it. 0 where there is no adapter."""
-    if not (tuned and (file := tuned / "adapter_config.json").exists()):
-        return 0
-    rank: int = json.loads(file.read_bytes())["r"]
-    return next((allowed for allowed in _RANKS if allowed >= rank), rank)
-
-
 def _memory_share(weights: Path, shape: Any, context: int, beside: Beside, *, may_stay: bool) -> float:
     """Of the GPU. It takes all of this at its start, so a judge or a trainer that comes later must be allowed for."""
     if not torch.cuda.is_available():
         return 0.0
+    torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info()
     cache = bytes_per_token(shape) * max(context, LEAST_CACHED_TOKENS)
     needed = sum(file.stat().st_size for file in weights.glob("*.safetensors")) + cache + WORKING_BYTES
