@@ -2,17 +2,14 @@
 
 import copy
 import json
-import os
 import shutil
 import subprocess
-import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx2
 import pytest
 import torch
-from transformers import AutoTokenizer, GenerationConfig, pipeline
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig, pipeline
 
 import reactune
 from reactune.config.schema import ModelConfig
@@ -25,9 +22,10 @@ from reactune.models.weights import load_for_inference, load_template
 from reactune.prompts.formats import FORMATS
 from reactune.prompts.prompt import Prompt
 from reactune.providers.openai_chat import write_chat
+from reactune.stages.export.model_config import restore_published_keys
 from reactune.stages.export.ollama import modelfile
 from reactune.tools.schemas import described_tool
-from tests.servers import free_port, llama_server, program, running
+from tests.servers import free_port, llama_server, program, running, with_reactune
 from tests.support import ROOT, SMALL_MODEL, read_lines, stored_text, tiny_network
 
 RECIPES = ROOT / "serve"
@@ -37,10 +35,6 @@ SUM = "What is 512 plus 34?"
 @pytest.fixture(scope="module")
 def run(finished, tmp_path_factory):
     return shutil.copytree(finished[1], tmp_path_factory.mktemp("export") / "run")
-
-
-def with_reactune(**variables):
-    return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | variables
 
 
 def served(url, **settings):
@@ -143,6 +137,22 @@ def test_merged_weights_stop_at_the_end_of_a_turn(shop, tokenizer, monkeypatch, 
     monkeypatch.setattr("reactune.models.weights.load_merged", lambda *_: (base, ChatTemplate(copy.copy(tokenizer))))
     saved = GenerationConfig.from_pretrained(reactune.export(shop, "merged", out=tmp_path / "merged"))
     assert saved.eos_token_id == [tokenizer.convert_tokens_to_ids("<|im_end|>"), 0]
+
+
+@pytest.mark.parametrize("base", ["on the hub", "saved here", "gone"])
+def test_merged_weights_have_the_config_keys_that_other_programs_read(tmp_path, base):
+    config = AutoConfig.from_pretrained(SMALL_MODEL, dtype="float32")
+    if base != "on the hub":
+        config.rope_parameters = {"rope_type": "linear", "factor": 2.0, "rope_theta": 100000}
+    for folder in ("saved here", "merged"):
+        config.save_pretrained(tmp_path / folder)
+    file = tmp_path / "merged" / "config.json"
+    restore_published_keys(file, SMALL_MODEL if base == "on the hub" else str(tmp_path / base), None)
+    written = json.loads(file.read_text())
+    assert (written["rope_theta"], written["torch_dtype"]) == (100000, "float32")
+    assert written["rope_scaling"] == (None if base == "on the hub" else {"rope_type": "linear", "factor": 2.0})
+    again = AutoConfig.from_pretrained(file.parent)
+    assert (again.rope_parameters, again.dtype) == (config.rope_parameters, torch.float32)
 
 
 def test_instructions_stay_text_in_a_modelfile(tokenizer):

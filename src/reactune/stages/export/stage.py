@@ -88,11 +88,13 @@ def _write_model(
     from reactune.models.downloads import download
     from reactune.models.gguf_file import usual_context, write_gguf
     from reactune.models.weights import end_tokens, is_multimodal, load_merged
+    from reactune.stages.export.model_config import restore_published_keys
 
     network, template = load_merged(student.model(config), weights)
     if target == "merged":
         network.generation_config.eos_token_id = end_tokens(network.generation_config, template)
         (network.bfloat16() if config.student.dtype == "bfloat16" else network).save_pretrained(out)
+        restore_published_keys(out / "config.json", student.base_model, student.revision)
         if is_multimodal(network.config):  # which no server loads without the settings for its other inputs
             for file in download(student.base_model, student.revision).glob("*processor_config.json"):
                 shutil.copyfile(file, out / file.name)
