@@ -319,8 +319,13 @@ def fetch(config: Annotated[str, Argument(metavar="PRESET|CONFIG.yaml", help=_CO
 @app.command()
 def init(folder: Annotated[Path, Argument(help="Where to write it.")], sets: Sets = None) -> None:
     """Write a small agent to edit into your own."""
+    from reactune.config.loading import load_config
+    from reactune.student.proposal import propose_student
+
     config = reactune.init(folder, settings=_settings(sets))
     typer.echo(f"Wrote {config} and the files that it names. Edit them, then: reactune run {config}")
+    if proposal := propose_student(load_config(config, {}).student):
+        typer.echo(proposal.in_words)
 
 
 def main() -> None:

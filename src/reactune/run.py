@@ -40,6 +40,7 @@ from reactune.stages.train.promotion import needs_validation, promote
 from reactune.stages.train.rough_time import rough_seconds
 from reactune.staleness import is_student_outdated, needs_redaction, outdated_students
 from reactune.store.edits import Action, decide
+from reactune.student.proposal import propose_student
 from reactune.student.setup import Setup, student_agent
 from reactune.student.training_set import check_sources, training_episodes
 from reactune.terminal.observer import Terminal
@@ -159,6 +160,7 @@ class Run(OpenRun):
         if not log:
             raise InputError(f"{self.folder.path} holds no conversation of a teacher's. Record or import some first.")
         found = assess(log, self)
+        found.proposed_student = propose_student(self.config.student)
         try:
             found.training_minutes = rough_seconds(log, frozenset(found.read_only), self) / 60 or None
         except ReactuneError as error:  # the student's size is on the hub, and the rest needs no network

@@ -19,6 +19,7 @@ from reactune.evaluation.statistics import tasks_needed
 from reactune.logs.logged import Unread
 from reactune.rollout.context import RunContext
 from reactune.scoring.seen import Seen
+from reactune.student.proposal import Proposal
 
 _FEW_EXAMPLES, _MOST_LISTED = 30, 5
 # No log shows that a call changed nothing. So the name proposes it, and the user has the last word.
@@ -59,6 +60,7 @@ class Assessment(BaseModel):
     by_copied_reads: Saved
     missing: list[str]
     training_minutes: float | None = None
+    proposed_student: Proposal | None = None
 
 
 def looks_like_a_read(tool: str) -> bool:

@@ -31,6 +31,8 @@ def print_assessment(found: Assessment, student: str) -> None:
         console.print(labelled("Missing", line, "yellow"), soft_wrap=True)
     if found.training_minutes is not None:
         say(f"Training {student} would take about {counted(max(1, round(found.training_minutes)), 'minute')} here.")
+    if found.proposed_student:
+        say(found.proposed_student.in_words)
     if found.is_proposed:
         say("These tools look like reads, by their names. Check that none changes anything, and then set:")
     elif not found.read_only:
