@@ -137,9 +137,14 @@ def test_the_loss_and_gradients_are_those_of_the_separate_rows(tokenizer, archit
     assert sum(len(one.ids) for one in made) < shared + sum(lengths) + 10 * len(talks)
 
 
-@pytest.mark.parametrize("architecture", ["qwen3", "granitemoehybrid"])
-def test_so_they_are_on_long_rows_with_checkpointing_and_tiled_logits(tokenizer, monkeypatch, architecture):
-    monkeypatch.setattr(attention, "_LONG", 100)
+@pytest.mark.parametrize(
+    ("architecture", "device"), [("qwen3", "cpu"), ("granitemoehybrid", "cpu"), ("qwen3", "cuda"), ("qwen3", "mps")]
+)
+def test_so_they_are_on_long_rows_with_checkpointing_and_tiled_logits(tokenizer, monkeypatch, architecture, device):
+    """Each device's way to attend is taken, on the CPU's kernels."""
+    monkeypatch.setattr(attention, "_device", lambda _: device)
+    for name in "_LONG", "_LONG_ON_CUDA":
+        monkeypatch.setattr(attention, name, 100)
     monkeypatch.setattr(loss, "MOST_LOGITS", 0)
     tuned = tuned_network(tokenizer, architecture, vocab_size=1000).train()
     add_fused_lm_head(tuned.get_base_model())  # as SFTTrainer does

@@ -60,7 +60,7 @@ def _block_attention(
 
 def _attend(query: Tensor, seen: list[Tensor], scale: float, masks: dict[tuple[int, int], Tensor]) -> list[Tensor]:
     """The queries stand for the last of the tokens seen. The results are shaped (1, tokens, heads, width)."""
-    device, length, keys = query.device.type, query.shape[2], sum(one.shape[2] for one in seen)
+    device, length, keys = _device(query), query.shape[2], sum(one.shape[2] for one in seen)
     if device != "mps" and keys > (_LONG_ON_CUDA if device == "cuda" else _LONG) and 2 * length >= keys:
         return [_square(query, seen, scale)]
     is_recomputed = keys > _KEYS_PER_QUERY * length
@@ -83,7 +83,7 @@ def _square(query: Tensor, seen: list[Tensor], scale: float) -> Tensor:
     """Plain causal attention, with idle queries for the earlier tokens. It needs no mask."""
     pairs, length = _joined(seen, 2), query.shape[2]
     before = pairs.shape[2] - length
-    after = -pairs.shape[2] % _LENGTH_STEP if query.is_cuda else 0
+    after = -pairs.shape[2] % _LENGTH_STEP if _device(query) == "cuda" else 0
     if before or after:
         query, pairs = pad(query, (0, 0, before, after)), pad(pairs, (0, 0, 0, after))
     keys, values = _for_kernel(pairs, query)
@@ -100,7 +100,7 @@ def _flash(query: Tensor, seen: list[Tensor], scale: float) -> Tensor:
 
 
 def _for_kernel(pairs: Tensor, query: Tensor) -> tuple[Tensor, ...]:
-    if query.is_cuda and (query.dtype == torch.float32 or torch.cuda.get_device_capability(query.device) < (8, 0)):
+    if _device(query) == "cuda" and (query.dtype == torch.float32 or torch.cuda.get_device_capability() < (8, 0)):
         # The one fused kernel that is left wants a key head for each query head.
         pairs = pairs.repeat_interleave(query.shape[1] // pairs.shape[1], 1)
     return tuple(pairs.split(1))
@@ -125,6 +125,10 @@ def _masked(query: Tensor, seen: list[Tensor], scale: float, masks: dict[tuple[i
 def _recomputed(attend: Any, *arguments: Any) -> Tensor:
     mixed: Tensor = checkpoint(attend, *arguments, use_reentrant=False, preserve_rng_state=False)
     return mixed
+
+
+def _device(tensor: Tensor) -> str:
+    return tensor.device.type
 
 
 def _first(pairs: Tensor, count: int) -> Tensor:

@@ -80,6 +80,8 @@ def fit(job: TrainingJob, build: Callable[[], Any], observer: Observer) -> Curve
 
 def _fit(job: TrainingJob, build: Callable[[], Any], observer: Observer) -> Curves:
     disable_progress_bars()
+    if hardware.choose(job.model)[0] == "cuda":  # before anything asks how much memory is free
+        torch.cuda.set_device(ranks.local_rank())
     set_seed(job.seed)
     try:
         trainer = build()
