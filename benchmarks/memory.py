@@ -41,6 +41,7 @@ ON_A_CPU = [
     ("HuggingFaceTB/SmolLM2-360M-Instruct", "bfloat16", 2000, False),
     ("HuggingFaceTB/SmolLM3-3B", "bfloat16", 1000, True),
 ]
+LARGE = {"Qwen3-8B": shapes.QWEN3_8B, "Qwen3-30B-A3B": shapes.QWEN3_30B_A3B, "gpt-oss-20b": shapes.GPT_OSS_20B}
 
 
 def _rows(work):
@@ -136,17 +137,17 @@ def on_a_cpu(_):
 
 
 def by_fake_tensors(home):
-    for name, shape in ("Qwen3-8B", shapes.QWEN3_8B), ("Qwen3-30B-A3B", shapes.QWEN3_30B_A3B):
+    for name, shape in LARGE.items():
         for checkpointing in True, False:
             work = shapes.tool_heavy(home, shape, activation_checkpointing=checkpointing)
             yield name, faked(work.but(device="cpu", dtype="bfloat16"))
 
 
 def on_a_gpu(home):
+    """Those that `make gpu-check` leaves out."""
     for name, shape, options in [
         ("Qwen3-8B", shapes.QWEN3_8B, {"words": 5000, "count": 1}),
-        ("Qwen3-8B", shapes.QWEN3_8B, {}),
-        ("Qwen3-30B-A3B", shapes.QWEN3_30B_A3B, {}),
+        ("gpt-oss-20b", shapes.GPT_OSS_20B, {}),
         ("Llama 1B", shapes.LLAMA_1B, {"words": 5000, "count": 1, "method": "full"}),
     ]:
         yield name, measured(shapes.tool_heavy(home, shape, **options))

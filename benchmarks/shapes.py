@@ -24,8 +24,10 @@ def _shape(model_type, hidden, inner, layers, heads, key_heads, **more):
 
 _QWEN3 = {"head_dim": 128, "vocab_size": 151_936, "max_position_embeddings": 40_960}
 _EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": True}
+_LONG_CONTEXT = {"max_position_embeddings": 131_072}
 QWEN3_8B = _shape("qwen3", 4096, 12_288, 36, 32, 8, **_QWEN3)
 QWEN3_30B_A3B = _shape("qwen3_moe", 2048, 6144, 48, 32, 4, **_QWEN3, **_EXPERTS)
+GPT_OSS_20B = _shape("gpt_oss", 2880, 2880, 24, 64, 8, num_local_experts=32, vocab_size=201_088, **_LONG_CONTEXT)
 LLAMA_1B = _shape("llama", 2048, 8192, 16, 32, 8)  # Llama 3.2 1B, less its large vocabulary
 TINY_LLAMA = _shape("llama", 64, 64, 1, 8, 8)
 TINY_QWEN3 = _shape("qwen3", 64, 64, 1, 4, 2, head_dim=16)

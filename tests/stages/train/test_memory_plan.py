@@ -17,7 +17,7 @@ from reactune.student.card import Student
 SHAPES = {
     "8B": shapes.QWEN3_8B,
     "30B-A3B": shapes.QWEN3_30B_A3B,
-    "windowed": shapes.LLAMA_1B | {"model_type": "mistral", "sliding_window": 512},
+    "padded": shapes.LLAMA_1B | {"model_type": "olmo2"},
 }
 
 
@@ -58,10 +58,10 @@ def test_the_fastest_plan_that_fits_is_chosen(published, gpu, name, gigabytes, t
 def test_a_padded_micro_batch_is_as_large_as_fits_unless_it_is_set(published, gpu):
     def chosen(gigabytes, **settings):
         gpu(gigabytes)
-        return plan_memory(TrainConfig(batch_size=16, **settings), published("windowed"), 1000).micro_batch_size
+        return plan_memory(TrainConfig(batch_size=16, **settings), published("padded"), 1000).micro_batch_size
 
     assert chosen(84) == 16 > chosen(16) > chosen(8) >= chosen(84, micro_batch_size=1) == 1
-    assert row_limits(TrainConfig(), published("windowed"), None).max_branched == 0
+    assert row_limits(TrainConfig(), published("padded"), None).max_branched == 0
 
 
 @pytest.mark.parametrize(

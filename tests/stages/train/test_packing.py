@@ -1,31 +1,41 @@
 """Packed and branched rows have the loss and the gradients of the separate rows."""
 
 import copy
+from dataclasses import replace
 from importlib.resources import files
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from torch.nn.functional import cross_entropy
 from trl.trainer.utils import add_fused_lm_head
 
 from reactune.benchmarks.desk.env import DeskConfig, DeskEnv
-from reactune.config.schema import AgentConfig
+from reactune.config.schema import AgentConfig, TrainConfig
 from reactune.core.records import Episode, Step
 from reactune.models.template import ChatTemplate
-from reactune.models.torch_engine.engine import PACKED_ARCHITECTURES
 from reactune.rollout.agent import Agent
 from reactune.stages.train import attention, layers, loss
-from reactune.stages.train.anatomy import PACKED_MIXTURES, can_pack
+from reactune.stages.train.anatomy import PACKED_FAMILIES, can_pack
+from reactune.stages.train.network import adapter_for
 from reactune.stages.train.packing import pack
 from reactune.student.rows import IGNORED, Row, branched, episode_rows
 from tests.support import GRANITE_4, tiny_network
 
+WINDOWED = {"sliding_window": 30, "layer_types": ["sliding_attention", "full_attention"]}
 SHAPES = {
     "granitemoehybrid": GRANITE_4,
     "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    "gpt_oss": {"num_local_experts": 4, "sliding_window": 30, "max_position_embeddings": 131_072},
+    "gemma3_text": WINDOWED,
+    "olmo3": WINDOWED,
+    "qwen2": WINDOWED | {"use_sliding_window": True},
+    "smollm3": WINDOWED | {"use_sliding_window": True},
+    "mistral": {"sliding_window": 300},
+    "mixtral": {"sliding_window": 300},
+    "phi3": {"sliding_window": 300},
 }
 
 
@@ -63,11 +73,11 @@ def test_each_target_follows_exactly_its_own_rows_tokens(conversations, max_bran
 
 
 def tuned_network(tokenizer, architecture, dtype=torch.float32, **changes):
-    shape = SHAPES.get(architecture, {"sliding_window": None}) | changes
+    shape = SHAPES.get(architecture, {}) | changes
     network = tiny_network(tokenizer, architecture, **shape, initializer_range=0.15).to(dtype)
     assert can_pack(network.config)
-    targets = ["q_proj", "k_proj", "v_proj", "o_proj"] if architecture in PACKED_MIXTURES else "all-linear"
-    return get_peft_model(network, LoraConfig(target_modules=targets, lora_alpha=3, init_lora_weights=False))
+    adapter = adapter_for(network, TrainConfig(lora_rank=8, lora_alpha=3), None)
+    return get_peft_model(network, replace(adapter, init_lora_weights=False))
 
 
 def outcome(tuned, compute):
@@ -121,7 +131,7 @@ def conversations(shared, lengths):
     [
         *(
             pytest.param(name, torch.float32, 200, (402, 7, 302, 352), 4, marks=pytest.mark.slow)
-            for name in sorted(PACKED_ARCHITECTURES | PACKED_MIXTURES)
+            for name in sorted(PACKED_FAMILIES)
         ),
         ("llama", torch.float32, 200, (300, 7, 120), 1),
         ("llama", torch.float32, 0, (402, 302), 3),
@@ -138,7 +148,8 @@ def test_the_loss_and_gradients_are_those_of_the_separate_rows(tokenizer, archit
 
 
 @pytest.mark.parametrize(
-    ("architecture", "device"), [("qwen3", "cpu"), ("granitemoehybrid", "cpu"), ("qwen3", "cuda"), ("qwen3", "mps")]
+    ("architecture", "device"),
+    [("granitemoehybrid", "cpu"), ("qwen3", "cuda"), *(("gpt_oss", device) for device in ("cpu", "cuda", "mps"))],
 )
 def test_so_they_are_on_long_rows_with_checkpointing_and_tiled_logits(tokenizer, monkeypatch, architecture, device):
     """Each device's way to attend is taken, on the CPU's kernels."""

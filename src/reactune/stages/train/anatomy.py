@@ -5,17 +5,21 @@ from typing import Any
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from reactune.models.torch_engine.engine import has_plain_attention
+from reactune.models.torch_engine.engine import PACKED_ARCHITECTURES
 from reactune.models.weights import is_multimodal
 
-# Their attention is as plain as that of the families that the engine packs. A test checks each.
-PACKED_MIXTURES = frozenset({"qwen3_moe", "mixtral"})
+# Those whose only way to mix tokens is causal attention, with or without a window or sinks. A test checks each.
+PACKED_FAMILIES = PACKED_ARCHITECTURES | {"qwen3_moe", "mixtral", "gpt_oss", "gemma3_text", "olmo3"}
 
 
 def can_pack(shape: Any) -> bool:
     """Whether rows can be laid end to end, and can branch."""
-    is_plain_mixture = shape.model_type in PACKED_MIXTURES and not shape.sliding_window
-    return (is_plain_mixture or has_plain_attention(shape)) and not shape.attention_dropout
+    if shape.model_type not in PACKED_FAMILIES or shape.attention_dropout:
+        return False
+    layers = set(getattr(shape, "layer_types", None) or ())
+    # These rotary embeddings change with the longest row of a pass.
+    is_rope_shifting = (shape.rope_parameters or {}).get("rope_type") in ("longrope", "dynamic")
+    return layers <= {"full_attention", "sliding_attention"} and not is_rope_shifting
 
 
 def besides_text(network: Any) -> list[str]:

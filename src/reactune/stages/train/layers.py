@@ -23,7 +23,7 @@ def _add_update(layer: Any, rows: Tensor) -> Tensor:
     name, flat = layer.active_adapters[0], rows.flatten(0, -2)
     result: Tensor = layer.base_layer(flat)
     result.addmm_(layer.lora_A[name](flat) * layer.scaling[name], layer.lora_B[name].weight.T.to(result.dtype))
-    return result.unflatten(0, rows.shape[:-1])
+    return result.view(*rows.shape[:-1], result.shape[1])
 
 
 def fuse_norms(model: nn.Module) -> None:
