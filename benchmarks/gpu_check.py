@@ -201,7 +201,7 @@ def main(tiny, only):
             "long_vs_sft_trainer": lambda: ratio(gpu_training.shared_prompt(home, dense, 4 if tiny else 16)),
         }
         for label, check in checks.items():  # one failure should not hide the next, as time on a GPU is dear
-            if only and label not in only:
+            if only and label not in ("model", *only):
                 continue
             began = time.monotonic()
             try:

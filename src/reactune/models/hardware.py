@@ -3,7 +3,9 @@
 import ctypes
 import gc
 import platform
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import torch
@@ -13,7 +15,8 @@ from reactune.core.errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _OMP_PAUSE_SOFT = 1
-_OUT_OF_MEMORY = ("out of memory", "Invalid buffer size", "can't allocate memory", "not enough memory")
+_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_OUT_OF_MEMORY = ("out of memory", "Invalid buffer size", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
 
 
 def choose(config: ModelConfig) -> tuple[str, torch.dtype]:
@@ -49,7 +52,16 @@ def memory(device: str) -> tuple[int, int]:
         return torch.cuda.memory_reserved(), torch.cuda.mem_get_info()[1]
     if device == "mps":
         return torch.mps.driver_allocated_memory(), torch.mps.recommended_max_memory()
-    return psutil.Process().memory_info().rss, psutil.virtual_memory().total
+    return psutil.Process().memory_info().rss, min([psutil.virtual_memory().total, *_group_limits()])
+
+
+def _group_limits() -> Iterator[int]:
+    """A container or a Slurm job is killed at its own limit, whatever the machine has."""
+    with suppress(OSError):
+        own = Path(_OWN_GROUPS.read_text().rpartition("::/")[2].strip())
+        for group in own, *own.parents:
+            with suppress(OSError, ValueError):  # it may say "max"
+                yield int((_GROUPS / group / "memory.max").read_text())
 
 
 def capacity(device: str) -> int:

@@ -117,6 +117,16 @@ def test_running_out_of_memory_is_named_on_any_device(guided_run, monkeypatch, e
         reactune.train(guided_run, quiet=True)
 
 
+def test_a_jobs_own_limit_counts_before_the_machines_memory(tmp_path, monkeypatch):
+    (step := tmp_path / "job" / "step").mkdir(parents=True)
+    (step / "memory.max").write_text("max\n")
+    (step.parent / "memory.max").write_text("123456\n")
+    (tmp_path / "own").write_text("0::/job/step\n")
+    monkeypatch.setattr(hardware, "_GROUPS", tmp_path)
+    monkeypatch.setattr(hardware, "_OWN_GROUPS", tmp_path / "own")
+    assert hardware.capacity("cpu") == 123_456
+
+
 def test_the_cpus_own_refusal_is_known_too():
     with pytest.raises(RuntimeError) as refusal:
         torch.empty(2**60, dtype=torch.uint8)
