@@ -1,12 +1,15 @@
 """Loading tokenizers and weights from the hub or a folder."""
 
 import logging
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
@@ -16,6 +19,9 @@ from reactune.core.errors import InputError
 from reactune.models import hardware
 from reactune.models.call_rules import adopt_rules
 from reactune.models.template import ChatTemplate
+
+# Of the memory. Loading holds the stored weights too, and an export its own.
+_SHARE_FOR_MERGING = 1 / 3
 
 # PEFT imports bitsandbytes wherever it is installed, which then warns of an optional kernel that nothing here uses.
 logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
@@ -78,7 +84,7 @@ def dequantising(name: str | Path, revision: str | None) -> dict[str, Any]:
     return {"quantization_config": kind(dequantize=True)} if kind else {}
 
 
-def load_network(name: str | Path, revision: str | None, dtype: torch.dtype, **options: Any) -> Any:
+def load_network(name: str | Path, revision: str | None, dtype: torch.dtype | str, **options: Any) -> Any:
     hardware.keep_freed_memory()
     with _loading(name):
         return AutoModelForCausalLM.from_pretrained(
@@ -88,28 +94,45 @@ def load_network(name: str | Path, revision: str | None, dtype: torch.dtype, **o
 
 def load_merged(config: ModelConfig, tuned: Path | None) -> tuple[Any, ChatTemplate]:
     """In full precision, whatever it is then saved in: a small update rounds to nothing in a short number."""
-    network, template = load_for_inference(config.model_copy(update={"device": "cpu", "dtype": "float32"}), tuned)
+    name, on_cpu = str(config.model), config.model_copy(update={"device": "cpu", "dtype": "float32"})
+    is_large = 4 * count_parameters(name, config.revision) > _SHARE_FOR_MERGING * hardware.capacity("cpu")
+    network, template = load_for_inference(on_cpu, tuned, _load_through_disk if is_large else load_network)
     if getattr(network.config, "quantization_config", None):
         raise InputError(f"{config.model} is quantised already. Use the model that it was made from.")
     return network, template
 
 
-def load_for_inference(config: ModelConfig, tuned: Path | None) -> tuple[Any, ChatTemplate]:
+def _load_through_disk(name: str | Path, revision: str | None, dtype: torch.dtype, **options: Any) -> Any:
+    """Each weight is widened into a temporary file, of which the system keeps in memory only what it has room for."""
+    network = load_network(name, revision, "auto", **options)
+    with TemporaryFile() as file:
+        for weight in network.parameters():
+            if weight.is_floating_point() and weight.dtype != dtype:
+                start, wide = file.seek(0, os.SEEK_END), weight.detach().to(dtype).flatten().numpy()
+                file.write(wide.data)
+                file.flush()
+                weight.data = torch.from_numpy(np.memmap(file, wide.dtype, "r+", start, wide.shape)).view(weight.shape)
+    return network
+
+
+def load_for_inference(
+    config: ModelConfig, tuned: Path | None, load: Callable[..., Any] = load_network
+) -> tuple[Any, ChatTemplate]:
     device, dtype = hardware.choose(config)
     name = str(config.model)
     template = load_saved_template(tuned) if tuned else load_template(name, config.revision)
     if tuned is None:
-        network = load_network(name, config.revision, dtype)
+        network = load(name, config.revision, dtype)
     elif (tuned / "adapter_config.json").exists():
         from peft import PeftModel
 
         from reactune.models.merging import merged
 
-        base = load_network(name, config.revision, dtype, **dequantising(name, config.revision))
+        base = load(name, config.revision, dtype, **dequantising(name, config.revision))
         with _loading(tuned):
             network = merged(PeftModel.from_pretrained(base, tuned, torch_device="cpu"))
     else:
-        network = load_network(tuned, None, dtype)
+        network = load(tuned, None, dtype)
     return network.to(device).eval(), template
 
 

@@ -1,6 +1,7 @@
 """Mixtures of experts, and checkpoints that are stored quantised."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ from transformers import AutoModelForCausalLM
 import reactune
 from benchmarks import shapes
 from reactune.config.schema import ModelConfig, TrainConfig
+from reactune.models import hardware
+from reactune.models.weights import load_merged
 from reactune.stages.train.network import adapter_for, load_trainable
 from tests.support import tiny_network
 
@@ -103,6 +106,19 @@ def test_it_trains_and_exports_as_plain_weights(guided_run, tokenizer, tmp_path,
     assert losses[-1][1] < losses[0][1]
     merged, info = AutoModelForCausalLM.from_pretrained(reactune.export(guided_run, "merged"), output_loading_info=True)
     assert not (getattr(merged.config, "quantization_config", None) or info["missing_keys"] or info["unexpected_keys"])
+
+
+def test_a_model_too_large_for_the_memory_is_merged_on_disk_to_the_same_weights(tokenizer, tmp_path, monkeypatch):
+    network, model = tiny_network(tokenizer).bfloat16(), ModelConfig(model=str(tmp_path / "base"))
+    network.save_pretrained(tmp_path / "base")
+    tuned = get_peft_model(network, replace(adapter_for(network, TrainConfig(), None), init_lora_weights=False))
+    for part in tuned, tokenizer:
+        part.save_pretrained(tmp_path / "adapter")
+    in_memory = load_merged(model, tmp_path / "adapter")[0].state_dict()
+    monkeypatch.setattr(hardware, "capacity", lambda _: 1)
+    on_disk = load_merged(model, tmp_path / "adapter")[0].state_dict()
+    torch.testing.assert_close(on_disk, in_memory, atol=0, rtol=0)
+    assert not any(one.untyped_storage().resizable() for one in on_disk.values()), "torch owns none of them"
 
 
 def test_fp8_is_loaded_as_the_numbers_that_it_stands_for_and_not_in_four_bits(tokenizer, tmp_path):
