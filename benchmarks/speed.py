@@ -47,6 +47,13 @@ def vs_sft_trainer(work, micro_batches):
         yield measure("training.ours", work)["per_second"] / max(stock.values())
 
 
+def cpu_time_vs_sft_trainer(work):
+    """In processor seconds, which with OMP_NUM_THREADS=1 still mean something on a busy machine."""
+    for _ in range(RUNS):
+        stock = measure("training.stock", work, micro_batch=1)
+        yield stock["cpu_seconds"] / measure("training.ours", work)["cpu_seconds"]
+
+
 def collect_vs_ideal():
     for _ in range(RUNS):
         figures = measure("collecting.ours", 20)
@@ -83,6 +90,7 @@ RATIOS = {
     "long_vs_generate": partial(vs_generate, LONG),
     "rollouts_vs_llama_server": partial(vs_llama_server, HOTPOTQA),
     "train_vs_sft_trainer": partial(vs_sft_trainer, HOTPOTQA, [1, 4]),
+    "fp32_vs_sft_trainer": partial(cpu_time_vs_sft_trainer, replace(HOTPOTQA, trained=16).but(dtype="float32")),
     "long_vs_sft_trainer": partial(vs_sft_trainer, LONG, [1]),  # a padded batch of four would take some 15 GB
     "collect_vs_ideal": collect_vs_ideal,
     "step_vs_llama_server": step_vs_llama_server,

@@ -49,15 +49,16 @@ def _timed(train, work, *, branches):
     settings = settings.model_copy(update={"batch_size": settings.batch_size * len(made) // len(episodes)})
     with TemporaryDirectory() as folder:
         write_rows(rows := Path(folder, "rows.arrow"), made)
-        began = time.perf_counter()
+        began, used = time.perf_counter(), time.process_time()
         losses = train(TrainingJob(rows, model, settings, work.config.seed, Path(folder), None), longest, clock)
-        seconds = time.perf_counter() - began
+        seconds, used = time.perf_counter() - began, time.process_time() - used
     hardware.release_memory()
     last = max(clock.ends)
     return {
         "episodes": len(episodes),
         "tokens": sum(len(row.labels) for row in made),
         "per_second": len(episodes) / seconds,
+        "cpu_seconds": used,
         "last_epoch": clock.ends[last] - clock.ends.get(last - round(last / settings.epochs), began),
         "mean_loss": fmean(losses),
     }

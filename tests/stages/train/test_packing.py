@@ -107,6 +107,8 @@ def assert_as_separate(tuned, separate, trees, enough):
     tuned.set_attn_implementation(attention.NAME)
     layers.add_updates_in_place(tuned)
     layers.fuse_norms(tuned)
+    if torch.backends.mkldnn.is_available():
+        layers.multiply_by_onednn(tuned)
     labels = torch.tensor([label for tree in trees for label in tree.labels if label != IGNORED])
     inputs = {"passes": pack(trees, enough, 10**6), "weights": weight(labels)}
     found_loss, found = outcome(tuned, lambda: loss.packed_loss(tuned, tuned, inputs))

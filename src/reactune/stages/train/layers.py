@@ -8,6 +8,8 @@ from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
+from reactune.models.torch_engine import prepacking
+
 
 def add_updates_in_place(model: nn.Module) -> None:
     """LoRA with no temporary as large as a layer's output. On a CPU, PEFT's three take a fifth of a step.
@@ -24,6 +26,41 @@ def _add_update(layer: Any, rows: Tensor) -> Tensor:
     result: Tensor = layer.base_layer(flat)
     result.addmm_(layer.lora_A[name](flat) * layer.scaling[name], layer.lora_B[name].weight.T.to(result.dtype))
     return result.view(*rows.shape[:-1], result.shape[1])
+
+
+def multiply_by_onednn(model: nn.Module) -> None:
+    """For frozen layers in fp32, which torch gives to MKL. In bf16 it calls oneDNN itself."""
+    for layer in model.modules():
+        is_frozen = type(layer) is nn.Linear and not any(one.requires_grad for one in layer.parameters())
+        if is_frozen and layer.weight.dtype == torch.float32:
+            layer.forward = partial(_frozen_product, layer)
+
+
+def is_onednn_faster() -> bool:
+    """On AMD's processors it is: by a tenth with AVX2, and twice with AVX-512, which MKL leaves unused there."""
+    return "AMD" in torch.cpu.get_capabilities().get("cpu_name", "") and prepacking.supports(torch.float32)
+
+
+def _frozen_product(layer: Any, rows: Tensor) -> Tensor:
+    result: Tensor = _FrozenProduct.apply(rows, layer.weight, layer.bias)
+    return result
+
+
+class _FrozenProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        context.weight = weight
+        return _product(rows, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        return _product(gradient, context.weight.T, None), None, None
+
+
+def _product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+    if not rows.numel():
+        return rows.new_empty(*rows.shape[:-1], len(weight))
+    return torch.ops.mkldnn._linear_pointwise.default(rows, weight, bias, "none", [], "")
 
 
 def fuse_norms(model: nn.Module) -> None:

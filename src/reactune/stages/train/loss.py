@@ -11,7 +11,7 @@ from trl import SFTTrainer
 
 from reactune.stages.train import attention, ranks
 from reactune.stages.train.attention import Layout, Pairs
-from reactune.stages.train.layers import add_updates_in_place, fuse_norms
+from reactune.stages.train.layers import add_updates_in_place, fuse_norms, is_onednn_faster, multiply_by_onednn
 from reactune.stages.train.memory import MOST_LOGITS
 from reactune.stages.train.packing import Pass, pack
 from reactune.student.rows import IGNORED, Row
@@ -35,6 +35,8 @@ class TrainedPositionsTrainer(SFTTrainer):  # type: ignore[misc]
             add_updates_in_place(self.model)
             if self.args.device.type == "cuda":
                 fuse_norms(self.model)
+            elif self.args.device.type == "cpu" and not self.args.bf16 and is_onednn_faster():
+                multiply_by_onednn(self.model)
         self.data_collator: Collator = partial(_collate, self.data_collator, reply_weight, packer)
 
     def compute_loss(
