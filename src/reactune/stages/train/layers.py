@@ -42,7 +42,7 @@ def is_onednn_faster() -> bool:
 
 
 def _frozen_product(layer: Any, rows: Tensor) -> Tensor:
-    result: Tensor = _FrozenProduct.apply(rows, layer.weight, layer.bias)
+    result: Tensor = _FrozenProduct.apply(rows, layer.weight, layer.bias)  # type: ignore[no-untyped-call]
     return result
 
 
