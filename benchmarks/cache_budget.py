@@ -1,6 +1,6 @@
 """Sixteen conversations at once on the torch engine, with a random model of Qwen3-8B's shape. It needs no network.
 
-    python -m benchmarks.cache_budget [--tiny] [--runs N] [CASE ...]
+    python -m benchmarks.cache_budget [--tiny] [--runs N] [--cache-tokens N] [CASE ...]
 
 See docs/engines.md.
 """
@@ -10,7 +10,7 @@ import asyncio
 import random
 import time
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from tokenizers import ByteLevelBPETokenizer
@@ -20,6 +20,7 @@ from benchmarks import shapes
 from reactune.core.messages import Message
 from reactune.models.base import CacheHandle, Sampling
 from reactune.models.template import ChatTemplate
+from reactune.models.torch_engine.budget import CacheBudget
 from reactune.models.torch_engine.local import LocalModel
 
 CONVERSATIONS = 16
@@ -80,18 +81,22 @@ async def _converse(model, case, seed, vocabulary):
     return len(tokens)
 
 
-async def play(network, template, case, run):
+async def play(network, template, case, run, cache_tokens=None):
     """Each run has other tokens, and an engine of its own."""
     ballast = None if case.is_taken_late else _ballast(case)
     async with aclosing(LocalModel("random", network, template, lent=True, beside=[])) as model:
-        budget = model.budget.limits.cache_tokens
+        limits, held = model.budget.limits, []
+        limits.cache_tokens = budget = cache_tokens or limits.cache_tokens
+        model.budget = CacheBudget(limits, is_padded=False)
+        watching = network.register_forward_hook(lambda *_: held.append(model.budget.tokens_held))
         ballast = _ballast(case) if case.is_taken_late else ballast
         seeds = range(run * CONVERSATIONS, (run + 1) * CONVERSATIONS)
         began = time.perf_counter()
         lengths = await asyncio.gather(*(_converse(model, case, seed, network.config.vocab_size) for seed in seeds))
+        watching.remove()
         return (
             f"{time.perf_counter() - began:.2f} s for {sum(lengths):,} tokens of conversations, "
-            f"{model.engine.tokens_computed:,} computed, in a budget of {budget:,}, with "
+            f"{model.engine.tokens_computed:,} computed, at most {max(held):,} held in a budget of {budget:,}, "
             f"{model.budget.evictions} evictions and {model.budget.times_out_of_memory} times out of memory"
         )
 
@@ -100,7 +105,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--tiny", action="store_true", help="a model and conversations that a CPU can manage")
+    parser.add_argument("--cache-tokens", type=int, help="the budget, in place of what the memory allows")
+    parser.add_argument("--tiny", action="store_true", help="a model that a CPU can manage")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {unknown.pop()}")
@@ -112,9 +118,8 @@ def main():
     )
     asyncio.run(play(network, template, Case(read=20, turns=1, written=4, opening=600), 0))  # loads the kernels
     for name in options.cases:
-        case = replace(CASES[name], read=20, written=4, opening=50) if options.tiny else CASES[name]
         for run in range(options.runs):
-            print(f"{name}: {asyncio.run(play(network, template, case, run))}", flush=True)
+            print(f"{name}: {asyncio.run(play(network, template, CASES[name], run, options.cache_tokens))}", flush=True)
             torch.cuda.empty_cache()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reactune.config.schema import ModelConfig, TeacherConfig
-from reactune.core.errors import InputError
+from reactune.core.errors import InputError, ReactuneError
 from reactune.models.base import Model
 
 _PROGRAMS = {"llama.cpp": "llama-server", "vllm": "vllm"}
@@ -55,8 +55,16 @@ def open_model(
 
         return LlamaCppModel(config, tuned, context_tokens)
 
+    from reactune.models import hardware
     from reactune.models.torch_engine.local import LocalModel
     from reactune.models.weights import load_for_inference
 
-    network, template = load_for_inference(config, tuned)
+    try:
+        network, template = load_for_inference(config, tuned)
+    except (RuntimeError, MemoryError) as error:
+        if not hardware.is_out_of_memory(error):
+            raise
+        raise ReactuneError(
+            f"The weights of {config.model} do not fit in the memory that is free. Free some, or use a smaller model."
+        ) from None
     return LocalModel(str(config.model), network, template, context_tokens=context_tokens, beside=beside)

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from reactune.config.schema import JudgeConfig, ModelConfig
+from reactune.core.errors import ReactuneError
 from reactune.core.messages import Message
-from reactune.models import cache_memory
+from reactune.models import cache_memory, open_model, weights
 from reactune.models.base import CacheHandle, OutsideFault, Sampling
 from reactune.models.template import ChatTemplate
 from reactune.models.torch_engine import budget, local, pooled_attention
@@ -91,14 +92,16 @@ def test_a_conversation_over_the_whole_budget_runs_alone(build):
     assert play(build("pooled", 10)[0], 2, turns=2) == play(build("pooled")[0], 2, turns=2)
 
 
-def test_an_ended_conversation_frees_its_cache_without_the_garbage_collector(build, request):
-    model, _ = build("pooled")
+@pytest.mark.parametrize("engine", ["pooled", "padded"])
+def test_an_ended_conversation_frees_its_cache_without_the_garbage_collector(build, request, engine):
+    model, _ = build(engine)
     request.addfinalizer(gc.enable)
     gc.disable()
     play(model, 2)
     [prefix] = model.budget._prefixes
     wait_until(lambda: model.budget.tokens_held == len(prefix))  # the engine's thread lets go a moment later
-    assert len(prefix) == model.engine._pool.size - len(model.engine._pool._free)
+    if engine == "pooled":
+        assert len(prefix) == model.engine._pool.size - len(model.engine._pool._free)
 
 
 @pytest.mark.parametrize(
@@ -141,6 +144,12 @@ def test_a_prompt_is_read_in_smaller_parts_and_only_what_never_fits_fails(build,
     assert isinstance(too_long, OutsideFault)
     assert "does not fit in memory, even alone" in str(too_long)
     assert [long] == play(build("packed")[0], 1, turns=1, words=100)
+
+
+def test_weights_that_do_not_fit_are_named(tiny_model, monkeypatch):
+    monkeypatch.setattr(weights, "load_network", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(ReactuneError, match=f"weights of {tiny_model} do not fit"):
+        open_model(ModelConfig(model=str(tiny_model), engine="torch"))
 
 
 def test_one_long_conversation_does_not_pad_all_the_short_ones():

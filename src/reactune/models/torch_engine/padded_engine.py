@@ -99,6 +99,8 @@ class PaddedEngine:
             )
             for request, row in zip(batch.requests, logits, strict=True):
                 request.choose(row)
+            if all(request.done for request in batch.requests):
+                self._batch = None
 
     def _going_on(self, requests: Sequence[Request]) -> _Batch | None:
         """The running batch, less those that have left it."""
