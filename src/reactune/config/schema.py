@@ -259,7 +259,7 @@ class ModelConfig(Section):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is bf16 on a CUDA GPU or a CPU with instructions for it."""
     engine: Literal["auto", "torch", "llama.cpp", "vllm"] = "auto"
-    """[What runs the model](clusters.md#choosing-an-engine). Training always uses torch."""
+    """[What runs the model](engines.md#choosing-an-engine). Training always uses torch."""
 
     @property
     def local_name(self) -> str | None:

@@ -7,7 +7,7 @@ import torch
 from transformers import AutoConfig
 
 import reactune
-from benchmarks import shapes
+from benchmarks import memory, shapes
 from reactune.config.schema import ModelConfig, TrainConfig
 from reactune.models import hardware
 from reactune.stages.train import memory_plan, network, sft
@@ -53,6 +53,13 @@ def test_the_fastest_plan_that_fits_is_chosen(published, gpu, name, gigabytes, t
     chosen = plan_memory(TrainConfig(), published(name), tokens)
     assert (chosen.method, chosen.activation_checkpointing) == (method, checkpointing)
     assert row_limits(TrainConfig(), published(name), None).max_tokens >= tokens
+
+
+@pytest.mark.slow
+def test_the_estimate_is_near_the_peak_on_fake_tensors(tmp_path):
+    shape = shapes.QWEN3_8B | {"num_hidden_layers": 2, "vocab_size": 4096}
+    found = memory.faked(shapes.tool_heavy(tmp_path, shape, turns=2, count=1).but(device="cpu", dtype="bfloat16"))
+    assert 0.95 < found["estimate"] / found["peak"] < 1.25
 
 
 def test_a_padded_micro_batch_is_as_large_as_fits_unless_it_is_set(published, gpu):

@@ -167,6 +167,13 @@ def test_so_they_are_on_long_rows_with_checkpointing_and_tiled_logits(tokenizer,
     assert len(assert_as_separate(tuned, [row for rows in talks for row in rows], trees, 200)) == 3
 
 
+@pytest.mark.parametrize(("architecture", "fused"), [("qwen3", 9), ("gemma", 0)])
+def test_only_plain_norms_are_fused(tokenizer, architecture, fused):
+    network = tiny_network(tokenizer, architecture, vocab_size=1000)
+    layers.fuse_norms(network)
+    assert sum("forward" in vars(one) for one in network.modules()) == fused
+
+
 @pytest.mark.parametrize("form", ["react", "native"])
 def test_thirty_turns_on_qwen3s_template_are_one_row(tokenizer, form):
     styled = copy.deepcopy(tokenizer)

@@ -1,6 +1,7 @@
 """Faster forms of a model's layers, for training. They compute the same, and leave the saved weights as they are."""
 
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import torch
@@ -79,7 +80,7 @@ def fuse_norms(model: nn.Module) -> None:
 def _is_plain_norm(layer: Any) -> bool:
     """Some families add 1 to the weight, or take a gate."""
     weight = getattr(layer, "weight", None)
-    if weight is None or weight.dim() != 1 or layer.forward.__code__.co_argcount != 2:
+    if weight is None or weight.dim() != 1 or len(signature(type(layer).forward).parameters) != 2:
         return False
     rows = torch.linspace(-1, 3, len(weight), device=weight.device, dtype=weight.dtype)[None, None]
     return torch.allclose(layer(rows).float(), _norm(layer, rows).float(), rtol=0.02, atol=1e-3)

@@ -116,7 +116,7 @@ def _saved_by_layer(shape: Any, size: int, *, is_fused: bool, is_full: bool) -> 
     # Unfused, a norm keeps its input in fp32. Some families also norm each head.
     normed = 2 * hidden + (queries + keys if shape.model_type.startswith(_WITH_HEAD_NORMS) else 0)
     norms = normed * ((size if is_fused else 4) + (4 if is_full else 0))
-    attention = hidden + 3 * queries + 2 * keys
+    attention = hidden + 4 * queries + 2 * keys  # with the padded copies of a long row
     chosen = _number(shape, "num_experts_per_tok") if _number(shape, "num_experts", "num_local_experts") else 0
     if chosen:
         inner = _number(shape, "moe_intermediate_size", "intermediate_size")

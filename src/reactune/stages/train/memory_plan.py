@@ -20,6 +20,8 @@ from reactune.stages.train.network import why_not_in_four_bits
 _USABLE_SHARE = {"cuda": 0.95, "mps": 0.9, "cpu": 0.7}
 # Enough to keep the matrix units busy. More would only take memory.
 _ENOUGH_TOKENS = {"cuda": 16_384, "mps": 2048, "cpu": 640}
+# One more row in a pass gains too little to go near the limit for it.
+_FULLEST_SHARED_PASS = 0.75
 _SHORTEST_USEFUL_ROW = 256
 
 
@@ -64,10 +66,11 @@ def checkpointing_for(settings: TrainConfig, model: ModelConfig, tokens: int) ->
 
 
 def pass_tokens(settings: TrainConfig, model: ModelConfig) -> tuple[int, int]:
-    """The tokens that are enough for a packed pass, and the most that fit in one."""
+    """The tokens that are enough for a packed pass, and the most that several rows may take in one."""
     if ranks.is_sharded():  # the ranks must all make as many passes, so a micro-batch is one
         return sys.maxsize, sys.maxsize
-    return _ENOUGH_TOKENS[hardware.choose(model)[0]], footprint(model, settings).tokens_within(_usable(model))
+    room = footprint(model, settings).tokens_within(_usable(model))
+    return _ENOUGH_TOKENS[hardware.choose(model)[0]], int(_FULLEST_SHARED_PASS * room)
 
 
 def expected_peak(settings: TrainConfig, model: ModelConfig, longest: int) -> float:

@@ -90,8 +90,8 @@ def _fit(job: TrainingJob, build: Callable[[], Any], observer: Observer) -> Curv
         if not hardware.is_out_of_memory(error):
             raise
         raise ReactuneError(
-            "Out of memory. Lower train.micro_batch_size or train.max_tokens, set train.activation_checkpointing, "
-            "or set train.method to qlora."
+            "Out of memory. Set train.activation_checkpointing to true, or train.method to qlora. "
+            "Lower train.micro_batch_size or train.max_tokens if that is not enough."
         ) from None
     curves: Curves = defaultdict(list)
     for entry in trainer.state.log_history:
