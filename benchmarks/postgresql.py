@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 PASSWORD = "the-password-of-the-store"
 # It refuses to run as root.
-_USER = "nobody" if os.geteuid() == 0 else None
+_USER = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
 
 
 def programs():

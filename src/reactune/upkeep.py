@@ -176,6 +176,7 @@ def expire(folder: RunFolder, days: int | None, observer: Observer) -> None:
     """Once a day, since it reads the whole run."""
     before = (time.time() // _DAY - (days or 0)) * _DAY
     if days and folder.stage(_RETENTION).settings.get("before") != before:
-        forget(folder, Selection(before=before), observer)
+        if count := forget(folder, Selection(before=before), Observer()).conversations:
+            observer.note(f"Forgot {counted(count, 'conversation')} older than {counted(days, 'day')}.")
         with suppress(Busy), folder.locked():
             folder.record_stage(_RETENTION, StageRecord(settings={"before": before}))

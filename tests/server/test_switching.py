@@ -391,6 +391,14 @@ def test_a_request_that_is_slow_to_read_or_to_record_holds_up_no_other(front, pr
         assert long.result().is_success
 
 
+@pytest.mark.parametrize("extra", [{"message": "ok"}, {"usage": [7]}, {"choices": [{"message": 7}]}])
+def test_an_odd_reply_reaches_the_app(front, provider, monkeypatch, extra):
+    monkeypatch.setattr(provider, "respond", lambda request: (200, completion("Six.")[1] | extra))
+    with serving(*front, mode="cascade") as url:
+        for change in {}, {"n": 2}:
+            assert httpx2.post(f"{url}/v1/chat/completions", json=CHAT | change).json().items() >= extra.items()
+
+
 def test_a_body_past_the_students_limit_goes_to_the_provider_and_is_recorded(front, provider, server):
     with serving(front[0], front[1] | {"serve.max_body_bytes": 1000}, mode="cascade") as url:
         vouch(url, provider)

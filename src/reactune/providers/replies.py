@@ -49,7 +49,8 @@ def _has_output(body: Any) -> bool:
 
 
 def reply_id(events: list[Json]) -> str:
-    bodies = (event.get("response") or event.get("message") or event.get("interaction") or event for event in events)
+    inner = ([event.get(name) for name in ("response", "message", "interaction")] + [event] for event in events)
+    bodies = (next(body for body in own if isinstance(body, dict)) for own in inner)
     return next((str(name) for body in bodies if (name := body.get("id") or body.get("responseId"))), "")
 
 

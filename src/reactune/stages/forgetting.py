@@ -159,7 +159,8 @@ class _Eraser:
         )
         reports = [folder.report_html, folder.report_json] if is_evaluated else []
         drafts = folder.path.glob("**/.*.jsonl.draft")
-        for path in *reports, folder.probes, *folder.exported_chats, *drafts:
+        # The copies in `grown` borrow values from other conversations.
+        for path in *reports, folder.probes, folder.grown, *folder.exported_chats, *drafts:
             if path.exists():
                 path.unlink()
                 self._erased.files.add(path)
@@ -173,10 +174,9 @@ class _Eraser:
             for _, line in numbered_lines(path) if path.exists() else ():
                 unused -= set(_REFERENCE.findall(line))
         folder.unshare(unused)
-        has_imports = any(one.source == "import" for one in folder.read(folder.episodes))
-        if not has_imports and folder.imported_agent.exists():
-            agent = imported_agent(folder).model_copy(update={"instructions": "", "has_prompts": False})
-            write_record(folder.imported_agent, agent)
+        agent, imports = imported_agent(folder), (one for one in folder.read(folder.episodes) if one.source == "import")
+        if agent.instructions and not any(agent.instructions in one.system for one in imports):
+            write_record(folder.imported_agent, agent.model_copy(update={"instructions": "", "has_prompts": False}))
 
 
 def _students_of(folder: RunFolder, questions: set[str]) -> list[Path]:

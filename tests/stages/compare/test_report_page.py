@@ -38,7 +38,9 @@ def test_the_page_stands_alone_and_shows_text_as_text(page, report):
 
     assert "solves 16.7%" in page.inner_text("h1")
     assert "0 teacher and 12 guide episodes" in page.inner_text("header")
-    assert "better" in page.inner_text("#comparisons")
+    assert "The tuned student is better" in page.inner_text("#comparisons")
+    # A browser repeats only a table's head on each printed page.
+    assert page.locator("table > thead th:first-child").count() == page.locator("table").count()
     bar, track = (page.locator(f"#arms rect.{name}").first.bounding_box()["width"] for name in ("strong", "track"))
     assert bar / track == pytest.approx(1 / 6, abs=0.01)
     assert page.locator("#training polyline").is_visible()

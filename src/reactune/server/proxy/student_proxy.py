@@ -14,6 +14,7 @@ from reactune.cascade.policy import TOO_LONG, decide, no_proposal
 from reactune.core.records import FINISH, Charge, Episode, Step, Task
 from reactune.core.text import digest, well_formed_json
 from reactune.logs.recorded import Proposal, user_of
+from reactune.logs.rows import ODD_LAYOUT
 from reactune.models.api.meter import estimate_tokens
 from reactune.providers.charges import read_charge
 from reactune.providers.raw_chat import Json
@@ -137,8 +138,11 @@ class StudentProxy:
 
     def _read_answer(self, asked: _Asked, body: bytes, tools: Sequence[Tool]) -> tuple[list[Step], Charge]:
         """The provider's steps, if its reply is whole. Not for the event loop, as a stream may be long."""
-        events = events_of(body.decode(errors="replace"))
-        said, charge = read_reply(events), read_charge(events) or Charge()
+        try:
+            events = events_of(body.decode(errors="replace"))
+            said, charge = read_reply(events), read_charge(events) or Charge()
+        except (ValueError, *ODD_LAYOUT):  # the app is to get it all the same
+            return [], Charge()
         steps = [one.model_copy(update={"author": "teacher"}) for one in as_bound(said.steps, tools)]
         if not charge.prompt_tokens:
             if self.mode == "cascade" and steps:

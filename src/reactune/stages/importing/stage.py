@@ -98,6 +98,9 @@ def import_logs(run: RunContext, logs: Logs) -> list[Key]:
     takes_the_logs_prompt = isinstance(env, ToolsEnv) and not env.settings.instructions
     summary, keys = Summary(run, logs, agent.instructions if takes_the_logs_prompt else env.instructions), list[Key]()
     run_to_end(add_all())
+    # At the end of the file, the next import of traffic need not rewrite what is older.
+    for key in [key for key, one in ledger.episodes.items() if one.recorded] if folder.has_traffic() else ():
+        ledger.episodes[key] = ledger.episodes.pop(key)
     folder.share(ledger.episodes.values())
     if isinstance(env, ToolsEnv):
         write_record(folder.imported_agent, agent)
