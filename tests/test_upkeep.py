@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sqlite3
 import time
+from contextlib import closing
 
 import httpx2
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import reactune
 from reactune.cascade.versions import Versions
 from reactune.config.keys import trust_provider
+from reactune.run import Run
 from reactune.store.folder import RunFolder
 from tests.servers import health, serving
 from tests.support import chat, read_lines, stored_rows, stored_text, wait_until, write_lines
@@ -106,6 +109,12 @@ def test_a_round_trains_only_on_enough_and_a_rollback_restores_the_student_and_i
     reactune.update(run, quiet=True)
     assert versions(run) == [(1, True)] and in_use() == first
 
+    # It can be undone, and it passes over a student that a cascade never served.
+    assert reactune.rollback(run, to=2, quiet=True) == 2 and in_use() != first
+    for epochs in 0.4, 0.5:
+        reactune.train(run, settings={"train.epochs": epochs, "cascade.validate_students": False}, quiet=True)
+    assert reactune.rollback(run, quiet=True) == 2
+
 
 def text_outside_the_students(run):
     for path in [*run.glob("**/adapter*/"), *run.glob("**/variants/")]:
@@ -113,7 +122,7 @@ def text_outside_the_students(run):
     return stored_text(run)
 
 
-def test_a_user_is_forgotten_everywhere_and_the_run_goes_on(run):
+def test_a_user_is_forgotten_everywhere_and_the_run_goes_on(run, capsys):
     shutil.copy(run / "episodes.jsonl", run / "superseded.jsonl")
     RunFolder(run).set_aside(run / "superseded.jsonl")
     holding = {path.name for path in run.rglob("*") if path.is_file() and ZOE.encode() in path.read_bytes()}
@@ -125,6 +134,12 @@ def test_a_user_is_forgotten_everywhere_and_the_run_goes_on(run):
     assert len(read_lines(run / "episodes.jsonl")) == len(stored_rows(run, "conversations")) == 9
     assert ["I am Bob."] in [one.get("user_messages") for one in read_lines(run / "imported_tasks.jsonl")]
     assert reactune.filter(run, quiet=True).collected == 9 and not (run / "edits.jsonl").exists()
+
+    reactune.train(run, quiet=True)
+    [old, _] = reactune.forget(run, user="zoe", quiet=True).students
+    assert old.parent == run / "superseded"
+    reactune.rollback(run)
+    assert "it learnt from conversations that have since been forgotten" in " ".join(capsys.readouterr().out.split())
 
 
 def test_by_an_id_by_a_date_and_by_age(run, monkeypatch):
@@ -147,6 +162,20 @@ def test_by_an_id_by_a_date_and_by_age(run, monkeypatch):
             reactune.forget(run, **wrong)
 
 
+def test_any_of_a_requests_user_ids_will_do_and_a_reader_that_keeps_the_text_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("reactune.traffic.database._SECONDS_TO_WAIT_FOR_SQLITE", 0.1)
+    with app_of(tmp_path / "run") as app:
+        talk = app.chat(user="zoe")
+        talk.fields["safety_identifier"] = "z-17"
+        talk.ask(f"I am {ZOE}.", "Hello.")
+        with closing(sqlite3.connect(app.folder / "traffic.db")) as backup:
+            backup.execute("BEGIN").execute("SELECT * FROM reactune_texts").fetchall()
+            with pytest.raises(reactune.ReactuneError, match="still holds the old text"):
+                reactune.forget(app.folder, user="z-17", quiet=True)
+        reactune.forget(app.folder, user="z-17", quiet=True)
+        assert ZOE not in stored_text(app.folder)
+
+
 def test_what_is_forgotten_of_a_log_file_is_not_imported_again(tmp_path):
     rows = [chat(f"I am {name}.", "Hello.", user_id=name, conversation_id=f"of-{name}") for name in (ZOE, "Ann", "Bob")]
     log = write_lines(tmp_path / "log.jsonl", rows)
@@ -156,13 +185,15 @@ def test_what_is_forgotten_of_a_log_file_is_not_imported_again(tmp_path):
     assert ZOE not in stored_text(tmp_path / "run")
 
 
-def test_a_setting_from_the_environment_gives_way_to_a_flag_and_a_wrong_one_is_named(tmp_path, monkeypatch):
+def test_a_setting_from_the_environment_is_not_saved_and_a_wrong_one_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("REACTUNE__CASCADE__CONTROL_SHARE", "0.25")
     monkeypatch.setenv("REACTUNE__SEED", "5")
     monkeypatch.setenv("REACTUNE__ENV__EVAL_SHARE", "")
     with app_of(tmp_path / "run", {"seed": 6}):
         saved = (tmp_path / "run" / "config.yaml").read_text()
-    assert "control_share: 0.25" in saved and "seed: 6" in saved and "eval_share: 0.2" in saved
+    with Run.reopen(tmp_path / "run", {"seed": 6}, quiet=True) as run:
+        assert (run.config.cascade.control_share, run.config.seed, run.config.env.eval_share) == (0.25, 6, 0.2)
+    assert "control_share: 0.1" in saved and "seed: 6" in saved
     monkeypatch.setenv("REACTUNE__CASCAD__EFFECTS", "1")
     with pytest.raises(reactune.InputError, match=r"^REACTUNE__CASCAD__EFFECTS: cascad: no such setting"):
         reactune.update(tmp_path / "run")

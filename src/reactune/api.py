@@ -270,7 +270,7 @@ def serve(
     if redact := redactor_in({**environment_settings(), **(settings or {})}):
         # The other settings hold for this start only. This one must last, or the next would record raw text.
         with (
-            Run.reopen(folder, {"env.redact": redact}, quiet, from_environment=False) as run,
+            Run.reopen(folder, {"env.redact": redact}, quiet) as run,
             _unless_busy(run, "env.redact holds for this start only."),
             run.locked(only_traffic=True),
         ):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,7 +29,7 @@ from reactune.terminal.observer import Terminal
 
 STARTER_CONFIG = "agent.yaml"
 _FILE = "config file"
-_FOR_ALL_AGENTS = ("cascade", "serve", "record", "update")
+_OF_ONE_AGENT = ("env.", "score.", "variants.", "student_server.", "student.instructions.", "cascade.tools.")
 
 
 class OpenRun(RunContext):
@@ -57,7 +58,6 @@ class OpenRun(RunContext):
         *,
         run_code: bool = True,
         may_redact: bool = True,
-        from_environment: bool = True,
     ) -> "closing[Self]":
         """From the config that is named, and what was set on the run in `out` before."""
         path = find_config(config) if config else None
@@ -66,12 +66,19 @@ class OpenRun(RunContext):
         if path and path.name == folder.config.name and RunFolder(path.parent).is_run():
             path, saved = None, path  # a run's own, which may be someone else's
         record = folder.stage(_FILE).settings
+        settings = dict(settings or {})
+        variables = environment_settings()
+        variables = variables if folder.home is folder else _for_any_agent(variables)
+        read = partial(load, path, saved=saved, record=record, run_code=run_code)
         with naming_the_variable():
-            settings = {**(environment_settings() if from_environment else {}), **(settings or {})}
-            loaded = load(path, settings, saved=saved, record=record, run_code=run_code)
-        may_redact = may_redact or bool(redactor_in(settings))
+            loaded = read(variables | settings)
+        may_redact = may_redact or bool(redactor_in(variables | settings))
         run = cls(loaded, folder, Observer() if quiet else Terminal(), may_redact=may_redact)
         run._settings = settings
+        if variables:
+            # A variable holds only while it is set. `redact` must last, or the next command would store raw text.
+            lasting = read({key: value for key, value in variables.items() if key == "env.redact"} | settings)
+            run._as_given, run._file_record = lasting.config, lasting.record
         return closing(run)
 
     @classmethod
@@ -82,9 +89,8 @@ class OpenRun(RunContext):
         """As the folder is now, under this command's settings. It may be that of one of the run's agents."""
         settings = self._settings
         if folder != self.folder.path:
-            settings = {key: value for key, value in settings.items() if key.partition(".")[0] in _FOR_ALL_AGENTS}
-            settings["env.redact"] = getattr(self.config.env, "redact", None)
-        run: Self = self.reopen(folder, settings, quiet=True, from_environment=False).__enter__()
+            settings = _for_any_agent(settings) | {"env.redact": getattr(self.config.env, "redact", None)}
+        run: Self = self.reopen(folder, settings, quiet=True).__enter__()
         run.observer = self.observer
         return run
 
@@ -140,6 +146,10 @@ class OpenRun(RunContext):
 
 def redactor_in(settings: Settings) -> object:
     return settings.get("env.redact") or (settings.get("env") or {}).get("redact")
+
+
+def _for_any_agent(settings: Settings) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if not f"{key}.".startswith(_OF_ONE_AGENT)}
 
 
 def _usual_folder(config: Path | None) -> Path:

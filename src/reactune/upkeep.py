@@ -1,14 +1,15 @@
 """What keeps a served run current with nobody watching: the round of `update`, rolling back, and forgetting."""
 
 import time
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
 from reactune.cascade.versions import Version, Versions, roll_back, settle
-from reactune.config.loading import dump_config
+from reactune.config.loading import dump_config, load_config
 from reactune.core.errors import Busy, InputError, ReactuneError, did_you_mean
 from reactune.core.events import Observer
 from reactune.core.files import write_text
@@ -16,7 +17,7 @@ from reactune.core.text import counted
 from reactune.evaluation.arms import CASCADE
 from reactune.evaluation.held_out import has_cascade
 from reactune.run import Run
-from reactune.stages.forgetting import erase
+from reactune.stages.forgetting import Erased, erase, students_in
 from reactune.stages.importing.progress import Progress
 from reactune.stages.importing.traffic import link_earlier_episodes
 from reactune.store.edits import adopt_edits
@@ -28,12 +29,13 @@ from reactune.traffic.agents import read_agents
 from reactune.traffic.erasing import Selection
 from reactune.traffic.moving import open_traffic
 
-_RETENTION, _DAY = "retention", 86_400
+_RETENTION, _FORGOT, _DAY = "retention", "forgot", 86_400
 _GROWTH_WORTH_A_TRAINING = 0.1
 # What another agent's run takes over. The rest is about this agent's tools, tasks and server.
-_SECTIONS_FOR_ALL_AGENTS = ("format_version", "seed", "filter", "train", "record", "update", "judge")
+_SECTIONS_FOR_ALL_AGENTS = ("format_version", "seed", "agent", "filter", "train", "update", "judge")
 _SETTINGS_FOR_ALL_AGENTS = {
     "env": ("eval_share", "redact"),
+    "record": ("base_url",),
     "student": ("model", "revision", "device", "dtype", "engine"),
     "teacher": ("input_price", "cached_input_price", "output_price"),
     "compare": ("margin", "concurrency"),
@@ -91,7 +93,7 @@ def update(run: Run) -> None:
             roll_back(folder, before.number)
             settle(run)
     if latest := _latest(folder):
-        is_same = before and before.number == latest.number
+        is_same = before and (before.number, before.gates) == (latest.number, latest.gates)
         note(f"{folder.path}: version {latest.number} {'stays' if is_same else 'is now'} in use.")
 
 
@@ -114,7 +116,7 @@ def folder_of_agent(run: Run, name: str) -> Path:
         known = read_agents(connection)
     if name not in known:
         raise InputError(f"No agent named {name!r} has been recorded. {did_you_mean(name, known)}")
-    whole = yaml.safe_load(dump_config(run.config))
+    whole = yaml.safe_load(dump_config(load_config(run.folder.config, {})))
     config = {section: whole[section] for section in _SECTIONS_FOR_ALL_AGENTS}
     config |= {
         section: {key: whole[section][key] for key in keys} for section, keys in _SETTINGS_FOR_ALL_AGENTS.items()
@@ -131,6 +133,8 @@ def rollback(run: Run, to: int | None) -> int:
     version = roll_back(run.folder, to)
     gates = "with its gates" if version.gates else "which has no gates"
     run.observer.note(f"Version {version.number} is in use again, {gates}. Running servers take it up by themselves.")
+    if version.student in _students_of_the_forgotten(run.folder):
+        run.observer.note("Warning: it learnt from conversations that have since been forgotten.")
     try:
         with run.folder.locked():
             settle(run.but(observer=Observer()))
@@ -141,7 +145,47 @@ def rollback(run: Run, to: int | None) -> int:
 
 def forget(folder: RunFolder, selection: Selection, observer: Observer) -> Forgotten:
     """From the whole run, with the folders of its agents."""
-    home = folder.home
+    with _erasing(folder.home, selection, observer) as (count, erased):
+        students = []
+        for one, own in erased.items():
+            # They are named again each time, since a training moves them.
+            marked = own.students | _students_of_the_forgotten(one)
+            one.record_stage(_FORGOT, StageRecord(settings={"students": sorted(marked)}))
+            students += [path for path, student in students_in(one).items() if student.fingerprint in marked]
+        observer.note(f"Forgot {counted(count, 'conversation')}." if count else "No conversation matches.")
+        if gone := sorted(str(path) for one in erased.values() for path in one.files if not path.exists()):
+            observer.note(f"These were made from them, and are deleted whole: {', '.join(gone)}.")
+        if unnamed := sum(one.unnamed for one in erased.values()):
+            observer.note(f"Left as they are: {counted(unnamed, 'episode')} with no user or no time to go by.")
+        if students:
+            observer.note(
+                f"These students learnt from what is forgotten, and may repeat it: {', '.join(map(str, students))}."
+            )
+            observer.note(
+                "`reactune train` replaces one that is in use. Run `forget` again for the folders to delete then."
+            )
+    return Forgotten(count, students)
+
+
+def _students_of_the_forgotten(folder: RunFolder) -> set[str]:
+    return set(folder.stage(_FORGOT).settings.get("students", ()))
+
+
+def expire(folder: RunFolder, days: int | None, observer: Observer) -> None:
+    """Once a day, since it reads the whole run."""
+    before = (time.time() // _DAY - (days or 0)) * _DAY
+    if days and folder.stage(_RETENTION).settings.get("before") != before:
+        with _erasing(folder.home, Selection(before=before), observer) as (count, _):
+            folder.record_stage(_RETENTION, StageRecord(settings={"before": before}))
+            if count:
+                observer.note(f"Forgot {counted(count, 'conversation')} older than {counted(days, 'day')}.")
+
+
+@contextmanager
+def _erasing(
+    home: RunFolder, selection: Selection, observer: Observer
+) -> Iterator[tuple[int, dict[RunFolder, Erased]]]:
+    """Yield how many conversations went, and what went from each folder, while all the folders are still locked."""
     folders = [home, *home.agents().values()]
     with ExitStack() as held:
         for one in folders:
@@ -152,31 +196,11 @@ def forget(folder: RunFolder, selection: Selection, observer: Observer) -> Forgo
         if database:
             link_earlier_episodes(home, database)
         numbers = erasing.selected(database, selection) if database else []
-        erased = [erase(one, selection, set(numbers)) for one in folders]
+        erased = {one: erase(one, selection, set(numbers)) for one in folders}
+        for one, own in erased.items():
+            Progress.change(one, untrained=min(Progress.of(one).untrained, own.left))
         if database:
             erasing.delete(database, numbers)
-    count = len(set(numbers).union(*(one.conversations for one in erased)))
-    forgotten = Forgotten(count, [path for one in erased for path in one.students])
-    observer.note(
-        f"Forgot {counted(count, 'conversation')}." if count else "No conversation matches, so nothing was deleted."
-    )
-    if gone := sorted(str(path) for one in erased for path in one.files if not path.exists()):
-        observer.note(f"These were made from them, and are deleted whole: {', '.join(gone)}.")
-    if unnamed := sum(one.unnamed for one in erased):
-        observer.note(f"Left as they are: {counted(unnamed, 'imported episode')} with no user or no time to go by.")
-    if forgotten.students:
-        observer.note(
-            f"These students learnt from them, and may repeat them: {', '.join(map(str, forgotten.students))}."
-        )
-        observer.note("Train again, and then delete those folders.")
-    return forgotten
-
-
-def expire(folder: RunFolder, days: int | None, observer: Observer) -> None:
-    """Once a day, since it reads the whole run."""
-    before = (time.time() // _DAY - (days or 0)) * _DAY
-    if days and folder.stage(_RETENTION).settings.get("before") != before:
-        if count := forget(folder, Selection(before=before), Observer()).conversations:
-            observer.note(f"Forgot {counted(count, 'conversation')} older than {counted(days, 'day')}.")
-        with suppress(Busy), folder.locked():
-            folder.record_stage(_RETENTION, StageRecord(settings={"before": before}))
+        yield len(set(numbers).union(*(one.conversations for one in erased.values()))), erased
+        if database:
+            database.wipe_deleted()

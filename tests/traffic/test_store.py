@@ -138,7 +138,7 @@ def test_search_finds_words_in_any_case_and_ids_and_takes_no_wildcard(app):
         with app.database.reading() as connection:
             return [one.question for one in listing.summaries(connection, listing.Query(text=text), 9)]
 
-    assert found('мой "чай"') == found("ann") == found("%") == ['Где мой "ЧАЙ"?']
+    assert found('"чай" где') == found("ann") == found("%") == ['Где мой "ЧАЙ"?']
     assert found("order-7") == found(name) == ["Where is it?"]
     assert found("sell tea") == found("' OR 1=1 --") == found("\0") == []
 
@@ -157,6 +157,9 @@ def test_traffic_moves_from_sqlite_to_postgresql_and_no_command_goes_on_without_
         app.judge(chat.ask("Thanks.", "Welcome."), True)
         assert outcomes(app) == [("Welcome.", True)]
     assert len(stored_rows(app.folder, "requests")) == 3 and "password-of" not in stored_text(app.folder)
+    monkeypatch.setenv("REACTUNE_DATABASE_URL", postgresql.new_database())
+    with pytest.raises(reactune.ReactuneError, match="names another database"):
+        reactune.update(app.folder, quiet=True)
     monkeypatch.delenv("REACTUNE_DATABASE_URL")
     with pytest.raises(reactune.InputError, match="is in PostgreSQL"):
         reactune.forget(app.folder, user="ann", quiet=True)

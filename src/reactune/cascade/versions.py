@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from reactune.core.errors import InputError
 from reactune.core.files import read_record, write_record
+from reactune.core.text import counted
 from reactune.evaluation.report import Calibration
 from reactune.rollout.context import RunContext
 from reactune.store.folder import RunFolder
@@ -107,16 +108,20 @@ def save_gates(run: RunContext, student: Student, gates: Calibration) -> None:
 def roll_back(folder: RunFolder, to: int | None = None) -> Version:
     """Return the version that is then the latest. It takes no lock on the folder, which training holds for hours."""
     with _changing(folder) as versions:
-        earlier = {one.number: one for one in versions.standing[:-1]}
-        if not earlier:
+        earlier = versions.standing[:-1]
+        if to is None and not earlier:
             raise InputError(f"{folder.path} has no earlier version of its student to go back to.")
-        if not (target := earlier.get(max(earlier) if to is None else to)):
-            raise InputError(f"There is no version {to} to go back to. Choose from: {', '.join(map(str, earlier))}.")
+        if to is not None and not 1 <= to <= len(versions.versions):
+            raise InputError(
+                f"There is no version {to}. {folder.path} has {counted(len(versions.versions), 'version')}."
+            )
+        # A cascade has never served one that has no gates.
+        target = versions.versions[to - 1] if to else ([one for one in earlier if one.gates] or earlier)[-1]
         if not find_student(folder, target.student):
             raise InputError(f"The student of version {target.number} is no longer in {folder.superseded}.")
         for version in versions.versions[target.number :]:
             version.is_rolled_back = True
-        versions.must_restore = True
+        target.is_rolled_back, versions.must_restore = False, True
     return target
 
 

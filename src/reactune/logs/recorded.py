@@ -55,7 +55,8 @@ class Recorded(BaseModel):
     recorded_as: str
     conversation_id: str | None = None
     user: str | None = None
-    """As the request named them to the provider."""
+    other_users: list[str] = []
+    """As the request named them to the provider, perhaps in several fields."""
     time: float | None = None
     request: _Request
     response: Json
@@ -89,6 +90,7 @@ class Recorded(BaseModel):
             recorded_as=name,
             conversation_id=conversation and digest(conversation),
             user=user_of(request),
+            other_users=_users_of(request)[1:],
             time=_now(),
             request=_Request(
                 instructions=instructions,
@@ -148,10 +150,13 @@ def _now() -> float:
 
 def user_of(request: Json) -> str | None:
     """A digest of the id under which a request names its user to the provider."""
+    return next(iter(_users_of(request)), None)
+
+
+def _users_of(request: Json) -> list[str]:
     metadata = request.get("metadata")
     anthropics = metadata.get("user_id") if isinstance(metadata, dict) else None
-    name = request.get("user") or request.get("safety_identifier") or anthropics
-    return digest(str(name)) if name else None
+    return [digest(str(name)) for name in (request.get("user"), request.get("safety_identifier"), anthropics) if name]
 
 
 def _signed(author: str | None) -> Json:

@@ -11,11 +11,13 @@ from reactune.core.funnel import Dropped
 from reactune.core.records import Episode, Key, Task
 from reactune.core.text import digest
 from reactune.envs.journals import Entry
+from reactune.logs.logged import Unread
 from reactune.store.edits import Edit, episode_name, mark_as_written
 from reactune.store.folder import RunFolder
 from reactune.store.imported import Forgotten, imported_agent, task_lines
 from reactune.student.card import RECORD_FILE, Student
 from reactune.traffic.erasing import Selection
+from reactune.traffic.linking import conversation_id
 
 _REFERENCE = re.compile(r'"ref": ?"(\w+)"')
 
@@ -26,10 +28,11 @@ class Erased:
 
     conversations: set[object] = field(default_factory=set)
     files: set[Path] = field(default_factory=set)
-    students: list[Path] = field(default_factory=list)
-    """Those that learnt from a conversation that opened as one of these did."""
+    students: set[str] = field(default_factory=set)
+    """The fingerprints of those that learnt from a conversation that opened as one of these did."""
+    left: int = 0
     unnamed: int = 0
-    """The episodes that stay because they say nothing of their user, or their time."""
+    """The imported episodes that stay, and those of them that say nothing of their user, or of their time."""
 
 
 def erase(folder: RunFolder, selection: Selection, numbers: Collection[int]) -> Erased:
@@ -57,6 +60,8 @@ class _Eraser:
     def erase(self) -> Erased:
         folder = self._folder
         self._find()
+        set_aside = set(map(conversation_id, self._numbers))
+        self._rewrite(folder.unread, Unread, lambda one: None if one.file in set_aside else one)
         if not self._keys:
             return self._erased
         # The episodes go last, so that after a crash the same command finds what is left.
@@ -75,7 +80,8 @@ class _Eraser:
             mark_as_written(folder, folder.read(folder.kept))
         self._rewrite(folder.episodes, Episode, self._episode)
         self._erase_prompts()
-        self._erased.students = _students_of(folder, self._questions)
+        learnt = (one for one in students_in(folder).values() if not self._questions.isdisjoint(one.question_digests))
+        self._erased.students = {one.fingerprint for one in learnt}
         return self._erased
 
     def _is_selected(self, episode: Episode) -> bool:
@@ -99,8 +105,10 @@ class _Eraser:
                     self._tasks.add(episode.task_id)
                     self._questions.add(episode.question_key)
                     fingerprints |= set() if episode.recorded else {episode.fingerprint}
-                elif episode.source == "import" and path == folder.episodes and not episode.recorded:
-                    self._erased.unnamed += bool(selection.before or (selection.users and not episode.user))
+                elif episode.source == "import" and path == folder.episodes:
+                    is_unnamed = (selection.before and not episode.time) or (selection.users and not episode.user)
+                    self._erased.unnamed += bool(is_unnamed)
+                    self._erased.left += 1
         for episode in folder.read(folder.episodes) if self._keys else ():
             if episode.source == "import" and episode.task_id in self._tasks and not self._is_selected(episode):
                 self._others.setdefault((episode.task_id, episode.recorded), episode)
@@ -179,9 +187,7 @@ class _Eraser:
             write_record(folder.imported_agent, agent.model_copy(update={"instructions": "", "has_prompts": False}))
 
 
-def _students_of(folder: RunFolder, questions: set[str]) -> list[Path]:
-    """An export does not list its questions, and is known by its fingerprint."""
+def students_in(folder: RunFolder) -> dict[Path, Student]:
+    """An export does not list its questions, but has its student's fingerprint."""
     places = folder.adapter, folder.path / "variants", folder.superseded, folder.exports
-    cards = {path.parent: read_record(path, Student) for place in places for path in sorted(place.rglob(RECORD_FILE))}
-    learnt = {one.fingerprint for one in cards.values() if not questions.isdisjoint(one.question_digests)}
-    return [path for path, student in cards.items() if student.fingerprint in learnt]
+    return {path.parent: read_record(path, Student) for place in places for path in sorted(place.rglob(RECORD_FILE))}

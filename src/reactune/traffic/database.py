@@ -27,8 +27,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
-from reactune.core.errors import InputError, ReactuneError
-from reactune.core.files import write_text
+from reactune.core.errors import Busy, InputError, ReactuneError
+from reactune.core.files import read_text
 from reactune.core.records import FORMAT_VERSION
 from reactune.store.folder import RunFolder
 from reactune.traffic.tables import metadata, state
@@ -41,7 +41,7 @@ _POSTGRESQL_DEFAULTS = {
     "options": "-c idle_in_transaction_session_timeout=30s -c lock_timeout=60s",
 }
 _SQLITE_PRAGMAS = "journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON", "secure_delete=ON"
-_SECONDS_TO_WAIT_FOR_SQLITE = 60
+_SECONDS_TO_WAIT_FOR_SQLITE = 20
 _NOW = bindparam("now", type_=state.c.clock.type)
 _TICK = (
     state.update().values(clock=case((state.c.clock < _NOW, _NOW), else_=state.c.clock + 1)).returning(state.c.clock)
@@ -55,8 +55,9 @@ class StoreDown(ReactuneError):
 class Database:
     """It connects at its first use, so a server starts while it is down."""
 
-    def __init__(self, engine: Engine, file: Path | None = None) -> None:
-        self.engine, self._file, self._preparing = engine, file, threading.Lock()
+    def __init__(self, engine: Engine, file: Path | None = None, marker: Path | None = None) -> None:
+        """`marker` is the file in which a run folder names its store, where that is not in the folder."""
+        self.engine, self._file, self._marker, self._preparing = engine, file, marker, threading.Lock()
         self._prepared: int | None = None
 
     @classmethod
@@ -66,10 +67,9 @@ class Database:
             raise InputError(f"The traffic of {folder.path} is in PostgreSQL. Put its URL in {URL_VARIABLE}.")
         if not url:
             return cls.in_file(folder.traffic)
-        database = cls(_postgresql(url))
-        if not folder.postgresql.exists():
-            with suppress(OSError):  # a server may have the folder only to read
-                write_text(folder.postgresql, f"This run's traffic is in the database that {URL_VARIABLE} names.\n")
+        database = cls(_postgresql(url), marker=folder.postgresql)
+        with suppress(OSError):  # a server may have the folder only to read
+            folder.postgresql.touch()
         return database
 
     @classmethod
@@ -104,9 +104,12 @@ class Database:
 
     def wipe_deleted(self) -> None:
         """SQLite's log still holds what was deleted."""
-        if self._file:
-            with self.reading() as connection:
-                connection.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))
+        with self.reading() as connection:
+            is_held = self._file and connection.execute(text("PRAGMA wal_checkpoint(TRUNCATE)")).scalar()
+        if is_held:
+            raise Busy(
+                f"{self._file}-wal still holds the old text, as a program is reading it. End that, and run this again."
+            )
 
     def close(self) -> None:
         self.engine.dispose()
@@ -117,7 +120,17 @@ class Database:
                 self.engine.dispose()
                 with self.engine.begin() as connection:
                     _create_tables(connection)
+                    self._check_name(name := clock(connection)[0])
+                if self._marker and not (self._marker.exists() and self._marker.stat().st_size):
+                    with suppress(OSError):
+                        self._marker.write_text(name)
                 self._prepared = self._inode()
+
+    def _check_name(self, name: str) -> None:
+        if self._marker and self._marker.exists() and read_text(self._marker).strip() not in ("", name):
+            raise StoreDown(
+                f"{URL_VARIABLE} names another database than this run's. If that is meant, delete {self._marker}."
+            )
 
     def _inode(self) -> int:
         """SQLite would go on writing to a file that has been deleted or replaced."""

@@ -15,6 +15,7 @@ from reactune.core.text import digest
 from reactune.logs.recorded import hidden_turn
 from reactune.providers.raw_chat import Json
 from reactune.traffic.database import Database, tick
+from reactune.traffic.marks import user_mark
 from reactune.traffic.messages import as_text
 from reactune.traffic.tables import conversations, marks, messages, proposals, texts
 
@@ -36,8 +37,9 @@ class Selection:
 
 
 def selected(database: Database, selection: Selection) -> list[int]:
-    has_id = select(marks.c.conversation).where(marks.c.mark.in_(list(map(digest, selection.ids))))
-    is_named = conversations.c.user.in_(list(map(digest, selection.users))) | conversations.c.number.in_(has_id)
+    users = list(map(digest, selection.users))
+    has_id = select(marks.c.conversation).where(marks.c.mark.in_([*map(digest, selection.ids), *map(user_mark, users)]))
+    is_named = conversations.c.user.in_(users) | conversations.c.number.in_(has_id)
     # A fork holds a copy of its opening.
     conditions: list[ColumnElement[bool]] = [conversations.c.root.in_(select(conversations.c.root).where(is_named))]
     if selection.before is not None:
@@ -56,7 +58,6 @@ def delete(database: Database, numbers: Sequence[int]) -> None:
             connection.execute(conversations.delete().where(conversations.c.number.in_(some)))
             if names:
                 connection.execute(_DROP_IF_UNUSED, names)
-    database.wipe_deleted()
 
 
 def redact_all(database: Database, redact: Redact) -> bool:

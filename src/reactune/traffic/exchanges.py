@@ -19,7 +19,7 @@ from reactune.providers.responses_items import is_reference
 from reactune.traffic import linking, members
 from reactune.traffic.agents import OWN, Agents, Profile
 from reactune.traffic.database import insert_new, tick
-from reactune.traffic.marks import Marks, endings
+from reactune.traffic.marks import Marks, endings, user_mark
 from reactune.traffic.messages import Packed
 from reactune.traffic.tables import conversations, marks, proposals, requests, responses, tallies
 
@@ -38,7 +38,7 @@ class Exchange:
     name: str
     marks: Marks
     ids: list[str]
-    """Digests of those that its response has."""
+    """Digests of those that its response has, and of its user's."""
     user: str | None = None
     time: float = field(default_factory=time.time)
     endings: list[str] = field(default_factory=list)
@@ -62,6 +62,7 @@ class Exchange:
         earlier = [request.previous_response_id, *(one["id"] for one in reversed(items) if is_reference(one))]
         own = Marks(recorded.conversation_id, list(filter(None, earlier))).with_turns(said, start, user)
         ids = [recorded.response["id"], *(one["id"] for one in items if not is_reference(one))]
+        ids += [user_mark(name) for name in (user, *recorded.other_users) if name]
         return cls(recorded.recorded_as, own, ids, user, recorded.time or time.time(), endings(said, user))
 
     def set_text(self, hidden: Recorded, *, is_own_agent: bool = False) -> None:

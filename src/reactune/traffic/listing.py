@@ -11,11 +11,12 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from reactune.core.text import digest
 from reactune.logs.recorded import Proposal
 from reactune.traffic.linking import conversation_id
+from reactune.traffic.marks import user_mark
 from reactune.traffic.messages import as_text
 from reactune.traffic.reading import IS_SHOWN
 from reactune.traffic.tables import conversations, marks, messages, proposals, tallies, texts
 
-_LATEST_DAYS, _CHARS_OF_A_QUESTION = 14, 200
+_LATEST_DAYS, _LINES_OF_A_QUESTION, _CHARS_OF_A_QUESTION = 14, 3, 160
 
 Number = Annotated[int, Field(ge=0, lt=2**62)]
 
@@ -23,7 +24,7 @@ Number = Annotated[int, Field(ge=0, lt=2**62)]
 class Query(BaseModel):
     show: Literal["all", "disagreements", "handovers"] = "all"
     agent: str | None = None
-    text: str = ""
+    text: str = Field("", max_length=500)
     """Words of a message, or the id of a conversation, a response or a user."""
     before: Number | None = None
     after: Number | None = None
@@ -93,16 +94,18 @@ def _conditions(query: Query) -> list[ColumnElement[bool]]:
         flag = proposals.c.is_handover if query.show == "handovers" else proposals.c.is_disagreement
         conditions.append(_proposals(flag).scalar_subquery() > 0)
     if text := query.text.strip():
-        has_id = select(marks.c.conversation).where(marks.c.mark == digest(text))
-        as_stored = as_text(text)[1:-1]
-        says = select(texts.c.digest).where(texts.c.is_searched, texts.c.body.icontains(as_stored, autoescape=True))
+        has_id = select(marks.c.conversation).where(marks.c.mark.in_([digest(text), user_mark(digest(text))]))
+        has_each = (texts.c.body.icontains(as_text(word)[1:-1], autoescape=True) for word in text.split())
+        says = select(texts.c.digest).where(texts.c.is_searched, *has_each)
         has_words = select(messages.c.conversation).where(messages.c.digest.in_(says))
-        conditions.append(number.in_(has_id) | (conversations.c.user == digest(text)) | number.in_(has_words))
+        conditions.append(number.in_(has_id) | number.in_(has_words))
     return conditions
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _CHARS_OF_A_QUESTION else f"{text[:_CHARS_OF_A_QUESTION].rstrip()}…"
+    lines = [line for line in text.splitlines() if line.strip()]
+    shown = "\n".join(lines[:_LINES_OF_A_QUESTION])[:_CHARS_OF_A_QUESTION]
+    return shown if shown == "\n".join(lines) else f"{shown.rstrip()}…"
 
 
 def proposals_of(connection: Connection, number: int) -> list[Proposal]:

@@ -34,6 +34,11 @@ class Marks:
         return Marks(self.named, self.ids, tails, digest(user, said.system, said.question, steps), windows[-1])
 
 
+def user_mark(user: str) -> str:
+    """From the digest of a user's id. It is no conversation's id, even where the app spells the two alike."""
+    return digest("user", user)
+
+
 def endings(said: Conversation, user: str | None) -> list[str]:
     """The marks by which the next request will know this conversation, once its last turn has been answered."""
     tails, windows = _ending(said, len(said.steps), user)

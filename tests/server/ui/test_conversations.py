@@ -41,10 +41,10 @@ def test_paging_holds_under_live_traffic_and_a_row_is_found_by_its_words_or_its_
 
 def test_a_long_message_is_shortened_and_a_mark_can_be_cleared(shown, page):
     app, open_page = shown
-    app.judge(app.chat().ask(long := "Dear shop,\nmy order\nis late. " + "Really. " * 500, "Sorry."), False)
+    app.judge(app.chat().ask(long := "Dear shop,\nmy order\n\nis late. " + "Really. " * 500, "Sorry."), False)
     open_page()
     question, fate = page.locator("#conversations-list .question"), page.locator("#conversations-list .fate")
-    assert question.inner_text().startswith("Dear shop,\nmy order\n") and question.bounding_box()["height"] < 80
+    assert question.inner_text().startswith("Dear shop,\nmy order\n") and question.inner_text().endswith("…")
     question.click()
     expect(page.locator("#conversations-list .asked")).to_have_text(long)
     for button, outcome in ("Mark right", "right"), ("Clear the mark", "wrong"):
@@ -70,7 +70,9 @@ def test_arabic_reads_in_order_beside_a_code_and_a_proposal_stands_at_its_step(s
 
     app, open_page = shown
     chat = app.chat()
-    chat.ask("AB-12 رقم طلبي 2026-03 وبريدي ann@a.example", "XY-7 وصل اليوم")
+    chat.ask(
+        "AB-12 رقم طلبي 2026-03 وبريدي ann@a.example وهو في 9 Baker Street, London عنواني الجديد", "XY-7 وصل اليوم"
+    )
     name = chat.ask("شكرا", "Welcome.")
     chat.ask("Bye.", "Bye!")
     with app.database.writing() as connection:
@@ -79,6 +81,7 @@ def test_arabic_reads_in_order_beside_a_code_and_a_proposal_stands_at_its_step(s
         )
     open_page()
     assert from_left_to_right(".question", "ann@", "وبريدي", "2026", "03", "طلبي", "رقم", "AB", "12")
+    assert from_left_to_right(".question", "عنواني", "Baker", "London", "وهو")
     page.locator("#conversations-list summary").click()
     expect(page.locator("#conversations-list .step")).to_have_count(3)
     assert from_left_to_right("#conversations-list .action", "finish", "اليوم", "وصل", "XY", "]")

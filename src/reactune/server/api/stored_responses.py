@@ -47,9 +47,9 @@ class Resolved:
 
 
 class StoredResponses:
-    """Any thread may use it. The latest are in memory too, for when the store is down."""
+    """Any thread may use it. The latest are in memory too, for a server with no store, or with one that is down."""
 
-    def __init__(self, fetch: Callable[[list[str]], Sealed] = lambda names: {}) -> None:
+    def __init__(self, fetch: Callable[[list[str]], Sealed] | None = None) -> None:
         self._fetch, self._lock = fetch, threading.Lock()
         self._latest: Sealed = {}
         self._bytes = 0
@@ -126,11 +126,11 @@ class StoredResponses:
         """Empty for what is not held. Unless it `is_needed`, the provider can do without it."""
         names = list(map(_name, keys))
         found = {name: sealed for name in names if (sealed := self._latest.get(name))}
-        if missing := [name for name in names if name not in found]:
+        if self._fetch and names:
             try:
-                found |= self._fetch(missing)
+                found = self._fetch(names)  # memory may hold what has since been forgotten
             except StoreDown:
-                if is_needed:
+                if is_needed and found.keys() != set(names):
                     raise Refusal(
                         503, "store_down", "That response is in the store of traffic, which is down."
                     ) from None

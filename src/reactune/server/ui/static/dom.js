@@ -12,7 +12,7 @@ export function button(label, onClick) {
 
 const RIGHT_TO_LEFT = /[\p{Script=Arabic}\p{Script=Hebrew}\p{Script=Syriac}\p{Script=Thaana}]/u;
 // A run of printable ASCII words, each of which begins and ends with a letter or a digit: a code, an address, a number.
-const LEFT_TO_RIGHT = /([+#$]?[A-Za-z0-9](?:[!-~]*[A-Za-z0-9])?(?: [A-Za-z0-9](?:[!-~]*[A-Za-z0-9])?)*)/;
+const LEFT_TO_RIGHT = /([+#$]?[A-Za-z0-9](?:[!-~]*[A-Za-z0-9])?(?:[,.]? [A-Za-z0-9](?:[!-~]*[A-Za-z0-9])?)*)/;
 // Of JSON, which reads from left to right whatever its values do.
 const VALUE = /("(?:[^"\\]|\\.)*")/;
 
