@@ -302,10 +302,12 @@ def test_such_an_app_comes_back_to_the_student_after_a_hand_over_and_a_restart(f
 
 def test_a_response_that_is_forgotten_does_not_come_back_from_memory(front, provider):
     with serving(*front, mode="cascade") as url:
-        fields = {"instructions": RULES, "input": "I am Zoe.", "user": "zoe"}
+        fields = {"instructions": RULES, "input": [{"role": "user", "content": "I am Zoe."}], "user": "zoe"}
         first = httpx2.post(f"{url}/v1/responses", json=fields).json()
         reactune.forget(front[0], user="zoe", quiet=True)
-        httpx2.post(f"{url}/v1/responses", json=fields | {"input": "Hm?", "previous_response_id": first["id"]})
+        httpx2.post(
+            f"{url}/v1/responses", json=fields | {"input": CHAT["messages"][1:], "previous_response_id": first["id"]}
+        )
     assert len(stored_rows(front[0], "requests")) == 1 and "Zoe" not in stored_text(front[0])
 
 
