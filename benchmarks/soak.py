@@ -77,7 +77,9 @@ class Soak(httpx2.AsyncHTTPTransport):
         try:
             response = await super().handle_async_request(request)
             await response.aread()
-        except httpx2.TransportError:
+        except httpx2.TransportError as error:
+            if not replica.is_killed:
+                print(f"{request.url.path} failed: {error!r}")
             self.counts["cut off by a kill" if replica.is_killed else "failed"] += 1
             return await self.handle_async_request(request)
         if not replica.has_answered:

@@ -53,8 +53,12 @@ def test_what_is_answered_while_the_disk_is_full_is_recorded_afterwards(provider
         assert health(url) == {"status": "degraded", "store": "down", "recorded": 1, "not_recorded": 0, "waiting": 2}
         resource.prlimit(processes[0].pid, resource.RLIMIT_FSIZE, limits)
         wait_until(lambda: health(url)["store"] == "up")
-        say(url, "Question 2")
-    assert [one["success"] for one in read_lines(tmp_path / "run" / "episodes.jsonl")] == [None, True, None]
+        # A replica that starts now cannot know whether another still has something waiting.
+        with recording(provider.url, tmp_path / "run") as other:
+            assert post_verdict(other, "r2", success=False).status_code == 202
+            say(url, "Question 2")
+            wait_until(lambda: 0 in [one.reward for one in stored_rows(tmp_path / "run", "conversations")])
+    assert [one["success"] for one in read_lines(tmp_path / "run" / "episodes.jsonl")] == [None, True, False]
 
 
 def test_replicas_share_each_conversations_group_and_the_bound(run, either_store):

@@ -2,15 +2,16 @@
 
 import asyncio
 import time
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
+from sqlalchemy import Connection
 from starlette.responses import JSONResponse
 
 from reactune.core.text import digest
 from reactune.server.guard import Refusal
 from reactune.server.store import Store
+from reactune.traffic.database import seconds_since_late
 from reactune.traffic.linking import conversation_id
 from reactune.traffic.verdicts import add_verdict
 
@@ -24,30 +25,38 @@ class _Verdict(BaseModel):
     reward: float = Field(ge=0, le=1, validation_alias=AliasChoices("reward", "success"))
 
 
+class _Tried(NamedTuple):
+    conversation: int | None
+    may_be_early: bool
+
+
 async def take_feedback(store: Store, body: bytes) -> JSONResponse:
     try:
         verdict = _Verdict.model_validate_json(body)
     except ValidationError:
         example = '{"id": "the id of a response", "success": true}'
         raise Refusal(400, "invalid_request", f"Expected {example}, or a reward from 0 to 1.") from None
-    add = partial(add_verdict, name=digest(verdict.id), reward=verdict.reward, when=time.time())
+    name, when = digest(verdict.id), time.time()
 
-    def is_catching_up() -> bool:
-        return not store.is_up or time.monotonic() < store.came_back + _SECONDS_TO_CATCH_UP
+    def add(connection: Connection) -> _Tried:
+        found = add_verdict(connection, name, verdict.reward, when)
+        since_an_outage = min(time.monotonic() - store.came_back, seconds_since_late(connection)) if store.is_up else 0
+        return _Tried(found.number if found else None, not found and since_an_outage < _SECONDS_TO_CATCH_UP)
 
-    def try_again_if_unknown(tried: asyncio.Future[Any]) -> None:
-        if not (tried.exception() or tried.result()) and is_catching_up():
-            loop = asyncio.get_running_loop()
-            loop.call_later(_SECONDS_BETWEEN_TRIES, lambda: store.write(add).add_done_callback(try_again_if_unknown))
+    def try_it() -> asyncio.Future[_Tried]:
+        (tried := store.write(add)).add_done_callback(try_again_if_early)
+        return tried
 
-    written = store.write(add)
-    written.add_done_callback(try_again_if_unknown)
-    await store.settle(written)
-    if written.done() and written.exception():
+    def try_again_if_early(tried: asyncio.Future[_Tried]) -> None:
+        if not tried.exception() and tried.result().may_be_early:
+            asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_TRIES, try_it)
+
+    await store.settle(first := try_it())
+    if first.done() and first.exception():
         raise Refusal(503, "store_down", "The feedback was not saved, as the store of traffic is down.")
-    if written.done() and (found := written.result()):
-        return JSONResponse({"status": "ok", "conversation": conversation_id(found.number)})
-    if is_catching_up():
+    if not first.done() or first.result().may_be_early:
         return JSONResponse({"status": "queued"}, 202)
+    if number := first.result().conversation:
+        return JSONResponse({"status": "ok", "conversation": conversation_id(number)})
     advice = "Give the id of a response, or the one that the app sent in X-Reactune-Conversation."
     raise Refusal(404, "unknown_id", f"No recorded conversation has that id. {advice}")

@@ -17,6 +17,8 @@ from reactune.server.open_files import Listener
 
 KEY_VARIABLE = "REACTUNE_API_KEY"
 _SECONDS_TO_FINISH = 20
+# Longer than clients and load balancers keep an idle connection, or one may send a request just as it is closed.
+_SECONDS_KEPT_ALIVE = 95
 
 
 def web_server(app: ASGIApp, **options: Any) -> uvicorn.Server:
@@ -26,6 +28,7 @@ def web_server(app: ASGIApp, **options: Any) -> uvicorn.Server:
         ws="none",
         log_level="warning",
         access_log=False,  # a query may hold the page's token, or a provider's key
+        timeout_keep_alive=_SECONDS_KEPT_ALIVE,
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         **options,
     )

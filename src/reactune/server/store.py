@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
@@ -14,7 +15,7 @@ from reactune.core.errors import Busy
 from reactune.rollout.context import RunContext
 from reactune.staleness import redactor_digest
 from reactune.store.recorders import Recording, registered
-from reactune.traffic.database import Database, StoreDown, clock
+from reactune.traffic.database import Database, StoreDown, clock, note_late
 from reactune.traffic.exchanges import sealed_responses
 from reactune.traffic.moving import move_in
 
@@ -100,9 +101,12 @@ class Store:
         with self.database.reading() as connection:
             return look(connection)
 
-    def _write(self, make: Callable[[Connection], Result]) -> Result:
+    def _write(self, make: Callable[[Connection], Result], *, is_late: bool) -> Result:
         with self.database.writing() as connection:
-            return make(connection)
+            made = make(connection)
+            if is_late:  # for a replica that has started since, and knows of no outage
+                note_late(connection)
+            return made
 
     async def _work(self) -> None:
         while True:
@@ -133,7 +137,7 @@ class Store:
         tries = 0
         while True:
             try:
-                return await self._try(self._write, change.make)
+                return await self._try(partial(self._write, is_late=not self.is_up), change.make)
             except StoreDown:
                 await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
                 tries += await self._answers()

@@ -152,6 +152,15 @@ def clock(connection: Connection) -> tuple[str, int]:
     return name, now
 
 
+def note_late(connection: Connection) -> None:
+    connection.execute(state.update().values(late=state.c.clock))
+
+
+def seconds_since_late(connection: Connection) -> float:
+    microseconds: int = connection.execute(select(state.c.clock - state.c.late)).scalar_one()
+    return microseconds / 1e6
+
+
 def insert_new(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
     """Those whose key the table does not have yet."""
     if rows:

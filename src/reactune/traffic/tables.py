@@ -39,6 +39,7 @@ state = _table(
     Column("name", Text, primary_key=True),
     Column("format_version", Integer, nullable=False),
     Column("clock", BigInteger, nullable=False),
+    Column("late", BigInteger, nullable=False, default=0),  # the clock at the last change that had waited out an outage
 )
 
 conversations = _table(
