@@ -121,7 +121,8 @@ def _saved_by_layer(shape: Any, size: int, *, is_fused: bool, is_full: bool) -> 
     if chosen:
         inner = _number(shape, "moe_intermediate_size", "intermediate_size")
         shared = _number(shape, "shared_expert_intermediate_size", "shared_intermediate_size")
-        feed_forward = hidden + chosen * (2 * hidden + 4 * inner) + 4 * shared
+        kept = 6 if shape.model_type == "gpt_oss" else 4  # its gate clamps, and takes more steps
+        feed_forward = hidden + chosen * (2 * hidden + kept * inner) + 4 * shared
     else:
         feed_forward = hidden + 4 * (_number(shape, "shared_intermediate_size", "intermediate_size") or 4 * hidden)
     return int(norms + size * (attention + feed_forward))
