@@ -147,7 +147,7 @@ def test_a_prompt_is_read_in_smaller_parts_and_only_what_never_fits_fails(build,
 
 
 def test_weights_that_do_not_fit_are_named(tiny_model, monkeypatch):
-    monkeypatch.setattr(weights, "load_network", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(weights, "load_for_inference", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(ReactuneError, match=f"weights of {tiny_model} do not fit"):
         open_model(ModelConfig(model=str(tiny_model), engine="torch"))
 
