@@ -116,6 +116,19 @@ def test_a_round_trains_only_on_enough_and_a_rollback_restores_the_student_and_i
     assert reactune.rollback(run, quiet=True) == 2
 
 
+def test_a_student_that_opens_no_route_does_not_replace_one_that_does(run):
+    stored = json.loads((run / "versions.json").read_text())
+    stored["versions"][0]["gates"]["threshold"] = 0.9
+    (run / "versions.json").write_text(json.dumps(stored))
+    first = (run / "adapter" / "reactune.json").read_text()
+    with app_of(run) as app:
+        for tins in range(20, 28):
+            app.buy(tins)
+    reactune.update(run, settings={"cascade.validate_students": False}, quiet=True)
+    assert [one.is_rolled_back for one in Versions.of(RunFolder(run)).versions] == [False, True]
+    assert (run / "adapter" / "reactune.json").read_text() == first
+
+
 def text_outside_the_students(run):
     for path in [*run.glob("**/adapter*/"), *run.glob("**/variants/")]:
         shutil.rmtree(path, ignore_errors=True)

@@ -5,27 +5,23 @@ Bad input raises `InputError`; anything else that leaves work undone raises `Rea
 """
 
 import shutil
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from datetime import UTC, date, datetime
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from reactune import shards, upkeep
 from reactune.cascade.assessment import Assessment
-from reactune.config.environment import environment_settings
-from reactune.config.keys import trust_provider
 from reactune.config.loading import PRESETS, Settings, load_config, with_settings
-from reactune.core.errors import Busy, InputError, did_you_mean
+from reactune.core.errors import InputError, did_you_mean
 from reactune.core.event_loop import run_to_end
 from reactune.core.events import Observer
 from reactune.core.files import write_text
 from reactune.core.funnel import Funnel
 from reactune.core.records import Episode
 from reactune.evaluation.report import Report
-from reactune.opening import STARTER_CONFIG, redactor_in
+from reactune.opening import STARTER_CONFIG
 from reactune.run import Run
 from reactune.stages.importing.stage import import_named_logs
 from reactune.stages.show import marked_rows
@@ -37,11 +33,9 @@ from reactune.student.server import check_student_server
 from reactune.terminal.assessment import print_assessment
 from reactune.terminal.episodes import print_overview, print_rows, print_trajectories
 from reactune.terminal.observer import Terminal
-from reactune.traffic.database import StoreDown
 from reactune.traffic.erasing import Selection
 
 _STARTER = Path(__file__).parent / "starter"
-_TRIES_TO_START = 50
 
 
 def run(
@@ -116,18 +110,9 @@ def record(
     quiet: bool = False,
 ) -> None:
     """Stand between an app and its provider until interrupted, and then add its conversations to the run."""
-    from reactune.server.proxy import record
+    from reactune import servers
 
-    with Run.open(config, out, {**(settings or {}), "record.base_url": base_url}, quiet) as run:
-        trust_provider(base_url)
-        with _unless_busy(run, "Its settings hold for this start only."), run.locked(only_traffic=True):
-            run.begin_recording()
-        run_to_end(record.record(run, host, port, _expiry(run)))
-    # Other commands may have changed the run meanwhile.
-    with Run.reopen(out, None, quiet) as run:
-        later = "What was recorded is imported by the next `update`, `train` or `run`."
-        with _unless_busy(run, later), run.locked(only_traffic=True):
-            run.import_traffic()
+    servers.record(base_url, out, config, host, port, settings or {}, quiet)
 
 
 def assess(source: str | Path, *, settings: Settings | None = None, quiet: bool = False) -> Assessment:
@@ -262,23 +247,9 @@ def serve(
     the provider at `base_url`, or the one that the run was recorded from, or else the run's own. A student that is
     promoted, or restored, is taken up with no restart.
     """
-    from reactune.server import serve
+    from reactune import servers
 
-    provider = {"record.base_url": base_url} if base_url else {}
-    if base_url and mode in ("shadow", "cascade") and not RunFolder(folder).config.exists():
-        _start_a_run(folder, {**(settings or {}), **provider}, quiet)
-    if redact := redactor_in({**environment_settings(), **(settings or {})}):
-        # The other settings hold for this start only. This one must last, or the next would record raw text.
-        with (
-            Run.reopen(folder, {"env.redact": redact}, quiet) as run,
-            _unless_busy(run, "env.redact holds for this start only."),
-            run.locked(only_traffic=True),
-        ):
-            run.save_config()
-    with Run.reopen(folder, {**(settings or {}), **provider}, quiet) as run:
-        if base_url:
-            trust_provider(base_url)
-        run_to_end(serve.serve(run, run, mode, host, port, _expiry(run)))
+    servers.serve(folder, mode, base_url, host, port, settings or {}, quiet)
 
 
 def update(
@@ -289,7 +260,7 @@ def update(
     With `agent`, do so for that agent of the traffic alone, in a folder of its own. Later rounds then include it.
     """
     with Run.reopen(folder, None if agent else settings, quiet) as run:
-        _expiry(run)()
+        upkeep.expire(run)
         if not agent:
             return upkeep.update_all(run)
         own = {"env.redact": getattr(run.config.env, "redact", None), **(settings or {})}
@@ -401,34 +372,6 @@ def _converse(
     is_config = Path(source).is_file() or (source in PRESETS and not Path(source).exists())
     with Run.open(source, None, settings, quiet) if is_config else Run.reopen(source, settings, quiet) as run:
         return run.converse(questions(run.observer), arm, manual=manual, from_config=is_config)
-
-
-def _start_a_run(folder: str | Path, settings: Settings, quiet: bool) -> None:
-    """Another replica may be doing so this moment."""
-    with Run.open(None, folder, settings, quiet) as run:
-        for tries_left in reversed(range(_TRIES_TO_START)):
-            try:
-                with run.locked(only_traffic=True):
-                    run.begin_recording()
-                break
-            except Busy:
-                if not tries_left:
-                    raise
-                time.sleep(0.1)
-        run.observer.note(f"Started a new run in {folder}.")
-
-
-@contextmanager
-def _unless_busy(run: Run, instead: str) -> Iterator[None]:
-    """A server does not depend on the folder's lock, which a training holds for hours, nor on its store."""
-    try:
-        yield
-    except (Busy, StoreDown) as error:
-        run.observer.note(f"{str(error).partition('. Wait')[0].rstrip('.')}. {instead}")
-
-
-def _expiry(run: Run) -> Callable[[], None]:
-    return partial(upkeep.expire, run.folder, run.config.record.retention_days, run.observer)
 
 
 def _timestamp(day: str | date) -> float:

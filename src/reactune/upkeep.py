@@ -73,10 +73,8 @@ def update(run: Run) -> None:
         run.save_config()
     before, student = _latest(folder), Student.find(folder.adapter)
     learnt = sum(student.training.episodes_by_source.values()) if student else 0
-    new, needed = (
-        Progress.of(folder).untrained,
-        max(run.config.update.min_conversations, round(learnt * _GROWTH_WORTH_A_TRAINING)),
-    )
+    new = Progress.of(folder).untrained
+    needed = max(run.config.update.min_conversations, round(learnt * _GROWTH_WORTH_A_TRAINING))
     needs_gates = (folder.has_traffic() or has_cascade(run)) and not run.config.cascade.threshold
     # A round that was cut short may have left a student without gates.
     is_unfinished = before and not before.gates and needs_gates
@@ -171,11 +169,13 @@ def _students_of_the_forgotten(folder: RunFolder) -> set[str]:
     return set(folder.stage(_FORGOT).settings.get("students", ()))
 
 
-def expire(folder: RunFolder, days: int | None, observer: Observer) -> None:
+def expire(run: Run) -> None:
     """Once a day, since it reads the whole run."""
+    folder, days, observer = run.folder, run.config.record.retention_days, run.observer
     before = (time.time() // _DAY - (days or 0)) * _DAY
     if days and folder.stage(_RETENTION).settings.get("before") != before:
-        with _erasing(folder.home, Selection(before=before), observer) as (count, _):
+        # Not the server's own view of the folder, whose shared values may be out of date.
+        with _erasing(RunFolder(folder.home.path), Selection(before=before), observer) as (count, _):
             folder.record_stage(_RETENTION, StageRecord(settings={"before": before}))
             if count:
                 observer.note(f"Forgot {counted(count, 'conversation')} older than {counted(days, 'day')}.")
