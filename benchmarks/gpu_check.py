@@ -198,7 +198,7 @@ def main(tiny, only):
             "mixture of experts": lambda: fits(talks(mixture)),
             "mixture of experts in 4 bits": lambda: fits(talks(mixture, method="qlora", words=words // 4)),
             "rollouts_vs_generate": lambda: ratio(speed.vs_generate(replace(work))),  # a copy, with no open env
-            "long_vs_sft_trainer": lambda: ratio(gpu_training.shared_prompt(home, dense, 4 if tiny else 16)),
+            "long_vs_sft_trainer": lambda: ratio(gpu_training.shared_prompt(home, dense, tiny)),
         }
         for label, check in checks.items():  # one failure should not hide the next, as time on a GPU is dear
             if only and label not in ("model", *only):

@@ -37,20 +37,22 @@ def _ratios(work, baselines):
         yield min(stock.values()) / _seconds(training.ours, work)
 
 
-def shared_prompt(home, shape, count=16):
+def shared_prompt(home, shape, tiny):
     """The conversations of `long_vs_sft_trainer`: four questions, after one long system prompt."""
+    count = 4 if tiny else 16
     work = shapes.work_on(home, shape, shapes.PLAIN_CHAT, Conversations, count, {"epochs": 2, "batch_size": 4})
     return _ratios(work, [(1, False), (2, False), (4, False)])
 
 
-def history_kept(home, shape):
+def history_kept(home, shape, tiny):
     """20,000 tokens under a template that leaves its history alone, so that both sides have the same rows."""
-    return _ratios(shapes.tool_heavy(home, shape, chat=shapes.PLAIN_CHAT), [(1, True)])
+    work = shapes.tool_heavy(home, shape, chat=shapes.PLAIN_CHAT, words=300 if tiny else 20_000)
+    return _ratios(work, [(1, True)])
 
 
-def history_rewritten(home, shape):
+def history_rewritten(home, shape, tiny):
     """Ten turns under Qwen3's template. For the same loss, the baseline needs a row for each."""
-    return _ratios(shapes.tool_heavy(home, shape, turns=10, words=6000), [(1, False)])
+    return _ratios(shapes.tool_heavy(home, shape, turns=10, words=300 if tiny else 6000), [(1, False)])
 
 
 if __name__ == "__main__":
@@ -58,4 +60,4 @@ if __name__ == "__main__":
     with TemporaryDirectory(prefix="reactune-") as folder:
         for ratio in shared_prompt, history_kept, history_rewritten:
             if ratio.__name__ in sys.argv or len(sys.argv) == 1 + tiny:
-                report(ratio.__name__, ratio(Path(folder), shapes.TINY_QWEN3 if tiny else shapes.QWEN3_8B))
+                report(ratio.__name__, ratio(Path(folder), shapes.TINY_QWEN3 if tiny else shapes.QWEN3_8B, tiny))
