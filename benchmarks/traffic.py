@@ -1,4 +1,6 @@
-"""Whether starting, stopping and importing take longer as a run grows. Usage: python -m benchmarks.traffic FOLDER
+"""Whether starting, stopping and importing take longer as a run grows.
+
+Usage: python -m benchmarks.traffic FOLDER [RUN_WITH_A_STUDENT]
 
 It fills a run with a week's conversations and another with ten weeks', which takes a while and goes on where it
 stopped. Each then gets new conversations through a real proxy, and late verdicts on some of the day before.
@@ -12,6 +14,7 @@ import signal
 import sys
 import time
 import uuid
+from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -21,7 +24,7 @@ from sqlalchemy import func, select
 
 from benchmarks.support.app import play_all
 from benchmarks.support.provider import Provider
-from benchmarks.support.serving import start_server
+from benchmarks.support.serving import health, start_server
 from benchmarks.support.shop import SYSTEM_PROMPT, TOOLS
 from reactune.core.text import digest
 from reactune.logs.recorded import Recorded
@@ -126,9 +129,33 @@ async def measure(folders):
     for size, folder in folders.items():
         sizes = (f"{name} {(folder / name).stat().st_size / 1e6:.0f} MB" for name in ("traffic.db", "episodes.jsonl"))
         print(f"{size:,} conversations, {', '.join(sizes)}")
-        for name in rounds[size][0]:
-            own = [one[name] for one in rounds[size]]
-            print(f"  {name}: {median(own):.2f} s ({min(own):.2f} to {max(own):.2f})")
+        _print({name: [one[name] for one in rounds[size]] for name in rounds[size][0]})
+
+
+async def measure_loading(run):
+    """The chats go on, one after another, for as long as the student loads."""
+    provider, seconds = Provider(), defaultdict(list)
+    provider_url = await provider.start()
+    for _ in range(REPEATS):
+        began = time.perf_counter()
+        process, url, first = await _started("serve", run, "--mode", "cascade", "--base-url", provider_url)
+        steps = []
+        while (await health(url))["student"] == "loading":
+            [chat] = await play_all(url, [random.randrange(10**6)], at_once=1, post_outcome=False)
+            steps += [one["seconds"] for one in chat.steps if one["doubt"] == "no student is loaded"]
+        seconds["start serve"].append(first)
+        seconds["until the student is loaded"].append(time.perf_counter() - began)
+        seconds["the slowest request meanwhile"].append(max(steps, default=0))
+        process.send_signal(signal.SIGINT)
+        await process.communicate()
+    await provider.stop()
+    print(run)
+    _print(seconds)
+
+
+def _print(seconds):
+    for name, own in seconds.items():
+        print(f"  {name}: {median(own):.2f} s ({min(own):.2f} to {max(own):.2f})")
 
 
 if __name__ == "__main__":
@@ -138,3 +165,5 @@ if __name__ == "__main__":
         shutil.copytree(folders[WEEK], folders[10 * WEEK])
     fill(folders[10 * WEEK], 10 * WEEK)
     asyncio.run(measure(folders))
+    for run in sys.argv[2:]:
+        asyncio.run(measure_loading(run))
