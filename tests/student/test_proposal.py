@@ -26,7 +26,7 @@ def machine(monkeypatch):
         (("cuda", 85), "Qwen/Qwen3-8B"),
         (("cuda", 25), "Qwen/Qwen3-4B-Instruct-2507"),
         (("cuda", 16), "Qwen/Qwen3-1.7B"),
-        (("cuda", 16, torch.float32), "Qwen/Qwen3-0.6B"),
+        (("cuda", 24, torch.float32), "Qwen/Qwen3-0.6B"),
         (("cuda", 4), None),
         (("mps", 11), "Qwen/Qwen3-0.6B"),
         (("cpu", 512), None),

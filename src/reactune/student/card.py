@@ -40,7 +40,7 @@ class TrainingResult(BaseModel):
     losses: list[tuple[int, float]] = []
     validation_losses: list[tuple[int, float]] = []
     """On the episodes that were set apart to stop on. The student is that of the lowest."""
-    derived: dict[str, bool | int | float] = {}
+    derived: dict[str, bool | int | float | str] = {}
     """The `train` settings that were left to `auto`."""
     seconds: float = 0.0
     objective: Literal["sft", "dpo", "grpo"] = "sft"

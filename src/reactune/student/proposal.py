@@ -15,7 +15,7 @@ BY_DEVICE = {
         "Qwen/Qwen3-8B": 40,
         "Qwen/Qwen3-4B-Instruct-2507": 24,
         "Qwen/Qwen3-1.7B": 14,
-        "Qwen/Qwen3-0.6B": 8,
+        "Qwen/Qwen3-0.6B": 10,
     },
     "mps": {"Qwen/Qwen3-1.7B": 20, "Qwen/Qwen3-0.6B": 10},
 }

@@ -38,7 +38,7 @@ def train_student(
             TrainingJob(work / "rows.arrow", setup.model, settings, run.config.seed, work, result, name, logs, start)
         )
         summary.seconds = round(time.monotonic() - began, 1)
-        method = summary.derived.pop("method", settings.method)  # the card has a field of its own for it
+        method = summary.derived.get("method", settings.method)
         if setup.parent:
             summary.follow(setup.parent.training)
         student = _card(setup, fingerprint, summary, seen).model_copy(update={"method": method})
