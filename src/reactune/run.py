@@ -163,8 +163,8 @@ class Run(OpenRun):
         found.proposed_student = propose_student(self.config.student)
         try:
             found.training_minutes = rough_seconds(log, frozenset(found.read_only), self) / 60 or None
-        except ReactuneError as error:  # the student's size is on the hub, and the rest needs no network
-            found.missing.append(f"The student's size, and so the time to train it. {error}")
+        except ReactuneError as error:  # it may not fit, or the hub that has its size may be out of reach
+            found.missing.append(f"The time to train the student. {error}")
         return found
 
     def begin_recording(self) -> None:

@@ -156,7 +156,7 @@ def test_assess_prints_the_setting_and_needs_no_student(tmp_path):
     log = write_lines(tmp_path / "log.jsonl", (one for order in range(100, 105) for one in exchanges(order)))
     reactune.import_log(log, out=tmp_path / "run", quiet=True)
     printed = command("assess", tmp_path / "run", "--set", f"student.model={tmp_path / 'none'}")
-    assert printed.stdout.endswith("env.read_only: [get_order]\n") and "The student's size" in printed.stdout
+    assert printed.stdout.endswith("env.read_only: [get_order]\n") and "The time to train" in printed.stdout
     with pytest.raises(reactune.InputError, match="Did you mean 'get_order'"):
         reactune.assess(tmp_path / "run", settings={"env.read_only": ["get_ordre"]}, quiet=True)
     assert "get_ordre" not in (tmp_path / "run/config.yaml").read_text()

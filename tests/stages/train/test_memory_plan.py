@@ -16,6 +16,7 @@ from reactune.student.card import Student
 
 SHAPES = {
     "8B": shapes.QWEN3_8B,
+    "4B": shapes.QWEN3_8B | {"hidden_size": 2560, "intermediate_size": 9728, "tie_word_embeddings": True},
     "30B-A3B": shapes.QWEN3_30B_A3B,
     "padded": shapes.LLAMA_1B | {"model_type": "olmo2"},
 }
@@ -45,7 +46,7 @@ def gpu(monkeypatch):
         ("8B", 84, 20_000, "lora", True),
         ("8B", 25, 12_000, "qlora", True),
         ("30B-A3B", 84, 20_000, "lora", True),
-        ("30B-A3B", 48, 20_000, "qlora", True),
+        ("30B-A3B", 70, 20_000, "qlora", True),
     ],
 )
 def test_the_fastest_plan_that_fits_is_chosen(published, gpu, name, gigabytes, tokens, method, checkpointing):
@@ -77,7 +78,8 @@ def test_a_padded_micro_batch_is_as_large_as_fits_unless_it_is_set(published, gp
         ("8B", 84, {"activation_checkpointing": False}, "train.activation_checkpointing true"),
         ("8B", 84, {"method": "full"}, "train.method lora"),
         ("30B-A3B", 48, {"method": "lora"}, "train.method qlora"),
-        ("8B", 16, {}, "train.max_tokens"),
+        ("30B-A3B", 48, {}, "train.method qlora, to train and export but not to run here"),
+        ("8B", 16, {"method": "qlora"}, "train.max_tokens"),
         ("30B-A3B", 16, {}, "a student of up to about"),
     ],
 )
@@ -91,6 +93,36 @@ def test_a_refusal_says_what_would_fit_and_that_does(published, gpu, name, gigab
         plan_memory(changed, published(name), changed.max_tokens if change[1] == "max_tokens" else 20_000)
     gpu(int(re.search(r"(\d+) GB of memory", ways)[1]))
     plan_memory(TrainConfig(**settings), published(name), 20_000)
+
+
+@pytest.mark.parametrize("gigabytes", [16, 20, 26])
+def test_a_student_of_the_size_that_a_refusal_names_does_fit(published, gpu, gigabytes):
+    gpu(gigabytes)
+    settings = TrainConfig(method="lora")
+    with pytest.raises(reactune.InputError) as refusal:
+        plan_memory(settings, published("8B"), 20_000)
+    smaller = memory_plan.footprint(published("4B"), settings.with_derived({"activation_checkpointing": True}))
+    assert (float(re.search(r"([\d.]+)B param", str(refusal.value))[1]) >= 4) == (
+        smaller.peak(20_000) <= 0.95e9 * gigabytes
+    )
+
+
+def test_where_even_a_short_row_does_not_fit_the_refusal_is_for_the_whole_one(published, gpu):
+    gpu(25)
+    assert row_limits(TrainConfig(), published("30B-A3B"), None).max_tokens > 20_000
+
+
+def test_a_resumed_training_keeps_its_rows_whatever_memory_is_free(guided_run, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    limits = [memory_plan.RowLimits(4000, 4000, True), memory_plan.RowLimits(5000, 5000, True)]
+    monkeypatch.setattr(memory_plan, "row_limits", lambda *_: limits.pop(0))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("reactune.stages.train.trl_setup._save", stop)
+        reactune.train(guided_run, settings={"train.max_tokens": "auto", "train.epochs": 0.2}, quiet=True)
+    place = reactune.train(guided_run, settings={"train.max_tokens": "auto", "train.epochs": 0.2}, quiet=True)
+    assert Student.load(place).training.derived["max_tokens"] == 4000
 
 
 def test_training_is_refused_before_any_weight_is_loaded(guided_run, monkeypatch):

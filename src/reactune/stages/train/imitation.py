@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import filterfalse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
 
 from reactune.config.schema import ModelConfig, TrainConfig
 from reactune.core.errors import InputError, ReactuneError
 from reactune.core.events import Observer
+from reactune.core.files import read_record, write_record
 from reactune.core.records import Episode
 from reactune.core.tasks import SMALL_TALK
 from reactune.core.text import counted
@@ -24,7 +27,13 @@ from reactune.student.rows import Row, episode_rows, write_rows
 from reactune.student.setup import Setup
 
 if TYPE_CHECKING:
+    from reactune.stages.train.memory_plan import RowLimits
     from reactune.stages.train.trl_setup import TrainingJob
+
+
+class _Plan(BaseModel):
+    limits: dict[str, Any]
+    method: str
 
 
 def imitate(setup: Setup, episodes: Callable[[], Iterable[Episode]], settings: TrainConfig) -> Path:
@@ -47,17 +56,21 @@ def help_train() -> None:
 
 
 def _train(episodes: Callable[[], Iterable[Episode]], setup: Setup, job: "TrainingJob") -> TrainingResult:
-    from reactune.stages.train.memory_plan import row_limits
+    from reactune.stages.train.memory_plan import RowLimits, row_limits
     from reactune.stages.train.sft import fine_tune
+    from reactune.stages.train.trl_setup import newest_checkpoint
 
     config, agent, model, given, note = setup.run.config, setup.agent, job.model, job.settings, setup.run.observer.note
-    limits = row_limits(given, model, config.agent.context_tokens)
-    settings = given.with_derived({"max_tokens": limits.max_tokens})
+    # Other memory may be free by now, and a checkpoint must go on with the same rows and the same weights.
+    plan = job.checkpoints / "plan.json"
+    begun = read_record(plan, _Plan) if plan.exists() and newest_checkpoint(job.checkpoints)[1] else None
+    limits = RowLimits(**begun.limits) if begun else row_limits(given, model, config.agent.context_tokens)
+    settings = given.with_derived({"max_tokens": limits.max_tokens} | ({"method": begun.method} if begun else {}))
     is_apart = validation_part(episodes() if "epochs" in given.auto else (), setup.run.env.tasks, config.seed)
     summary, sizes = make_rows(
         filterfalse(is_apart, episodes()), agent, model, limits.max_tokens, job.rows, limits.max_branched
     )
-    _check_rows(summary, settings.max_tokens, setup.run.observer)
+    _check_rows(summary, limits, setup.run.observer)
     learnt = sum(summary.episodes_by_source.values())
     note(
         f"{model.model}: {counted(learnt, 'episode')}, {counted(summary.rows, 'row')}, "
@@ -65,6 +78,7 @@ def _train(episodes: Callable[[], Iterable[Episode]], setup: Setup, job: "Traini
     )
     logged = summary.episodes_by_source.get("import", 0) - summary.small_talk
     job = replace(job, settings=derive(settings, model, sizes, is_logged=2 * logged > learnt))
+    write_record(plan, _Plan(limits=asdict(limits), method=job.settings.method))
     summary.derived = {name: getattr(job.settings, name) for name in given.auto if name not in job.settings.auto}
     if chosen := ", ".join(f"train.{name} {_spelt(value)}" for name, value in summary.derived.items()):
         note(f"Chosen for this model and these rows: {chosen}.")
@@ -86,12 +100,17 @@ def _spelt(value: float | str) -> str:
     return str(value).lower() if isinstance(value, int | str) else f"{value:g}"
 
 
-def _check_rows(summary: TrainingResult, max_tokens: int, observer: Observer) -> None:
+def _check_rows(summary: TrainingResult, limits: "RowLimits", observer: Observer) -> None:
     if summary.too_long:
         message = (
             f"Left out: {summary.turns_left_out:,} of {counted(summary.turns + summary.turns_left_out, 'turn')}, "
-            f"in {counted(summary.too_long, 'episode')} longer than train.max_tokens ({max_tokens})."
+            f"in {counted(summary.too_long, 'episode')} longer than train.max_tokens ({limits.max_tokens})."
         )
+        if limits.is_for_memory:
+            message += (
+                " That is what this memory holds. With more, or on a GPU with reactune[qlora] installed, set "
+                "train.max_tokens higher to train on them."
+            )
         if not summary.rows:
             raise InputError(f"{message} None remains.")
         observer.note(message)

@@ -56,6 +56,15 @@ class Footprint:
         """The bytes that the process holds on the device, with so many rows of that length in a pass."""
         return _LIBRARIES[self.device] + self.weights + _GAPS[self.device] * self.activations(tokens, rows)
 
+    def share_within(self, budget: float, tokens: int, rows: int) -> float:
+        """Of this model's size, for a smaller one of its family. That is mostly narrower, and nearly as deep."""
+
+        def peak(percent: int) -> float:
+            share, activations = percent / 100, _GAPS[self.device] * self.activations(tokens, rows)
+            return float(_LIBRARIES[self.device] + share * self.weights + share ** (1 / 3) * activations)
+
+        return bisect_right(range(1, 100), budget, key=peak) / 100
+
     def tokens_within(self, budget: float) -> int:
         """In one row."""
         return bisect_right(range(1, _MOST_TOKENS), budget, key=self.peak)

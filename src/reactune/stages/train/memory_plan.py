@@ -23,22 +23,27 @@ _ENOUGH_TOKENS = {"cuda": 16_384, "mps": 2048, "cpu": 640}
 # One more row in a pass gains too little to go near the limit for it.
 _FULLEST_SHARED_PASS = 0.75
 _SHORTEST_USEFUL_ROW = 256
+_ROOM_TO_PLAY = 4e9
 
 
 @dataclass(frozen=True)
 class RowLimits:
     max_tokens: int
     max_branched: int
+    is_for_memory: bool
+    """The student's context would take longer rows."""
 
 
 def row_limits(settings: TrainConfig, model: ModelConfig, context_tokens: int | None) -> RowLimits:
     """A turn may be as long as the student's context, unless the memory is too small for that under any plan."""
-    shape, most = load_shape(str(model.model), model.revision), settings.max_tokens
+    shape, most, is_for_memory = load_shape(str(model.model), model.revision), settings.max_tokens, False
     room = max(footprint(model, one).tokens_within(_usable(model)) for one in _plans(settings, model))
     if "max_tokens" in settings.auto:
-        # It never falls to where ordinary conversations are lost. A refusal is better than that.
-        most = min(context_limit(shape, context_tokens), max(most, room))
-    return RowLimits(most, max(most, room) if can_pack(shape) else 0)
+        # It never falls to where ordinary conversations are lost. A refusal for the whole row is better than that.
+        context = context_limit(shape, context_tokens)
+        is_for_memory = most <= room < context
+        most = room if is_for_memory else context
+    return RowLimits(most, max(most, room) if can_pack(shape) else 0, is_for_memory)
 
 
 def plan_memory(settings: TrainConfig, model: ModelConfig, longest: int, *, packs: bool = True) -> TrainConfig:
@@ -86,8 +91,15 @@ def _plans(settings: TrainConfig, model: ModelConfig) -> Iterator[TrainConfig]:
     for checkpointing in False, True:
         yield settings.with_derived({"method": "lora", "activation_checkpointing": checkpointing})
     # Elsewhere, 4-bit weights are too slow to choose for someone.
-    if hardware.choose(model)[0] == "cuda" and is_bitsandbytes_available() and not why_not_in_four_bits(model):
+    can_quantise = hardware.choose(model)[0] == "cuda" and is_bitsandbytes_available()
+    if can_quantise and not why_not_in_four_bits(model) and _can_play(model):
         yield settings.with_derived({"method": "qlora", "activation_checkpointing": True})
+
+
+def _can_play(model: ModelConfig) -> bool:
+    """`compare` and `serve` load the weights in full, however the student was trained."""
+    weights = count_parameters(str(model.model), model.revision) * hardware.choose(model)[1].itemsize
+    return weights + _ROOM_TO_PLAY <= _usable(model)
 
 
 def _usable(model: ModelConfig) -> float:
@@ -109,12 +121,16 @@ def _refusal(settings: TrainConfig, model: ModelConfig, longest: int, rows: int,
         other = settings.model_copy(update={"method": method, "activation_checkpointing": True})
         is_possible = method != "qlora" or not why_not_in_four_bits(model)
         if is_possible and footprint(model, other, packs=packs).peak(longest, rows) <= usable:
-            ways.append(_changes(settings, other))
+            only_trains = method == "qlora" and not _can_play(model)
+            ways.append(
+                _changes(settings, other) + (", to train and export but not to run here" if only_trains else "")
+            )
             break
     if (room := needs.tokens_within(usable)) >= _SHORTEST_USEFUL_ROW and rows == 1:
         ways.append(f"train.max_tokens {room}, which leaves out the later turns")
-    parameters = count_parameters(str(model.model), model.revision) * usable / peak
-    ways.append(f"a student of up to about {parameters / 1e9:.2g}B parameters")
+    if share := needs.share_within(usable, longest, rows):
+        parameters = share * count_parameters(str(model.model), model.revision)
+        ways.append(f"a student of up to about {parameters / 1e9:.2g}B parameters")
     ways.append(f"{math.ceil(peak / _USABLE_SHARE[device] / 1e9)} GB of memory")
     return (
         f"{model.model} needs about {peak / 1e9:.1f} GB to train on a row of {longest:,} tokens, and the {device} "

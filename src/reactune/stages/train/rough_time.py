@@ -23,6 +23,7 @@ _SIDE, _SIDE_ON_CUDA, _SECONDS_MEASURED = 1024, 8192, 0.3
 def rough_seconds(log: Sequence[Episode], reads: frozenset[str], run: RunContext) -> float:
     from reactune.models.weights import count_parameters, load_shape, load_template
     from reactune.stages.train.anatomy import can_pack
+    from reactune.stages.train.memory_plan import plan_memory, row_limits
 
     if not (episodes := list(_to_be_learnt(log, reads, run))):
         return 0
@@ -30,6 +31,8 @@ def rough_seconds(log: Sequence[Episode], reads: frozenset[str], run: RunContext
     shape, parameters = load_shape(student.model, student.revision), count_parameters(student.model, student.revision)
     keeps_history, text = load_template(student.model, student.revision).keeps_history, shape.get_text_config()
     sizes = [size for one in episodes for size in _row_sizes(one, keeps_history, can_pack(shape))]
+    limit = row_limits(train, student, run.config.agent.context_tokens).max_tokens
+    plan_memory(train, student, min(limit, int(max(sizes)) + 1))  # a student that cannot fit has no time
     per_token = _OPERATIONS * parameters / _operations_per_second(run)
     doubling = _TOKENS_AT_WHICH_ATTENTION_DOUBLES_THAT * parameters / (text.num_hidden_layers * text.hidden_size)
     epochs = max(1, min(PASSES, ROWS_IN_ALL_EPOCHS // len(sizes))) if "epochs" in train.auto else train.epochs

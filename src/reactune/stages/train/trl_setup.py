@@ -4,7 +4,7 @@ import json
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,10 +89,7 @@ def _fit(job: TrainingJob, build: Callable[[], Any], observer: Observer) -> Curv
     except (RuntimeError, MemoryError) as error:
         if not hardware.is_out_of_memory(error):
             raise
-        raise ReactuneError(
-            "Out of memory. Set train.activation_checkpointing to true, or train.method to qlora. "
-            "Lower train.micro_batch_size or train.max_tokens if that is not enough."
-        ) from None
+        raise ReactuneError(f"Out of memory. Try {', or '.join(_ways_to_save_memory(job.settings))}.") from None
     curves: Curves = defaultdict(list)
     for entry in trainer.state.log_history:
         for name, value in entry.items():
@@ -103,6 +100,16 @@ def _fit(job: TrainingJob, build: Callable[[], Any], observer: Observer) -> Curv
     if job.out:
         _save(trainer, job.out)
     return curves
+
+
+def _ways_to_save_memory(settings: TrainConfig) -> Iterator[str]:
+    if not settings.activation_checkpointing:
+        yield "train.activation_checkpointing true"
+    if settings.micro_batch_size > 1:
+        yield "a lower train.micro_batch_size"
+    if settings.method != "qlora":
+        yield "train.method qlora"
+    yield "a lower train.max_tokens"
 
 
 def _save(trainer: Any, out: Path) -> None:
