@@ -34,7 +34,7 @@ def test_paging_holds_under_live_traffic_and_a_row_is_found_by_its_words_or_its_
     expect(page.locator("#conversations-list time").last).to_have_attribute("datetime", "2023-11-14T22:13:20.000Z")
 
     name = page.locator(".facts code").nth(5).inner_text()
-    for text, found in ("question 7.", "Question 7."), (name, "Question 57."):
+    for text, found in ("17. question", "Question 17."), (name, "Question 57."):
         page.get_by_label("Find conversations").fill(text)
         expect(questions).to_have_text([found])
 
