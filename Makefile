@@ -19,7 +19,9 @@ install: .venv/.installed
 demo: install
 	$(BIN)/reactune run quickstart
 
+# Many tests start the command anew. Where Python may write no bytecode, each would compile it again.
 test: .venv/.test
+	$(BIN)/python -m compileall -q src
 	$(PYTEST) -m 'not slow'
 
 test-all: .venv/.dev test

@@ -16,6 +16,7 @@ def machine(monkeypatch):
     def become(device, gigabytes, dtype=torch.bfloat16):
         monkeypatch.setattr(hardware, "choose", lambda _: (device, dtype))
         monkeypatch.setattr(hardware, "memory", lambda _: (0, gigabytes * 1e9))
+        monkeypatch.setattr(hardware, "capacity", lambda _: gigabytes * 1e9)
 
     return become
 

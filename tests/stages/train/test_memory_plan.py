@@ -112,6 +112,7 @@ def test_where_even_a_short_row_does_not_fit_the_refusal_is_for_the_whole_one(pu
     assert row_limits(TrainConfig(), published("30B-A3B"), None).max_tokens > 20_000
 
 
+@pytest.mark.slow
 def test_a_resumed_training_keeps_its_rows_whatever_memory_is_free(guided_run, monkeypatch):
     def stop(*_):
         raise KeyboardInterrupt
