@@ -152,7 +152,7 @@ def test_a_student_that_cannot_train_is_found_before_the_teacher_is_paid(
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(sft.TrainedPositionsTrainer, "compute_loss", exhausted)
-    message = {"weights": "Cannot load", "template": "no chat template", "memory": r"Lower train\.micro_batch_size"}
+    message = {"weights": "Cannot load", "template": "no chat template", "memory": r"a lower train\.max_tokens"}
     settings = {"teacher": {"model": "big", "base_url": server.url}, "student.model": str(student)}
     with pytest.raises(reactune.ReactuneError, match=message[fault]):
         reactune.run(DESK, out=tmp_path / "run", settings=settings, quiet=True)
