@@ -34,12 +34,15 @@ def training_episodes(config: Config, folder: RunFolder, variant: str | None) ->
 
 
 def _with_copies(episodes: Iterable[Episode], config: Config, folder: RunFolder) -> Iterator[Episode]:
-    keys = set()
+    """A copy is left out if it has a turn of a task that the student is not to learn from."""
+    sources, task_ids = {}, set()
     for episode in episodes:
-        keys.add(episode.key)
+        sources[episode.key] = episode.derived_from
+        task_ids.add(episode.task_id)
         yield episode
-    if config.train.swaps:
-        yield from (one for one in _as_learnt(folder.read(folder.grown), config) if one.key in keys)
+    for copy in _as_learnt(folder.read(folder.grown), config) if config.train.swaps else ():
+        if copy.key in sources and set(copy.derived_from).difference(sources[copy.key]) <= task_ids:
+            yield copy
 
 
 def kept_episodes(config: Config, folder: RunFolder) -> Iterator[Episode]:

@@ -18,6 +18,7 @@ from reactune.stages.augment.replaying import renamed
 from reactune.stages.augment.stage import augment
 from reactune.stages.augment.values import asked_values, other_ids
 from reactune.student.card import Student
+from tests.support import chat as logged_chat
 from tests.support import read_lines, tool_call, write_lines
 
 ORDERS = {
@@ -239,3 +240,21 @@ def test_renaming_replaces_a_value_as_it_is_spelt_and_leaves_the_rest(value, aro
     renaming = Renaming({value: "new"})
     assert renaming.text(f"{around} {value} {around}") == f"{around} new {around}"
     assert renaming.text(f"{around} z{value}z") == f"{around} z{value}z"
+
+
+def test_a_copy_is_refused_if_a_truth_value_of_a_result_changes(tmp_path):
+    (tmp_path / "tools.py").write_text(
+        "def check(name: str): return {'may_enter': name != 'bob'}\nTOOLS = READ_ONLY = [check]"
+    )
+    chats = [
+        logged_chat(f"Let {name} in.", ("check", {"name": name}, json.dumps({"may_enter": name != "bob"})), reply)
+        | {"reward": 1, "split": "test" if name == "eve" else "train"}
+        for name, reply in {"ann": "Welcome.", "bob": "Sorry.", "cyd": "Welcome.", "eve": "Welcome."}.items()
+    ]
+    settings = {"train.swaps": 8, "env.tools": tmp_path / "tools.py"}
+    reactune.import_log(write_lines(tmp_path / "log.jsonl", chats), out=tmp_path / "run", settings=settings, quiet=True)
+    reactune.filter(tmp_path / "run", quiet=True)
+    with Run.reopen(tmp_path / "run", None, True) as run:
+        augment(run)
+        copies = {(one.question.split()[1], one.answer) for one in run.folder.read(run.folder.grown)}
+    assert copies == {("ann", "Welcome."), ("bob", "Sorry."), ("cyd", "Welcome.")}

@@ -41,7 +41,13 @@ def renamed(episode: Episode, changes: Mapping[str, str], told: str) -> Episode 
 
 
 async def replayed(
-    episode: Episode, changes: Mapping[str, str], told: str, env: Env, task: Task, limits: AgentConfig
+    episode: Episode,
+    changes: Mapping[str, str],
+    told: str,
+    env: Env,
+    task: Task,
+    limits: AgentConfig,
+    earlier: Sequence[Step] = (),
 ) -> Episode | None:
     """Each call is made again, with whatever now stands where its values stood. Effects go to their stand-ins."""
     if not _keeps_its_order(episode, changes, told):
@@ -50,6 +56,7 @@ async def replayed(
     async with aclosing(env.start(task)) as session:
         if session.opening != copy.opening:
             return None
+        await session.restore(earlier)
         for place, old in enumerate(episode.steps):
             if not (new := world.step(old)):
                 return None
@@ -120,7 +127,9 @@ class _World:
 def _outline(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _outline(one) for name, one in value.items()}
-    return list(map(_outline, value)) if isinstance(value, list) else value is None
+    if isinstance(value, list):
+        return list(map(_outline, value))
+    return str(value) if isinstance(value, bool | None) else ""
 
 
 def _is_figure(name: str, text: str) -> bool:

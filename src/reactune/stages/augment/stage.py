@@ -8,21 +8,19 @@ from random import Random
 
 from reactune.core.event_loop import run_to_end
 from reactune.core.funnel import REFUSED, REPEATED
-from reactune.core.records import FINISH, Episode, Step, question_key, turns
+from reactune.core.records import FINISH, Episode, Key, Step, Task, turns
 from reactune.core.text import counted, digest
-from reactune.envs.safeguards import can_run
-from reactune.prompts.methods import ACT
+from reactune.envs.safeguards import can_judge_turns
 from reactune.rollout.context import RunContext
-from reactune.stages.augment.prose import stays_true
+from reactune.rollout.grading import grade_again
+from reactune.stages.augment.joining import Joiner, stands_apart
 from reactune.stages.augment.renaming import Renaming
-from reactune.stages.augment.replaying import renamed, replayed
-from reactune.stages.augment.values import Pool, other_ids, said_by_user
+from reactune.stages.augment.swapping import Swapper
+from reactune.stages.augment.values import other_ids, said_by_user
 from reactune.store.folder import StageRecord
 from reactune.tools.tool import find_tool
 
 _STAGE = "grow"
-# The share of an episode's values that each try swaps. With none, only its detours and ids change.
-_TRIES = 1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0
 
 
 def augment(run: RunContext) -> None:
@@ -51,34 +49,61 @@ def augment(run: RunContext) -> None:
 
 class _Copier:
     def __init__(self, run: RunContext, known: Sequence[Episode]) -> None:
-        """The new values come from the `known` episodes."""
-        self._run, self._known, self._env, split = run, known, run.env, run.split
-        self._held_out = {question_key(task.question, task.history) for task in (*split.held_out, *split.validation)}
-        self._is_live = getattr(run.config.env, "results", "live") == "live"
-        self._thinks = bool(run.config.agent.strategy != ACT.name or run.config.train.mix or run.config.variants)
+        """The new values, and the borrowed turns, come from the `known` episodes."""
+        self._run, self._known, self._env, self._swapper = run, known, run.env, Swapper(run, known)
+        is_first = not any(one.round for one in known)
+        self._judged = [task for task in run.split.trainable if is_first and can_judge_turns(run.env, task)]
 
     @property
     def identity(self) -> str:
-        config, env = self._run.config, self._env
+        config, env, swapper = self._run.config, self._env, self._swapper
         episodes = [one.model_dump(include={"question", "history", "steps", "kind"}) for one in self._known]
-        world = env.identity, env.instructions, self._is_live, self._thinks
-        return digest(
-            episodes, sorted(self._held_out), world, config.train.swaps, not config.train.reply_weight, config.seed
-        )
+        world = env.identity, env.instructions, swapper.is_live, swapper.thinks
+        settings = config.train.swaps, not config.train.reply_weight, config.seed
+        return digest(episodes, sorted(swapper.held_out), world, *settings, *map(env.scoring.identity, self._judged))
 
     async def copies(self, episodes: Sequence[Episode]) -> list[Episode]:
-        config, observer, pool = self._run.config, self._run.observer, Pool(self._known)
-        total, copies, asks_anew = config.train.swaps * len(episodes), [], 0
+        config, observer = self._run.config, self._run.observer
+        worlds = await self._worlds_to_join_in(episodes)
+        joiner = Joiner((self._without_detours(one) for one in episodes if one.key in worlds), self._swapper)
+        total, copies, asks_anew, joined = config.train.swaps * len(episodes), [], 0, 0
         with observer.progress("copies", 0, total):
             for episode, count in zip(episodes, self._shares(episodes, total), strict=True):
                 for number in range(1, count + 1):
-                    copy = await self._copy(episode, pool, Random(digest(config.seed, episode.key, number)))
+                    chance, world = Random(digest(config.seed, episode.key, number)), worlds.get(episode.key)
+                    copy = world and await joiner.copy(
+                        self._without_detours(episode), world, self._offered(world), chance
+                    )
+                    copy = self._with_other_ids(copy or await self._swapped(episode, chance), chance)
                     copies.append(copy.model_copy(update={"swap": number}))
                     asks_anew += said_by_user(copy) != said_by_user(episode)
+                    joined += copy.derived_from != episode.derived_from
                     observer.advance(len(copies), "")
         made = f"{counted(len(copies), 'copy')} of {counted(len(episodes), 'episode')}"
-        observer.note(f"{made}, {asks_anew:,} with a new request.")
+        borrowed = f" {joined:,} have turns of other tasks." if joined else ""
+        observer.note(f"{made}, {asks_anew:,} with a new request.{borrowed}")
         return copies
+
+    async def _worlds_to_join_in(self, episodes: Sequence[Episode]) -> dict[Key, Task]:
+        """For each episode whose turns may be taken apart. None may, unless the scorer has a verdict on each turn."""
+        judged = {task.id: task for task in self._judged if self._swapper.is_live}
+        if not (sample := next((one for one in episodes if one.task_id in judged), None)):
+            return {}
+        await grade_again(graded := sample.model_copy(), judged[sample.task_id], self._env)
+        if not graded.turn_success:
+            return {}
+        tasks = {task.id: task for task in self._run.split.trainable if self._swapper.can_replay(task)}
+
+        def world_of(episode: Episode) -> Task | None:
+            """A conversation that was worked backwards has no task, and took place in that of one of its sources."""
+            names = episode.derived_from if episode.source == "synthetic" else [episode.task_id]
+            own = filter(None, map(tasks.get, names))
+            return next((task for task in own if task.id == episode.task_id or _is_in(episode, task)), None)
+
+        return {one.key: task for one in episodes if stands_apart(one) and (task := world_of(one))}
+
+    def _offered(self, task: Task) -> set[str]:
+        return {one["function"]["name"] for one in task.tools} or {tool.name for tool in self._env.tools}
 
     def _shares(self, episodes: Sequence[Episode], total: int) -> Iterator[int]:
         """More for a kind that has little text, as it is both short of examples and cheap to train on."""
@@ -92,31 +117,19 @@ class _Copier:
             before, due = due, due + weight * scale
             yield round(due) - round(before)
 
-    async def _copy(self, episode: Episode, pool: Pool, chance: Random) -> Episode:
-        env, task = self._env, self._env.tasks.by_id.get(episode.task_id)
-        told = episode.system or env.instructions
-        said = episode.steps if self._run.config.train.reply_weight else episode.steps[:-1]
-        learnt = said if self._thinks else ACT.rewrite(episode.question, said)
-        direct = self._without_detours(episode)
-        request = episode.model_copy(update={"steps": []})
-        for share in _TRIES:
-            changes = pool.draw(episode, share, chance)
-            asking = Renaming(changes).episode(request)
-            if asking.question != episode.question and question_key(asking.question, asking.history) in self._held_out:
-                continue
-            if task and self._is_live and can_run(env, task):
-                copy = await replayed(direct, changes, told, env, task, self._run.config.agent)
-            else:
-                copy = renamed(episode, changes, told)
-            if copy and stays_true(learnt, copy, changes):
-                break
-        else:
-            copy = episode
+    async def _swapped(self, episode: Episode, chance: Random) -> Episode:
+        task = self._env.tasks.by_id.get(episode.task_id)
+        direct = self._without_detours(episode) if self._swapper.can_replay(task) else episode
+        swapped = await self._swapper.swap(direct, task, chance)
+        return swapped.copy if swapped else episode
+
+    def _with_other_ids(self, copy: Episode, chance: Random) -> Episode:
+        told = copy.system or self._env.instructions
         return self._without_unchecked_words(Renaming(other_ids(copy, told, chance)).episode(copy))
 
     def _without_unchecked_words(self, copy: Episode) -> Episode:
         """Words that are not learnt may still tell of the old values."""
-        for step in () if self._thinks else copy.steps:
+        for step in () if self._swapper.thinks else copy.steps:
             step.thought = ""
         if not self._run.config.train.reply_weight and copy.steps and copy.steps[-1].tool == FINISH:
             copy.answer = copy.steps[-1].input = ""
@@ -135,7 +148,11 @@ class _Copier:
     def _is_detour(self, step: Step, *, calls_again: bool) -> bool:
         """A masked call that did nothing. Unless another follows, its failure is the reason for the reply."""
         tool = find_tool(step.tool, self._env.tools)
-        only_reads = tool and not (tool.keeps_state or tool.has_effects)
+        only_reads = tool and (tool.name in self._env.reads or not (tool.keeps_state or tool.has_effects))
         failed = step.masked == REFUSED or (step.is_call and step.found_nothing(self._env.empty_results))
         is_needless = step.invalid or (failed and calls_again) or (step.masked == REPEATED and only_reads)
         return bool(step.masked and is_needless)
+
+
+def _is_in(episode: Episode, task: Task) -> bool:
+    return (episode.world, episode.system, episode.tools) == (task.world, task.system, task.tools)

@@ -1,0 +1,82 @@
+"""Copies of a conversation that take in turns of others, so that a student acts on the message and not on habit."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from random import Random
+
+from reactune.core.records import Episode, Task
+from reactune.stages.augment.exchanges import Exchange, followed_by, right_exchanges, unbegun
+from reactune.stages.augment.swapping import Swapped, Swapper
+
+_SHARE_OF_GAPS_FILLED, _SHARE_IN_ONE_MESSAGE = 0.7, 0.4
+_MOST_WEIGHED, _DRAWS_FOR_A_GAP = 1000, 12
+_TRIES = 1, 1, 0.5, 0.5
+_RECENT_CALLS = 3
+
+
+def stands_apart(episode: Episode) -> bool:
+    """Whether each message is a job in itself. One that got only words may be half of the next."""
+    return not (episode.history or episode.opening) and all(one.tools for one in right_exchanges(episode))
+
+
+class Joiner:
+    def __init__(self, lenders: Iterable[Episode], swapper: Swapper) -> None:
+        self._swapper, self._exchanges = swapper, [one for episode in lenders for one in right_exchanges(episode)]
+        shown = {(tool, one.alone.question) for one in self._exchanges for tool in one.tools}
+        self._examples = Counter(tool for tool, _ in shown)
+        self._versions = Counter(one.alone.question for one in self._exchanges)
+        self._uses = Counter[str]()
+
+    async def copy(self, episode: Episode, task: Task, offered: set[str], chance: Random) -> Episode | None:
+        """Its own turns in their order, with others in the gaps. A turn that no longer holds is left out."""
+        own, made = list(right_exchanges(episode)), _Conversation(episode, chance)
+        asked, renamed = {one.alone.question for one in own}, dict[str, str]()
+        for exchange in [*own, None]:
+            for other in self._draw(offered, asked, chance) if chance.random() < _SHARE_OF_GAPS_FILLED else ():
+                if placed := await self._place(other, made.episode, task, chance):
+                    made.add(placed.copy)
+                    asked.add(other.alone.question)
+                    self._uses[other.alone.question] += 1
+                    break
+            if not exchange:
+                break
+            # A file that got another name in one turn has it in the next.
+            for version in [exchange.renamed(renamed), exchange] if renamed else [exchange]:
+                if placed := await self._place(version, made.episode, task, chance):
+                    made.add(placed.copy)
+                    renamed = placed.changes | renamed
+                    self._uses[exchange.alone.question] += 1
+                    break
+        return made.episode if made.episode.steps else None
+
+    def _draw(self, offered: set[str], asked: set[str], chance: Random) -> Iterator[Exchange]:
+        some = chance.sample(self._exchanges, min(len(self._exchanges), _MOST_WEIGHED))
+        if fitting := [one for one in some if one.tools <= offered and one.alone.question not in asked]:
+            yield from chance.choices(fitting, list(map(self._weight, fitting)), k=_DRAWS_FOR_A_GAP)
+
+    def _weight(self, exchange: Exchange) -> float:
+        """A message is likelier the rarer its tools are, and the less it has been used."""
+        said, rarest = exchange.alone.question, min(self._examples[tool] for tool in exchange.tools)
+        return 1 / (rarest * self._versions[said] * (1 + self._uses[said]) ** 2)
+
+    async def _place(self, exchange: Exchange, after: Episode, task: Task, chance: Random) -> Swapped | None:
+        if (references := exchange.references(after)) is None:
+            return None
+        swap, alone, earlier = self._swapper.swap, exchange.alone, after.calls
+        if not (as_it_was := await swap(alone, task, chance, [0], earlier, references)):
+            return None
+        placed = await swap(alone, task, chance, _TRIES, earlier, references) or as_it_was
+        just_made = {step.exact_call for step in earlier[-_RECENT_CALLS:]}
+        return None if just_made.issuperset(step.exact_call for step in placed.copy.calls) else placed
+
+
+class _Conversation:
+    def __init__(self, episode: Episode, chance: Random) -> None:
+        self.episode, self._chance, self._can_extend = unbegun(episode), chance, False
+
+    def add(self, exchange: Episode) -> None:
+        """At times in one message with the turn before, as a small student tends to reply with a job half done."""
+        extends = self._can_extend and self._chance.random() < _SHARE_IN_ONE_MESSAGE
+        self.episode, self._can_extend = followed_by(self.episode, exchange, in_one_message=extends), not extends
+        if exchange.task_id != self.episode.task_id:
+            self.episode.derived_from = sorted({*self.episode.derived_from, exchange.task_id})

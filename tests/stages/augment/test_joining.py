@@ -1,0 +1,143 @@
+"""Copies that take in turns of other conversations, checked with a user's real tools."""
+
+import json
+
+import pytest
+
+import reactune
+from reactune.config.schema import VariantConfig
+from reactune.core.records import Episode, Step, exchanges
+from reactune.run import Run
+from reactune.stages.augment.exchanges import followed_by, right_exchanges
+from reactune.stages.augment.stage import augment
+from reactune.student.training_set import training_episodes
+from tests.support import chat, write_lines
+from tests.synthesis.library import BOOKS, logged, shelf, task, write_agent
+
+FINE, REMINDER, SECRET = "What do 3 days cost?", "Remind Ada.", "Remind Zed, in secret."
+ERRANDS = {
+    "fines": [(FINE, ("fine", {"days": 3}, '{"fine": 6}')), (REMINDER, ("remind", {"member": "Ada"}, "Sent."))],
+    "secret": [
+        (SECRET, ("remind", {"member": "Zed"}, "Sent.")),
+        ("And 9 days?", ("fine", {"days": 9}, '{"fine": 18}')),
+    ],
+}
+
+
+def errand_task(name):
+    (first, one), (second, other) = ERRANDS[name]
+    side = "test" if name == "secret" else "train"
+    return {"id": name, "question": first, "user_messages": [second], "split": side, "tools": [one[0], other[0]]}
+
+
+def errand(name):
+    return chat(*(part for said, call in ERRANDS[name] for part in (said, call, "Done.")), task_id=name, reward=1)
+
+
+@pytest.fixture
+def grow(tmp_path, server):
+    def run(*chats, score=None):
+        config = write_agent(
+            tmp_path, server, chats or [*map(logged, BOOKS), *map(errand, ERRANDS)], train={"swaps": 6}
+        )
+        write_lines(tmp_path / "tasks.jsonl", [*map(task, BOOKS), *map(errand_task, ERRANDS)])
+        if score is not None:
+            (tmp_path / "score.py").write_text(f"def score(episode, task, state): return {score}")
+        reactune.collect(config, out=tmp_path / "run", quiet=True)
+        reactune.filter(tmp_path / "run", quiet=True)
+        with Run.reopen(tmp_path / "run", None, True) as opened:
+            augment(opened)
+            return list(opened.folder.read(opened.folder.grown))
+
+    return run
+
+
+def said(copy):
+    return [copy.question, *copy.user_messages]
+
+
+def test_every_joined_turn_holds_in_its_new_world_and_has_no_effect(grow, tmp_path):
+    copies = grow()
+    assert {copy.task_id for copy in copies if "fines" in copy.derived_from} == {"a", "b", "c"}
+    for copy in copies:
+        books, loans = shelf(copy.task_id) if copy.task_id in BOOKS else {}, []
+        for message, part in zip(said(copy), exchanges(copy.steps), strict=True):
+            calls = copy.steps[part][:-1]
+            assert ("borrow" in message, "days" in message, "Remind" in message) == tuple(
+                any(step.tool == tool for step in calls) for tool in ("lend", "fine", "remind")
+            )
+            for step in calls:
+                if step.tool == "find":
+                    assert step.input["title"] in books and step.input["title"] in message
+                    loans.append(json.loads(step.observation)["book_id"])
+                elif step.tool in ("lend", "give_back"):
+                    assert step.input == {"book_id": loans[-1]}
+    assert not (tmp_path / "really reminded").exists()
+
+
+def test_some_messages_ask_for_two_jobs_and_get_both_replies(grow):
+    replies = {step.input for copy in grow() for step in copy.steps if not step.is_call}
+    assert replies == {"Done.", "Done. Done."}
+
+
+def test_nothing_of_a_held_out_task_or_a_wrong_turn_is_borrowed(grow):
+    copies = grow(logged("a", returns=False), logged("held"), *map(errand, ERRANDS))
+    assert any(copy.derived_from for copy in copies)
+    for copy in copies:
+        assert not any(word in copy.model_dump_json() for word in ("Zed", "Secret", "9 days", "have read"))
+
+
+def test_no_turn_is_moved_unless_the_scorer_judges_turns(grow):
+    assert {(len(said(copy)), *copy.derived_from) for copy in grow(score=True)} == {(2,)}
+
+
+def test_a_conversation_with_a_turn_of_words_alone_stays_whole(grow):
+    call = ERRANDS["fines"][1][1]
+    asks_back = chat(FINE, "For which book?", REMINDER, call, "Done.", task_id="fines", reward=1)
+    for copy in grow(logged("a"), logged("held"), asks_back):
+        assert (FINE in said(copy), copy.derived_from) == (copy.task_id == "fines", [])
+
+
+def test_a_student_of_fewer_episodes_sees_no_turn_of_the_others(grow, tmp_path):
+    copies = grow()
+    with Run.reopen(tmp_path / "run", None, True) as run:
+        assert sum(bool(one.swap) for one in training_episodes(run.config, run.folder, None)) == len(copies)
+        learnt = {}
+        for seed in range(12):
+            config = run.config.model_copy(update={"seed": seed, "variants": {"few": VariantConfig(episodes=1)}})
+            own, *its_copies = training_episodes(config, run.folder, "few")
+            learnt[own.task_id] = its_copies
+    assert any(copy.derived_from for copy in copies if copy.task_id in learnt)
+    for name, its_copies in learnt.items():
+        assert its_copies == [copy for copy in copies if copy.task_id == name and not copy.derived_from]
+
+
+def conversation(*turns):
+    """Each turn has a message, a tool's arguments and its result."""
+    made = Episode(task_id="", source="import", question="")
+    for message, arguments, result in turns:
+        steps = [Step(tool="do", input=arguments, observation=json.dumps(result)), Step(tool="finish", input="")]
+        made = followed_by(made, Episode(task_id="", source="import", question=message, steps=steps))
+    return made
+
+
+BOOKED = "Book it.", {}, {"booking_id": "77001", "airport": "SFO"}
+
+
+@pytest.mark.parametrize(
+    ("before", "arguments", "now", "references"),
+    [
+        (BOOKED, {"booking_id": "77001"}, [("Go.", {}, {"booking_id": "88002"})], {"77001": "88002"}),
+        (BOOKED, {"booking_id": "77001"}, [BOOKED, ("Go.", {}, {"booking_id": "88002"})], {"77001": "88002"}),
+        (BOOKED, {"booking_id": "77001"}, [("Go.", {}, [{"booking_id": "1"}, {"booking_id": "2"}])], None),
+        (BOOKED, {"booking_id": "77001"}, [], None),
+        (BOOKED, {"to": "SFO"}, [("Go.", {}, {"airport": "SFO"})], {}),
+        (BOOKED, {"to": "SFO"}, [("Go.", {}, {"airport": "JFK"})], None),
+        (BOOKED, {"mode": "fast", "seats": 4, "window": True}, [], {}),
+        (("They are 85 and 90.", {}, {}), {"numbers": [85.0, 90.0]}, [("Go.", {}, {})], None),
+        (("They are 85 and 90.", {}, {}), {"numbers": [85.0, 90.0]}, [("Take 85, 90.", {}, {})], {}),
+    ],
+)
+def test_a_turn_moves_only_to_where_its_values_can_be_had(before, arguments, now, references):
+    _, second = right_exchanges(conversation(before, ("Now 4 more.", arguments, {})))
+    assert second.references(conversation(*now)) == references
