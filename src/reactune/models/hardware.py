@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from reactune.core.errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _OMP_PAUSE_SOFT = 1
+_KERNELS_KEPT = 64  # enough for the shapes of one training step
 _GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _OUT_OF_MEMORY = ("out of memory", "Invalid buffer size", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
 
@@ -44,6 +46,12 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def limit_kernel_caches() -> None:
+    """oneDNN, and torch's layer over it, each keep 1,024 kernels, and every length of row needs its own."""
+    for variable in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
+        os.environ.setdefault(variable, str(_KERNELS_KEPT))
 
 
 def memory(device: str) -> tuple[int, int]:

@@ -86,6 +86,7 @@ def dequantising(name: str | Path, revision: str | None) -> dict[str, Any]:
 
 def load_network(name: str | Path, revision: str | None, dtype: torch.dtype | str, **options: Any) -> Any:
     hardware.keep_freed_memory()
+    hardware.limit_kernel_caches()
     with _loading(name):
         return AutoModelForCausalLM.from_pretrained(
             name, revision=revision, dtype=dtype, trust_remote_code=False, **options
