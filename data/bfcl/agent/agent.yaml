@@ -30,7 +30,8 @@ agent:
 student:
   model: ibm-granite/granite-4.0-350m
 train:
-  swaps: 2
+  swaps: 4
   batch_size: 1
+  learning_rate: 0.0002
 compare:
   arms: [student-tuned, student-few-shot]
