@@ -151,6 +151,8 @@ def forget(folder: RunFolder, selection: Selection, observer: Observer) -> Forgo
             one.record_stage(_FORGOT, StageRecord(settings={"students": sorted(marked)}))
             students += [path for path, student in students_in(one).items() if student.fingerprint in marked]
         observer.note(f"Forgot {counted(count, 'conversation')}." if count else "No conversation matches.")
+        if written := sum(len(one.written) for one in erased.values()):
+            observer.note(f"Also deleted: {written:,} of the tasks and conversations that the teacher wrote.")
         if gone := sorted(str(path) for one in erased.values() for path in one.files if not path.exists()):
             observer.note(f"These were made from them, and are deleted whole: {', '.join(gone)}.")
         if unnamed := sum(one.unnamed for one in erased.values()):

@@ -143,13 +143,14 @@ def test_what_derives_from_a_task_follows_it_to_the_held_out_side(compose, tmp_p
     assert any(name.startswith("synthetic") for name in kept)
 
 
-def test_forgetting_a_conversation_takes_what_was_written_from_it(compose, tmp_path):
+def test_forgetting_a_conversation_takes_what_was_written_from_it(compose, tmp_path, capsys):
     chats = [logged(name) | {"conversation_id": f"chat-{name}"} for name in BOOKS]
     chats[0]["messages"][0]["content"] += " I am Zebedee."
     compose(chats=chats)
     folder = RunFolder(tmp_path / "run")
-    assert any("a" in one.derived_from for one in folder.read(folder.episodes))
-    reactune.forget(folder.path, conversation="chat-a", quiet=True)
+    assert (count := sum("a" in one.derived_from for one in folder.read(folder.episodes)))
+    reactune.forget(folder.path, conversation="chat-a")
+    assert f"Also deleted: {count} of the tasks" in "".join(capsys.readouterr())
     assert not any("a" in one.derived_from for one in folder.read(folder.episodes))
     assert "Zebedee" not in stored_text(folder.path)
 

@@ -31,6 +31,8 @@ class Erased:
     files: set[Path] = field(default_factory=set)
     students: set[str] = field(default_factory=set)
     """The fingerprints of those that learnt from a conversation that opened as one of these did."""
+    written: set[str] = field(default_factory=set)
+    """The ids of the tasks and conversations that the teacher wrote from them."""
     left: int = 0
     unnamed: int = 0
     """The imported episodes that stay, and those of them that say nothing of their user, or of their time."""
@@ -128,7 +130,7 @@ class _Eraser:
             goes = episode.corrects in self._keys or episode.task_id in (
                 self._tasks if episode.arm else self._theirs_alone
             )
-            goes = goes or not self._tasks.isdisjoint(episode.derived_from)
+            goes = self._is_written_from_them(episode.task_id, episode.derived_from) or goes
         if goes:
             self._calls |= {(step.tool, digest(step.input)) for step in episode.calls}
             self._shared |= {digest(episode.system), digest(episode.tools)}
@@ -151,7 +153,12 @@ class _Eraser:
         return task.model_copy(update=own | {"user_messages": said, "answers": answers, "logged_answer": is_answer})
 
     def _written_task(self, task: WrittenTask) -> WrittenTask | None:
-        return task if self._tasks.isdisjoint(task.derived_from) else None
+        return None if self._is_written_from_them(task.id, task.derived_from) else task
+
+    def _is_written_from_them(self, name: str, sources: Collection[str]) -> bool:
+        if is_theirs := not self._tasks.isdisjoint(sources):
+            self._erased.written.add(name)
+        return is_theirs
 
     def _effect(self, entry: Entry) -> Entry:
         """The entry stays, so that the effect is not had again."""
