@@ -1,10 +1,11 @@
 """The episodes that one student learns from."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from reactune.config.schema import Config, VariantConfig
 from reactune.core.errors import InputError
-from reactune.core.records import FINISH, Episode, Step
+from reactune.core.records import FINISH, Episode, Key, Step
 from reactune.core.text import digest
 from reactune.envs.loading import open_small_talk
 from reactune.store.folder import RunFolder
@@ -34,8 +35,8 @@ def training_episodes(config: Config, folder: RunFolder, variant: str | None) ->
 
 
 def _with_copies(episodes: Iterable[Episode], config: Config, folder: RunFolder) -> Iterator[Episode]:
-    """A copy is left out if it has a turn of a task that the student is not to learn from."""
-    sources, task_ids = {}, set()
+    """Where a copy has a turn of a task that the student is not to learn from, its episode takes its place."""
+    sources, task_ids, owed = {}, set(), defaultdict[Key, list[int]](list)
     for episode in episodes:
         sources[episode.key] = episode.derived_from
         task_ids.add(episode.task_id)
@@ -43,6 +44,10 @@ def _with_copies(episodes: Iterable[Episode], config: Config, folder: RunFolder)
     for copy in _as_learnt(folder.read(folder.grown), config) if config.train.swaps else ():
         if copy.key in sources and set(copy.derived_from).difference(sources[copy.key]) <= task_ids:
             yield copy
+        elif copy.key in sources:
+            owed[copy.key].append(copy.swap)
+    for episode in kept_episodes(config, folder) if owed else ():
+        yield from (episode.model_copy(update={"swap": number}) for number in owed.get(episode.key, ()))
 
 
 def kept_episodes(config: Config, folder: RunFolder) -> Iterator[Episode]:

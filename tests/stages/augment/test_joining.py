@@ -36,16 +36,16 @@ def errand(name):
 
 @pytest.fixture
 def grow(tmp_path, server):
-    def run(*chats, score=None):
+    def run(*chats, score=None, out="run"):
         config = write_agent(
             tmp_path, server, chats or [*map(logged, BOOKS), *map(errand, ERRANDS)], train={"swaps": 6}
         )
         write_lines(tmp_path / "tasks.jsonl", [*map(task, BOOKS), *map(errand_task, ERRANDS)])
         if score is not None:
             (tmp_path / "score.py").write_text(f"def score(episode, task, state): return {score}")
-        reactune.collect(config, out=tmp_path / "run", quiet=True)
-        reactune.filter(tmp_path / "run", quiet=True)
-        with Run.reopen(tmp_path / "run", None, True) as opened:
+        reactune.collect(config, out=tmp_path / out, quiet=True)
+        reactune.filter(tmp_path / out, quiet=True)
+        with Run.reopen(tmp_path / out, None, True) as opened:
             augment(opened)
             return list(opened.folder.read(opened.folder.grown))
 
@@ -109,14 +109,32 @@ def test_a_student_of_fewer_episodes_sees_no_turn_of_the_others(grow, tmp_path):
             learnt[own.task_id] = its_copies
     assert any(copy.derived_from for copy in copies if copy.task_id in learnt)
     for name, its_copies in learnt.items():
-        assert its_copies == [copy for copy in copies if copy.task_id == name and not copy.derived_from]
+        assert sorted(one.swap for one in its_copies) == [copy.swap for copy in copies if copy.task_id == name]
+        assert not any(one.derived_from or (FINE in " ".join(said(one))) != (name == "fines") for one in its_copies)
+
+
+def test_no_turn_is_borrowed_from_under_another_system_prompt(grow):
+    own_rules = errand("fines")
+    own_rules["messages"].insert(0, {"role": "system", "content": "You serve Ada."})
+    assert not any("fines" in copy.derived_from for copy in grow(*map(logged, BOOKS), own_rules))
+
+
+def test_no_copy_opens_with_a_borrowed_message_that_a_held_out_task_asks(grow, monkeypatch):
+    assert REMINDER in [copy.question for copy in grow()]
+    monkeypatch.setitem(ERRANDS, "secret", [ERRANDS["fines"][1], ERRANDS["secret"][1]])
+    assert REMINDER not in [copy.question for copy in grow(out="again")]
+
+
+def test_a_last_word_of_thanks_does_not_keep_a_conversation_whole(grow):
+    thanks = chat(FINE, ERRANDS["fines"][0][1], "Done.", "Thanks!", "Gladly.", task_id="fines", reward=1)
+    assert any("fines" in copy.derived_from for copy in grow(*map(logged, BOOKS), thanks))
 
 
 def conversation(*turns):
     """Each turn has a message, a tool's arguments and its result."""
     made = Episode(task_id="", source="import", question="")
     for message, arguments, result in turns:
-        steps = [Step(tool="do", input=arguments, observation=json.dumps(result)), Step(tool="finish", input="")]
+        steps = [Step(tool="change", input=arguments, observation=json.dumps(result)), Step(tool="finish", input="")]
         made = followed_by(made, Episode(task_id="", source="import", question=message, steps=steps))
     return made
 
@@ -139,5 +157,29 @@ BOOKED = "Book it.", {}, {"booking_id": "77001", "airport": "SFO"}
     ],
 )
 def test_a_turn_moves_only_to_where_its_values_can_be_had(before, arguments, now, references):
-    _, second = right_exchanges(conversation(before, ("Now 4 more.", arguments, {})))
+    _, second = right_exchanges(conversation(before, ("Now change it by 4.", arguments, {})))
     assert second.references(conversation(*now)) == references
+
+
+PARCEL = "Open one.", {"subject": "late parcel"}, {"ticket_id": "5001"}
+SIZE = "Open one.", {"subject": "wrong size"}, {"ticket_id": "5002"}
+OTHER_PARCEL, ASIDE = (*PARCEL[:2], {"ticket_id": "5003"}), ("And the time?", {}, {"time": "noon"})
+
+
+@pytest.mark.parametrize(
+    ("before", "message", "reply", "now", "references"),
+    [
+        ([PARCEL], "Change the ticket about the parcel.", "", [SIZE], None),
+        ([PARCEL], "Change the ticket about the parcel.", "", [OTHER_PARCEL], {"5001": "5003"}),
+        ([PARCEL], "Change that ticket.", "Changed 'late parcel'.", [OTHER_PARCEL, SIZE], None),
+        ([PARCEL, ASIDE], "Change that ticket.", "Changed at noon.", [SIZE], None),
+        ([PARCEL, SIZE], "Change the first ticket.", "", [OTHER_PARCEL], None),
+        ([PARCEL], "Change that ticket.", "", [SIZE, ASIDE], {"5001": "5002"}),
+        ([PARCEL], "Undo that.", "", [SIZE, ASIDE], None),
+        ([PARCEL], "Undo that.", "", [ASIDE, SIZE], {"5001": "5002"}),
+    ],
+)
+def test_what_a_turn_says_of_earlier_things_must_stay_true(before, message, reply, now, references):
+    old = conversation(*before, (message, {"ticket_id": "5001"}, {}))
+    old.steps[-1].input = reply
+    assert list(right_exchanges(old))[-1].references(conversation(*now)) == references

@@ -242,12 +242,15 @@ def test_renaming_replaces_a_value_as_it_is_spelt_and_leaves_the_rest(value, aro
     assert renaming.text(f"{around} z{value}z") == f"{around} z{value}z"
 
 
-def test_a_copy_is_refused_if_a_truth_value_of_a_result_changes(tmp_path):
+@pytest.mark.parametrize(("yes", "no"), [(True, False), ("allowed", "barred"), (3, 0)])
+def test_a_copy_is_refused_if_the_verdict_in_a_result_changes(tmp_path, yes, no):
     (tmp_path / "tools.py").write_text(
-        "def check(name: str): return {'may_enter': name != 'bob'}\nTOOLS = READ_ONLY = [check]"
+        f"def check(name: str): return dict(entry={no!r} if name == 'bob' else {yes!r})\nTOOLS = READ_ONLY = [check]"
     )
     chats = [
-        logged_chat(f"Let {name} in.", ("check", {"name": name}, json.dumps({"may_enter": name != "bob"})), reply)
+        logged_chat(
+            f"Let {name} in.", ("check", {"name": name}, json.dumps({"entry": no if name == "bob" else yes})), reply
+        )
         | {"reward": 1, "split": "test" if name == "eve" else "train"}
         for name, reply in {"ann": "Welcome.", "bob": "Sorry.", "cyd": "Welcome.", "eve": "Welcome."}.items()
     ]

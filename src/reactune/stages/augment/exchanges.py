@@ -1,14 +1,22 @@
 """One message of a user's with what followed it, and what its calls took from the conversation before."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from reactune.core.records import FINISH, Episode, Step, exchanges
+from reactune.core.records import FINISH, Episode, Step, exchanges, last_exchange
 from reactune.core.text import from_literal, leaves
-from reactune.scoring.seen import Seen, by_value
+from reactune.scoring.seen import Seen, by_value, pieces
 from reactune.stages.augment.identifiers import identifiers
+from reactune.stages.augment.prose import own_words
 from reactune.stages.augment.renaming import Renaming
+
+_STEM = 4
+_CAPITAL = re.compile(r"(?=[A-Z])")
+
+Record = list[tuple[str, str]]
+"""A call's arguments and results, each with its name."""
 
 
 @dataclass(frozen=True)
@@ -26,28 +34,55 @@ class Exchange:
         return Exchange(*map(Renaming(changes).episode, (self.alone, self.earlier)))
 
     def references(self, now: Episode) -> dict[str, str] | None:
-        """For each id that it took from earlier, the one that stands there now. None if another value is missing."""
+        """For each id that it took from earlier, the one that stands there now. None if it would not fit there."""
         changes, seen = {}, _seen(now)
+        if not seen.words.issuperset(self._recalled):
+            return None
         for step, value in self._taken_from_earlier:
-            if (name := _last_field_with(value, self.earlier)) is None:
+            if not (source := _last_record(self.earlier.calls, value=value)):
                 if not seen.has(value):
                     return None
-            elif (before := _last_values(name, self.earlier)) != (after := _last_values(name, now)):
-                # Any other value may be hinted at, as "San Francisco" hints at SFO.
-                if not (len(before) == len(after) == 1 and value.lower() in identifiers(step)):
-                    return None
+                continue
+            name = next(name for name, one in source if one == value)
+            latest = _last_record(_last_calls(now) if self.leans_on_the_last else now.calls, name=name)
+            before, after = _under(name, _last_record(self.earlier.calls, name=name)), _under(name, latest)
+            # "The ticket about the parcel" is not just any ticket.
+            if not _words(latest).issuperset(_words(source) & self._words):
+                return None
+            if before == [value] and len(after) == 1 and value.lower() in identifiers(step):
                 changes[value] = after[0]
-        return changes
+            elif before != after or not seen.has(value):  # it may be hinted at, as "San Francisco" hints at SFO
+                return None
+        return {old: new for old, new in changes.items() if old != new}
+
+    @cached_property
+    def leans_on_the_last(self) -> bool:
+        """Whether only the turn before says what it is about, as with "Take that back"."""
+        named = {word[:_STEM] for tool in self.tools for word in pieces(_CAPITAL.sub(" ", tool)) if len(word) >= _STEM}
+        is_clear = any(word[:_STEM] in named for word in pieces(self.alone.question))
+        last = _last_calls(self.earlier)
+        return not is_clear and any(_last_record(last, value=value) for _, value in self._taken_from_earlier)
 
     @cached_property
     def _taken_from_earlier(self) -> list[tuple[Step, str]]:
         own, earlier, found = _seen(self.alone.before(0)), _seen(self.earlier), []
         for step in self.alone.calls:
             values = (_spelt(value) for _, value in leaves(step.input) if not isinstance(value, bool))
-            was_used = (one for one in values if earlier.has(one) or _last_field_with(one, self.earlier) is not None)
+            was_used = (one for one in values if earlier.has(one) or _last_record(self.earlier.calls, value=one))
             found += [(step, value) for value in was_used if not own.has(value)]
             own.add_results([step])
         return found
+
+    @cached_property
+    def _words(self) -> set[str]:
+        """The user's and the agent's."""
+        return {*pieces(self.alone.question), *pieces("\n".join(own_words(self.alone.steps)))}
+
+    @cached_property
+    def _recalled(self) -> set[str]:
+        """What the agent's words have only from earlier calls."""
+        earlier = {word for step in self.earlier.calls for word in _words(_record(step))}
+        return (self._words & earlier) - _seen(self.alone).words
 
 
 def right_exchanges(episode: Episode) -> Iterator[Exchange]:
@@ -63,7 +98,7 @@ def right_exchanges(episode: Episode) -> Iterator[Exchange]:
 
 
 def unbegun(episode: Episode) -> Episode:
-    return episode.model_copy(update={"question": "", "steps": [], "turn_success": []})
+    return episode.model_copy(update={"question": "", "steps": [], "success": None, "turn_success": []})
 
 
 def followed_by(conversation: Episode, exchange: Episode, *, in_one_message: bool = False) -> Episode:
@@ -94,16 +129,25 @@ def _seen(episode: Episode) -> Seen:
     return seen
 
 
-def _latest_fields(episode: Episode) -> Iterator[list[tuple[str, str]]]:
-    """The arguments and results of each call that went through, from the last to the first."""
-    for step in (step for step in reversed(episode.calls) if not step.refused):
-        yield [(name, _spelt(one)) for name, one in leaves([step.input, from_literal(step.observation or "")])]
+def _record(step: Step) -> Record:
+    return [(name, _spelt(one)) for name, one in leaves([step.input, from_literal(step.observation or "")])]
 
 
-def _last_field_with(value: str, episode: Episode) -> str | None:
-    return next((name for fields in _latest_fields(episode) for name, one in fields if one == value), None)
+def _last_record(calls: Sequence[Step], *, name: str | None = None, value: str | None = None) -> Record:
+    """Of the last call that went through, and has a field of that name or with that value."""
+    records = (_record(step) for step in reversed(calls) if not step.refused)
+    return next((one for one in records if any(name == field or value == text for field, text in one)), [])
 
 
-def _last_values(name: str, episode: Episode) -> list[str]:
-    found = ([one for field, one in fields if field == name] for fields in _latest_fields(episode))
-    return list(dict.fromkeys(next(filter(None, found), [])))
+def _last_calls(episode: Episode) -> list[Step]:
+    return [step for step in episode.steps[last_exchange(episode.steps)] if step.is_call]
+
+
+def _under(name: str, record: Record) -> list[str]:
+    return list(dict.fromkeys(value for field, value in record if field == name))
+
+
+def _words(record: Record) -> set[str]:
+    """Without figures, which are checked as values, and short words, which any text has."""
+    found = (word for _, value in record for word in pieces(value) if word.isalpha())
+    return {word for word in found if len(word) >= _STEM or not word.isascii()}

@@ -16,12 +16,13 @@ _RECENT_CALLS = 3
 
 def stands_apart(episode: Episode) -> bool:
     """Whether each message is a job in itself. One that got only words may be half of the next."""
-    return not (episode.history or episode.opening) and all(one.tools for one in right_exchanges(episode))
+    return not (episode.history or episode.opening) and all(one.tools for one in list(right_exchanges(episode))[:-1])
 
 
 class Joiner:
     def __init__(self, lenders: Iterable[Episode], swapper: Swapper) -> None:
-        self._swapper, self._exchanges = swapper, [one for episode in lenders for one in right_exchanges(episode)]
+        self._swapper = swapper
+        self._exchanges = [one for episode in lenders for one in right_exchanges(episode) if one.tools]
         shown = {(tool, one.alone.question) for one in self._exchanges for tool in one.tools}
         self._examples = Counter(tool for tool, _ in shown)
         self._versions = Counter(one.alone.question for one in self._exchanges)
@@ -32,7 +33,8 @@ class Joiner:
         own, made = list(right_exchanges(episode)), _Conversation(episode, chance)
         asked, renamed = {one.alone.question for one in own}, dict[str, str]()
         for exchange in [*own, None]:
-            for other in self._draw(offered, asked, chance) if chance.random() < _SHARE_OF_GAPS_FILLED else ():
+            has_gap = not (exchange and exchange.leans_on_the_last) and chance.random() < _SHARE_OF_GAPS_FILLED
+            for other in self._draw(episode.system, offered, asked, chance) if has_gap else ():
                 if placed := await self._place(other, made.episode, task, chance):
                     made.add(placed.copy)
                     asked.add(other.alone.question)
@@ -47,11 +49,13 @@ class Joiner:
                     renamed = placed.changes | renamed
                     self._uses[exchange.alone.question] += 1
                     break
-        return made.episode if made.episode.steps else None
+        return made.episode if made.episode.steps and not self._swapper.gives_away(made.episode) else None
 
-    def _draw(self, offered: set[str], asked: set[str], chance: Random) -> Iterator[Exchange]:
+    def _draw(self, system: str, offered: set[str], asked: set[str], chance: Random) -> Iterator[Exchange]:
+        """Another system prompt may have other rules, or name another customer."""
         some = chance.sample(self._exchanges, min(len(self._exchanges), _MOST_WEIGHED))
-        if fitting := [one for one in some if one.tools <= offered and one.alone.question not in asked]:
+        alike = (one for one in some if one.alone.system == system and one.tools <= offered)
+        if fitting := [one for one in alike if one.alone.question not in asked]:
             yield from chance.choices(fitting, list(map(self._weight, fitting)), k=_DRAWS_FOR_A_GAP)
 
     def _weight(self, exchange: Exchange) -> float:

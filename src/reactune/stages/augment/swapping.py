@@ -9,7 +9,7 @@ from reactune.core.records import Episode, Step, Task, question_key
 from reactune.envs.safeguards import can_run
 from reactune.prompts.methods import ACT
 from reactune.rollout.context import RunContext
-from reactune.stages.augment.prose import stays_true
+from reactune.stages.augment.prose import hides_a_change, stays_true
 from reactune.stages.augment.renaming import Renaming
 from reactune.stages.augment.replaying import renamed, replayed
 from reactune.stages.augment.values import Pool
@@ -36,6 +36,10 @@ class Swapper:
     def _pool(self) -> Pool:
         return Pool(self._known)
 
+    def gives_away(self, episode: Episode) -> bool:
+        """Whether it asks what a held-out task does."""
+        return question_key(episode.question, episode.history) in self.held_out
+
     def can_replay(self, task: Task | None) -> bool:
         return bool(task and self.is_live and can_run(self._env, task))
 
@@ -55,12 +59,12 @@ class Swapper:
         for share in tries:
             changes = {**self._pool.draw(episode, share, chance), **(references or {})}
             asking = Renaming(changes).episode(episode.before(0))
-            if asking.question != episode.question and question_key(asking.question, asking.history) in self.held_out:
+            if asking.question != episode.question and self.gives_away(asking):
                 continue
             if task and self.can_replay(task):
                 copy = await replayed(episode, changes, told, self._env, task, self._config.agent, earlier)
             else:
                 copy = renamed(episode, changes, told)
-            if copy and stays_true(learnt, copy, changes):
+            if copy and stays_true(learnt, copy, changes) and not hides_a_change(learnt, episode, copy, changes):
                 return Swapped(copy, changes)
         return None
