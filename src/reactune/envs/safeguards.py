@@ -9,12 +9,15 @@ from reactune.envs.base import Env
 from reactune.envs.tools_env import ToolsEnv
 
 
+def offered_names(env: Env, task: Task) -> set[str]:
+    return {one["function"]["name"] for one in task.tools} or {tool.name for tool in env.tools}
+
+
 def can_run(env: Env, task: Task) -> bool:
     """False where the task's tools are only known from a log."""
     if not isinstance(env, ToolsEnv):
         return True
-    needed = {one["function"]["name"] for one in task.tools} or {tool.name for tool in env.tools}
-    return needed <= {tool.name for tool in env.toolbox.tools}
+    return offered_names(env, task) <= {tool.name for tool in env.toolbox.tools}
 
 
 def can_judge_turns(env: Env, task: Task) -> bool:

@@ -13,6 +13,7 @@ from reactune.core.text import LETTER, SYLLABLE, folded, leaves
 
 ADDRESS = re.compile(r"(?<![\w.+-])[.+-]*+(\w[\w.+-]*+@[a-z0-9-]++(?:\.[a-z0-9-]++)*\.[a-z]{2,})", re.ASCII)
 NUMBER = re.compile(r"(?:[0-9]{1,3}(?:,[0-9]{3})++(?![0-9])|[0-9]++)(?:\.[0-9]++)?")
+_STEM = 4
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _WORD = regex.compile(rf"{SYLLABLE}|{LETTER}+")
 _ESCAPE = re.compile(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})|\\[nrt]")
@@ -22,6 +23,11 @@ def pieces(text: str) -> list[str]:
     """Its runs of letters and digits, in lower case: `Mia_Li.3` has three."""
     plain = folded(text)
     return (_ASCII_WORD if plain.isascii() else _WORD).findall(plain.replace("_", " "))
+
+
+def stems(text: str) -> set[str]:
+    """How its longer words begin, so that "cancel" meets "cancellation"."""
+    return {word[:_STEM] for word in pieces(text) if len(word) >= _STEM}
 
 
 def by_value(number: str) -> str:

@@ -9,7 +9,7 @@ from reactune.core.records import Step
 from reactune.core.text import leaves
 from reactune.envs.base import Session
 from reactune.rollout.actions import act
-from reactune.scoring.seen import pieces
+from reactune.scoring.seen import pieces, stems
 from reactune.synthesis.material import Material, Turn, arguments_of
 from reactune.synthesis.values import (
     Argument,
@@ -25,7 +25,7 @@ from reactune.tools.tool import Tool
 
 TRIES_PER_CALL = 6
 AS_BEFORE = "as before"
-_SHORTEST_DISTINCTIVE, _STEM = 3, 4
+_SHORTEST_DISTINCTIVE = 3
 _SHARE_FROM_THE_WORLD = 0.8
 _SHARE_OF_OPTIONS_USED = 0.4
 
@@ -68,7 +68,7 @@ class CallSequence:
         # Any words at all would pass, so a poor teacher's retries would all end here.
         called = {step.tool for step in self.calls}
         purposes = " ".join(f"{one.name} {one.description}" for one in self._session.tools if one.name in called)
-        return not _stems(request).isdisjoint(_stems(purposes))
+        return not stems(request).isdisjoint(stems(purposes))
 
     async def follow(self, turn: Turn) -> bool:
         """Call the turn's tools in order, with other values. What it took from a result comes from the new one."""
@@ -159,10 +159,6 @@ class CallSequence:
         if not (values := values_under(names, among)):
             return None
         return Argument(self._chance.choice(values), origin=origin if len(values) == 1 else "")
-
-
-def _stems(text: str) -> set[str]:
-    return {word[:_STEM] for word in pieces(text) if len(word) >= _STEM}
 
 
 def _all_fields(step: Step) -> list[tuple[str, Any]]:

@@ -7,12 +7,12 @@ from functools import cached_property
 
 from reactune.core.records import FINISH, Episode, Step, exchanges, last_exchange
 from reactune.core.text import from_literal, leaves
-from reactune.scoring.seen import Seen, by_value, pieces
+from reactune.scoring.seen import Seen, by_value, pieces, stems
 from reactune.stages.augment.identifiers import identifiers
 from reactune.stages.augment.prose import own_words
 from reactune.stages.augment.renaming import Renaming
 
-_STEM = 4
+_SHORTEST_WORD = 4
 _CAPITAL = re.compile(r"(?=[A-Z])")
 
 Record = list[tuple[str, str]]
@@ -58,8 +58,7 @@ class Exchange:
     @cached_property
     def leans_on_the_last(self) -> bool:
         """Whether only the turn before says what it is about, as with "Take that back"."""
-        named = {word[:_STEM] for tool in self.tools for word in pieces(_CAPITAL.sub(" ", tool)) if len(word) >= _STEM}
-        is_clear = any(word[:_STEM] in named for word in pieces(self.alone.question))
+        is_clear = stems(self.alone.question) & stems(_CAPITAL.sub(" ", " ".join(self.tools)))
         last = _last_calls(self.earlier)
         return not is_clear and any(_last_record(last, value=value) for _, value in self._taken_from_earlier)
 
@@ -150,4 +149,4 @@ def _under(name: str, record: Record) -> list[str]:
 def _words(record: Record) -> set[str]:
     """Without figures, which are checked as values, and short words, which any text has."""
     found = (word for _, value in record for word in pieces(value) if word.isalpha())
-    return {word for word in found if len(word) >= _STEM or not word.isascii()}
+    return {word for word in found if len(word) >= _SHORTEST_WORD or not word.isascii()}

@@ -10,7 +10,7 @@ from reactune.core.event_loop import run_to_end
 from reactune.core.funnel import REFUSED, REPEATED
 from reactune.core.records import FINISH, Episode, Key, Step, Task, turns
 from reactune.core.text import counted, digest
-from reactune.envs.safeguards import can_judge_turns
+from reactune.envs.safeguards import can_judge_turns, offered_names
 from reactune.rollout.context import RunContext
 from reactune.rollout.grading import grade_again
 from reactune.stages.augment.joining import Joiner, stands_apart
@@ -65,14 +65,15 @@ class _Copier:
     async def copies(self, episodes: Sequence[Episode]) -> list[Episode]:
         config, observer = self._run.config, self._run.observer
         worlds = await self._worlds_to_join_in(episodes)
-        joiner = Joiner((self._without_detours(one) for one in episodes if one.key in worlds), self._swapper)
+        direct = {one.key: self._without_detours(one) for one in episodes if one.key in worlds}
+        joiner = Joiner(direct.values(), self._swapper)
         total, copies, asks_anew, joined = config.train.swaps * len(episodes), [], 0, 0
         with observer.progress("copies", 0, total):
             for episode, count in zip(episodes, self._shares(episodes, total), strict=True):
                 for number in range(1, count + 1):
                     chance, world = Random(digest(config.seed, episode.key, number)), worlds.get(episode.key)
                     copy = world and await joiner.copy(
-                        self._without_detours(episode), world, self._offered(world), chance
+                        direct[episode.key], world, offered_names(self._env, world), chance
                     )
                     copy = self._with_other_ids(copy or await self._swapped(episode, chance), chance)
                     copies.append(copy.model_copy(update={"swap": number}))
@@ -101,9 +102,6 @@ class _Copier:
             return next((task for task in own if task.id == episode.task_id or _is_in(episode, task)), None)
 
         return {one.key: task for one in episodes if stands_apart(one) and (task := world_of(one))}
-
-    def _offered(self, task: Task) -> set[str]:
-        return {one["function"]["name"] for one in task.tools} or {tool.name for tool in self._env.tools}
 
     def _shares(self, episodes: Sequence[Episode], total: int) -> Iterator[int]:
         """More for a kind that has little text, as it is both short of examples and cheap to train on."""
