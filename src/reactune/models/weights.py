@@ -88,8 +88,9 @@ def load_network(name: str | Path, revision: str | None, dtype: torch.dtype | st
     hardware.keep_freed_memory()
     hardware.limit_kernel_caches()
     with _loading(name):
+        # On a GPU, transformers would otherwise download kernels from the hub and run them, and fail if it is offline.
         return AutoModelForCausalLM.from_pretrained(
-            name, revision=revision, dtype=dtype, trust_remote_code=False, **options
+            name, revision=revision, dtype=dtype, trust_remote_code=False, use_kernels=False, **options
         )
 
 

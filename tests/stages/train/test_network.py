@@ -1,4 +1,4 @@
-"""Mixtures of experts, and checkpoints that are stored quantised."""
+"""Loading a network: its kernels, mixtures of experts, and checkpoints that are stored quantised."""
 
 import json
 from dataclasses import replace
@@ -13,7 +13,7 @@ import reactune
 from benchmarks import shapes
 from reactune.config.schema import ModelConfig, TrainConfig
 from reactune.models import hardware
-from reactune.models.weights import load_merged
+from reactune.models.weights import load_for_inference, load_merged
 from reactune.stages.train.network import adapter_for, load_trainable
 from tests.support import tiny_network
 
@@ -31,6 +31,15 @@ def saved(folder, tokenizer, family):
     for part in tiny_network(tokenizer, family, **MIXTURES.get(family, {"initializer_range": 0.05})), tokenizer:
         part.save_pretrained(folder)
     return folder
+
+
+@pytest.mark.parametrize("method", ["lora", "qlora", "full"])
+def test_no_kernel_is_sought_on_the_hub_to_train_or_play(tiny_model, monkeypatch, method):
+    """On a CPU the search finds nothing to fetch, so the search itself is what must not happen."""
+    monkeypatch.setattr("transformers.modeling_utils.kernelize", lambda *_, **__: pytest.fail("it sought kernels"))
+    model = ModelConfig(model=str(tiny_model), device="cpu")
+    for network in load_trainable(model, TrainConfig(method=method), None)[0], load_for_inference(model, None)[0]:
+        assert not network.train().eval().use_kernels
 
 
 @pytest.mark.parametrize("family", MIXTURES)
