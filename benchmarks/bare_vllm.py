@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import aiohttp
 
-from benchmarks.speed import RUNS, report
+from benchmarks.ratios import RUNS, report
 from benchmarks.workloads import DESK, Questions
 from reactune.models import open_model
 from reactune.models.servers.process import server_process

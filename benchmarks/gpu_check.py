@@ -3,11 +3,13 @@
 `--tiny` runs the same checks on a model that a CPU can manage. Name checks to run only those.
 """
 
+import asyncio
+import random
 import shutil
 import sys
 import time
 import traceback
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,13 +18,16 @@ from tempfile import TemporaryDirectory
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
+from torch.nn.functional import cross_entropy
 from trl.trainer.utils import add_fused_lm_head
 
-from benchmarks import gpu_training, memory, rollouts, shapes, speed
+import reactune
+from benchmarks import gpu_training, memory, rollouts, shapes
 from benchmarks.workloads import DESK, Questions
 from reactune.core.events import Observer
 from reactune.models import hardware, open_model
-from reactune.models.weights import load_template
+from reactune.models.base import CacheHandle, Sampling
+from reactune.models.weights import load_for_inference, load_template
 from reactune.stages.train import attention
 from reactune.stages.train.layers import add_updates_in_place, fuse_norms
 from reactune.stages.train.loss import packed_loss
@@ -51,6 +56,31 @@ def greedy_parity(work):
     same = sum(ours[task] == usual[task] for task in usual)
     assert same == len(usual), f"only {same} of {len(usual)} episodes have the text that `generate` writes"
     return f"{same} episodes have the text that `generate` writes, in fp32"
+
+
+def probabilities(work):
+    """In 16 bits the engine has other kernels, and its text may differ. Its log probabilities must still be close."""
+    student, draw = work.but(engine="torch").config.student, random.Random(0)
+    network, template = load_for_inference(student.model_copy(update={"dtype": "float32"}), None)
+    prompts = [draw.choices(range(len(template.tokenizer)), k=length) for length in (40, 200, 700, 5000)]
+
+    async def replies():
+        async with aclosing(open_model(student)) as model:
+            sampling = Sampling(8, logprobs=True)
+            return await asyncio.gather(*(model.complete(one, [], sampling, CacheHandle()) for one in prompts))
+
+    @torch.no_grad()
+    def gap(prompt, reply):
+        ids = torch.tensor([*prompt, *reply.token_ids], device=network.device)
+        expected = -cross_entropy(network(ids[None, :-1]).logits[0], ids[1:], reduction="none")[len(prompt) - 1 :]
+        return float((expected.cpu() - torch.tensor(reply.logprobs)).abs().mean())
+
+    pairs = list(zip(prompts, asyncio.run(replies()), strict=True))
+    worst = max(gap(prompt, reply) for prompt, reply in pairs)
+    blind = min(gap(prompt[-1:], reply) for prompt, reply in pairs)
+    found = f"they are at most {worst:.3f} off those in fp32, where the loss of the context would make {blind:.3f}"
+    assert worst < blind / 10, found
+    return found
 
 
 class _Stopper(Observer):
@@ -95,6 +125,34 @@ def training(work, method, home):
     assert f"Resuming from step {_STOP_AT - 1}" in notes.text, "it began again"
     assert gap < 0.1, f"the resumed adapter is {gap:.0%} off"  # a GPU's sums have no fixed order
     return f"the loss fell from {losses[0]:.2f} to {losses[-1]:.2f}, and the resumed adapter is {gap:.2%} off"
+
+
+def pipeline(work, home, tiny):
+    """A small model learns the desk from random weights. It is exported, and a LoRA on that practises in every way."""
+    shapes.save(home / "blank", shapes.TINY_LLAMA if tiny else shapes.SMALL_LLAMA, work, shapes.PLAIN_CHAT)
+    shapes.random_network(str(home / "blank"), "cpu", torch.float32).save_pretrained(home / "blank")
+
+    def run(name, student, tasks, **more):
+        settings = {
+            "env": {"name": shapes.DESK_ENV, "train_tasks": 8 if tiny else tasks, "eval_tasks": 2 if tiny else 96},
+            "agent.max_reply_tokens": 4 if tiny else 80,
+            "teacher.model": None,
+            "student": {"model": str(student), "engine": "torch"},
+            "collect": {"teacher_tasks": 0, "guide": True, "target_successes": None},
+            "compare.arms": ["student-tuned"],
+        }
+        return reactune.run(DESK, out=home / name, settings=settings | more, quiet=True).arms["student-tuned"]
+
+    full = {"method": "full", "prompt": "bare", "learning_rate": 2e-3, "epochs": 1 if tiny else 12, "batch_size": 16}
+    taught = run("taught", home / "blank", 900, train=full)
+    reactune.export(home / "taught", to="merged", out=home / "merged")
+    methods = ["rounds", "corrections", "dpo", "grpo"]
+    practice = {"methods": methods, "rounds": 1, "attempts": 4 if tiny else 96, "validation_tasks": 2 if tiny else 16}
+    lora = {"prompt": "bare", "epochs": 1}
+    practised = run("practised", home / "merged", 100, train=lora, practice=practice, grpo={"steps": 2})
+    found = f"it solves {taught.rate:.0%} of {taught.n} held-out tasks, and {practised.rate:.0%} after practice"
+    assert tiny or min(taught.rate, practised.rate) > 0.1, found
+    return found
 
 
 def on_vllm(work, adapter):
@@ -190,14 +248,16 @@ def main(tiny, only):
         checks = {
             "model": lambda: build_model(work, shapes.TINY_LLAMA if tiny else shapes.LLAMA_1B),
             "greedy parity": lambda: greedy_parity(work),
+            "probabilities": lambda: probabilities(work),
             "LoRA": lambda: training(work, "lora", home),
             "QLoRA": lambda: training(work, "qlora", home),
             "vLLM": lambda: on_vllm(work, home / "lora-whole" / "adapter"),
+            "pipeline": lambda: pipeline(work, home, tiny),
             "branches": lambda: branches(talks(shallow, turns=min(turns, 8), words=words // 3)),
             "long conversation": lambda: fits(talks(dense)),
             "mixture of experts": lambda: fits(talks(mixture)),
             "mixture of experts in 4 bits": lambda: fits(talks(mixture, method="qlora", words=words // 4)),
-            "rollouts_vs_generate": lambda: ratio(speed.vs_generate(replace(work))),  # a copy, with no open env
+            "rollouts_vs_generate": lambda: ratio(rollouts.vs_generate(replace(work))),  # a copy, with no open env
             "long_vs_sft_trainer": lambda: ratio(gpu_training.shared_prompt(home, dense, tiny)),
         }
         for label, check in checks.items():  # one failure should not hide the next, as time on a GPU is dear

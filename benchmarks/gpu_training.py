@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks import shapes, training
-from benchmarks.speed import RUNS, report
+from benchmarks.ratios import RUNS, report
 from benchmarks.workloads import Conversations
 from reactune.models import hardware
 

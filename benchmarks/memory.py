@@ -5,6 +5,7 @@ See docs/results.md.
 
 import sys
 import weakref
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -51,16 +52,24 @@ def _rows(work):
     return model, rows, max(len(row.labels) for row in rows)
 
 
+class _FromTheFirstStep(Observer):
+    """Random weights are made whole on the GPU, where stored ones would be quantised on their way to it."""
+
+    def progress(self, label, done, total):
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+        return nullcontext()
+
+
 def measured(work):
     """On a CPU, only a fresh process knows its true peak, so this gives what it holds at the end."""
     model, rows, longest = _rows(work)
     device, settings = hardware.choose(model)[0], plan_memory(work.config.train, model, longest)
     found = {"tokens": longest, "estimate": expected_peak(settings, model, longest), "settings": settings}
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
     with TemporaryDirectory() as folder, shapes.random_weights(device):
         write_rows(path := Path(folder, "rows.arrow"), rows)
-        fine_tune(TrainingJob(path, model, settings, 0, Path(folder), None), Observer())
+        fine_tune(TrainingJob(path, model, settings, 0, Path(folder), None), _FromTheFirstStep())
     if device == "cuda":
         return found | {"peak": torch.cuda.max_memory_allocated(), "reserved": torch.cuda.max_memory_reserved()}
     return found | {"peak": psutil.Process().memory_info().rss}
@@ -146,9 +155,9 @@ def by_fake_tensors(home):
 def on_a_gpu(home):
     """Those that `make gpu-check` leaves out."""
     for name, shape, options in [
-        ("Qwen3-8B", shapes.QWEN3_8B, {"words": 5000, "count": 1}),
+        ("Qwen3-8B", shapes.QWEN3_8B, {"words": 5000, "batch_size": 1}),
         ("gpt-oss-20b", shapes.GPT_OSS_20B, {}),
-        ("Llama 1B", shapes.LLAMA_1B, {"words": 5000, "count": 1, "method": "full"}),
+        ("Llama 1B", shapes.LLAMA_1B, {"words": 5000, "batch_size": 1, "method": "full"}),
     ]:
         yield name, measured(shapes.tool_heavy(home, shape, **options))
 

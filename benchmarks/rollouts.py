@@ -3,11 +3,14 @@
 import asyncio
 import time
 from contextlib import ExitStack, aclosing
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
 
+from benchmarks.processes import measure
+from benchmarks.ratios import RUNS
 from reactune.config.schema import ApiConfig
 from reactune.core.messages import Reply
 from reactune.models import open_model
@@ -16,6 +19,8 @@ from reactune.models.gguf_file import usual_context, write_gguf
 from reactune.models.servers.llama_cpp import SLOTS, llama_server
 from reactune.models.weights import load_for_inference, load_merged
 from reactune.rollout.plans import Job
+
+_FP32_EPISODES = 6
 
 
 class UsualLoop:
@@ -93,3 +98,19 @@ def bare_llama_server(work):
         url = stack.enter_context(llama_server(weights, usual_context(network), "bench")).url
         model = RemoteModel(ApiConfig(model="student", base_url=url, timeout=600), "server", key="bench")
         return play(work, model, SLOTS)
+
+
+def vs_generate(work):
+    """The loop plays one episode at a time, so its rate is the same on few. Each run gives it another part of them."""
+    for run in range(RUNS):
+        engine, usual = _both_ways(work, slice(run, None, RUNS))
+        yield engine["per_second"] / usual["per_second"]
+    if usual["dtype"] != "torch.float32":  # in which alone the text should be the same
+        _both_ways(replace(work, played=_FP32_EPISODES).but(dtype="float32"), slice(None))
+
+
+def _both_ways(work, part):
+    engine, usual = measure("rollouts.ours", work), measure("rollouts.usual_loop", work, part)
+    same = sum(engine["written"][task] == steps for task, steps in usual["written"].items())
+    print(f"In {usual['dtype']}, {same} of {usual['episodes']} episodes have the same text.")
+    return engine, usual

@@ -29,6 +29,7 @@ QWEN3_8B = _shape("qwen3", 4096, 12_288, 36, 32, 8, **_QWEN3)
 QWEN3_30B_A3B = _shape("qwen3_moe", 2048, 6144, 48, 32, 4, **_QWEN3, **_EXPERTS)
 GPT_OSS_20B = _shape("gpt_oss", 2880, 2880, 24, 64, 8, num_local_experts=32, vocab_size=201_088, **_LONG_CONTEXT)
 LLAMA_1B = _shape("llama", 2048, 8192, 16, 32, 8)  # Llama 3.2 1B, less its large vocabulary
+SMALL_LLAMA = _shape("llama", 256, 1024, 4, 4, 2)
 TINY_LLAMA = _shape("llama", 64, 64, 1, 8, 8)
 TINY_QWEN3 = _shape("qwen3", 64, 64, 1, 4, 2, head_dim=16)
 TINY_QWEN3_MOE = TINY_QWEN3 | _EXPERTS | {"model_type": "qwen3_moe", "num_experts": 8, "moe_intermediate_size": 64}

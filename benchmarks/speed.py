@@ -7,30 +7,12 @@ import shutil
 import sys
 from dataclasses import replace
 from functools import partial
-from statistics import median
 
 from benchmarks import latency
 from benchmarks.processes import measure
+from benchmarks.ratios import RUNS, report
+from benchmarks.rollouts import vs_generate
 from benchmarks.workloads import GRANITE, HOTPOTQA, LONG
-
-RUNS = 3
-_FP32_EPISODES = 6
-
-
-def vs_generate(work):
-    """The loop plays one episode at a time, so its rate is the same on few. Each run gives it another part of them."""
-    for run in range(RUNS):
-        ours, usual = _both_ways(work, slice(run, None, RUNS))
-        yield ours["per_second"] / usual["per_second"]
-    if usual["dtype"] != "torch.float32":  # in which alone the text should be the same
-        _both_ways(replace(work, played=_FP32_EPISODES).but(dtype="float32"), slice(None))
-
-
-def _both_ways(work, part):
-    ours, usual = measure("rollouts.ours", work), measure("rollouts.usual_loop", work, part)
-    same = sum(ours["written"][task] == steps for task, steps in usual["written"].items())
-    print(f"In {usual['dtype']}, {same} of {usual['episodes']} episodes have the same text.")
-    return ours, usual
 
 
 def vs_llama_server(work):
@@ -75,13 +57,6 @@ def hand_over_vs_step():
     for _ in range(RUNS):
         latency.prepare()
         yield measure("latency.hand_over")["seconds"] / measure("latency.step")["seconds"]
-
-
-def report(name, ratios):
-    if ratios := sorted(ratios):
-        print(f"{name}: {median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}, n={len(ratios)})\n", flush=True)
-    else:
-        print(f"{name}: its program is not on PATH\n")
 
 
 RATIOS = {
