@@ -143,7 +143,12 @@ class Run(OpenRun):
         will_write = self.config.collect.new_tasks or self.config.collect.backwards
         if getattr(self.config.env, "logs", None) and not (self.env.tasks.collect or will_write):
             return "Everything comes from env.logs, so there is nothing to ask a teacher."
-        return "\n".join(dry_run(self.collection(), self))
+        lines = list(dry_run(self.collection(), self))
+        try:
+            check_effects(self.env)
+        except InputError as unmarked:
+            lines += ["", f"The run would stop before it sent anything. {unmarked}"]
+        return "\n".join(lines)
 
     def import_log(self, path: Path) -> Iterator[Episode]:
         """The log's episodes are read back only if the caller goes through them."""

@@ -45,6 +45,14 @@ def test_the_report_prices_the_teacher(collect, tmp_path):
     assert report.arms["teacher-few-shot"].cost == pytest.approx(0.02)
 
 
+def test_a_dry_run_says_if_undeclared_effects_would_stop_the_run(server, tmp_path):
+    config = reactune.init(tmp_path / "shop", settings={"teacher": {"model": "big", "base_url": server.url}})
+    assert "would stop" not in reactune.dry_run(config, out=tmp_path / "run")
+    with (tmp_path / "shop" / "tools.py").open("a") as tools:
+        tools.write("\ndef wipe(name: str):\n    return 'Done.'\n")
+    assert "whether these tools have effects: wipe" in reactune.dry_run(config, out=tmp_path / "run")
+
+
 def test_a_dry_run_shows_the_very_prompt_and_sends_nothing(server, tmp_path):
     teacher = {"model": "big", "base_url": server.url, "input_price": 2, "output_price": 8}
     config = reactune.init(tmp_path / "shop", settings={"teacher": teacher, "collect.teacher_tasks": 1})
