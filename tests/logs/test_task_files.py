@@ -39,6 +39,15 @@ def test_a_file_as_people_save_it_gives_the_same_tasks(tmp_path, saved):
     assert [task.answers for task in tasks] == [["Zoë"], ["1.50"]]
 
 
+@pytest.mark.parametrize("between", [" ", "-", "  "])
+def test_a_heading_of_several_words_names_its_field(tmp_path, between):
+    header, row = "User_goal,System_prompt,Initial_state,Own_note", 'Pay,Be brief,"{""owed"": 3}",x'
+    (tmp_path / "tasks.csv").write_text(f"{header.replace('_', between)}\n{row}\n")
+    [task] = read_tasks(tmp_path / "tasks.csv")
+    assert (task.user_goal, task.system, task.initial_state) == ("Pay", "Be brief", {"owed": 3})
+    assert task.metadata == {f"own{between}note": "x"}
+
+
 def test_a_gzipped_file_is_read(tmp_path):
     assert read(tmp_path, gzip.compress(CLEAN.encode()), "tasks.jsonl.gz") == read(tmp_path, CLEAN)
 

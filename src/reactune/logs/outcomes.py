@@ -8,7 +8,7 @@ from reactune.logs.readers.json_rows import Unreadable, json_rows
 from reactune.logs.readers.tables import Header, delimited_rows
 
 _IDS = ("id", "conversation_id", "trace_id", "response_id", "session_id", "thread_id", "task_id")
-_HEADINGS = [spelt for name in _IDS for spelt in dict.fromkeys((name, name.replace("_", " "), name.replace("_", "")))]
+_HEADINGS = [spelt for name in _IDS for spelt in dict.fromkeys((name, name.replace("_", "")))]
 
 
 def read_outcomes(path: Path, layout: LogLayout) -> dict[str, Labels]:

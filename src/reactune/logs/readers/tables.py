@@ -24,16 +24,22 @@ Cells = tuple[int, list[str]]
 Row = tuple[int, dict[str, str]]
 
 
+def column_name(heading: str) -> str:
+    """`Initial state` and `initial-state` both head the column `initial_state`."""
+    return re.sub(r"[\s-]+", "_", heading.strip().lower())
+
+
 class Header:
     """Finds the header among a table's first rows: the one with a key column, and the most other known ones."""
 
     def __init__(self, keys: Sequence[str], known: Collection[str]) -> None:
         self._keys = keys
-        self._known = known
+        self._known = set(map(column_name, known))
 
     def fit(self, cells: list[str]) -> tuple[int, int]:
-        names = {cell.strip().lower() for cell in cells} - {""}
-        return (sum(name in self._known for name in names), len(names)) if names.intersection(self._keys) else (0, 0)
+        names = set(map(column_name, cells)) - {""}
+        has_key = any(column_name(key) in names for key in self._keys)
+        return (len(names & self._known), len(names)) if has_key else (0, 0)
 
     def best_fit(self, table: Iterable[Cells]) -> tuple[int, int]:
         return max((self.fit(cells) for _, cells in islice(table, _ROWS_TO_SEARCH)), default=(0, 0))
@@ -61,7 +67,7 @@ class Header:
                     "Name every column, and quote text that holds the separator."
                 )
             named = zip(names, cells + [""] * width, strict=False)
-            yield number, {name: cell for name, cell in named if cell.strip() or name in self._known}
+            yield number, {name: cell for name, cell in named if cell.strip() or column_name(name) in self._known}
 
 
 def delimited_rows(path: Path, header: Header) -> Iterator[Row]:

@@ -14,7 +14,7 @@ from reactune.core.tasks import CALL, TASK_FIELDS
 from reactune.core.text import digest, from_json, well_formed_json
 from reactune.logs.labels import is_side, side_named
 from reactune.logs.readers.json_rows import Unreadable, json_rows
-from reactune.logs.readers.tables import Header, delimited_rows, sheet_rows
+from reactune.logs.readers.tables import Header, column_name, delimited_rows, sheet_rows
 
 Columns = Mapping[str, str]
 """For a field, the name of the user's column."""
@@ -89,18 +89,18 @@ def _tasks(
     for number, row in rows:
         try:
             cells = _cells(row)
-            task = _task(cells, fields)
+            task = _task(cells, _as_headed(fields, cells))
         except ValueError as error:
             cause = first_cause(error) if isinstance(error, ValidationError) else error
             raise InputError(f"{source}, {unit} {number}: {cause}") from error
-        present.update(cells)
+        present.update(map(column_name, cells))
         first_number, first = found.setdefault(task.id, (number, task))
         if first != task:
             raise InputError(f"{source}, {unit} {number}: the id {task.id!r} is also on {unit} {first_number}")
     if not found:
         raise InputError(f"{source}: holds no tasks")
     for field, name in names.items():
-        if name != field and name not in present and not lenient:
+        if name != field and column_name(name) not in present and not lenient:
             raise InputError(f"{source}: no column {name!r}, which env.columns.{field} names")
     return _with_sides(list(found.values()), names["split"], f"{source}, {unit}")
 
@@ -123,6 +123,11 @@ def _cells(row: Any) -> dict[str, Any]:
     if not isinstance(row, dict):
         raise ValueError('expected one object per task, such as {"question": "...", "answer": "..."}')
     return dict(with_plain_keys(row))
+
+
+def _as_headed(names: dict[str, str], cells: dict[str, Any]) -> dict[str, str]:
+    headings = {column_name(heading): heading for heading in cells}
+    return {field: name if name in cells else headings.get(column_name(name), name) for field, name in names.items()}
 
 
 def _task(cells: dict[str, Any], names: dict[str, str]) -> Task:
