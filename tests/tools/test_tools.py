@@ -93,6 +93,13 @@ def test_the_prompt_spells_out_lists_and_choices():
     assert "tea is" not in prompt
 
 
+def test_a_refused_choice_is_told_the_choices_as_they_are_spelt():
+    def order(tea: Literal["EarlGrey", "PG_Tips"]): ...
+
+    with pytest.raises(BadArguments, match="tea: input should be 'EarlGrey' or 'PG_Tips'"):
+        function_tool(order).bind({"tea": "Assam"})
+
+
 def tools_of(tmp_path, source):
     (tmp_path / "tools.py").write_text(source)
     return load_toolbox(ToolsConfig(tools=tmp_path / "tools.py"), ExitStack()).tools

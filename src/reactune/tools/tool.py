@@ -126,7 +126,8 @@ class Tool:
                     return adapter.validate_python(other)
             problem = error.errors()[0]
             is_number = problem["type"].startswith(_NUMBER_FAULTS) and _NUMBER.match(str(value))
-            raise (BadNumber if is_number else BadArguments)(f"{name}: {problem['msg'].lower()}") from error
+            cause = problem["msg"][:1].lower() + problem["msg"][1:]  # the rest may quote values
+            raise (BadNumber if is_number else BadArguments)(f"{name}: {cause}") from error
 
     async def call(self, arguments: Arguments, workspace: Workspace) -> str:
         assert self.run
