@@ -14,7 +14,7 @@ from reactune.core.funnel import Funnel
 from reactune.core.records import Episode, Key
 from reactune.core.text import counted
 from reactune.envs.loading import open_small_talk
-from reactune.envs.safeguards import can_run, check_effects
+from reactune.envs.safeguards import can_run, check_effects, why_turns_are_not_judged
 from reactune.evaluation.arms import TEACHER, TUNED, live_arm, what_it_lacks
 from reactune.evaluation.report import Report
 from reactune.models.downloads import download, local_models
@@ -270,6 +270,8 @@ class Run(OpenRun):
         funnel = filter_folder(self, force=force)
         self.observer.heading("Filter")
         self.observer.funnel(funnel)
+        if reason := why_turns_are_not_judged(self.env):
+            self.observer.note(f"No conversation is played again, so no turns are kept or joined singly. {reason}")
         if force:
             self.save_config()
         check_some_kept(funnel, self.folder)

@@ -22,9 +22,18 @@ def can_run(env: Env, task: Task) -> bool:
 
 def can_judge_turns(env: Env, task: Task) -> bool:
     """Whether a logged conversation can be played again, for a scorer that may have a verdict on each turn."""
-    if not (isinstance(env, ToolsEnv) and task.user_messages and env.scoring.needs_state):
-        return False
-    return can_run(env, task) and not env.toolbox.unmarked
+    return isinstance(env, ToolsEnv) and _may_have_verdicts(env, task) and not env.toolbox.unmarked
+
+
+def why_turns_are_not_judged(env: Env) -> str | None:
+    """Where only undeclared effects stand in the way."""
+    if isinstance(env, ToolsEnv) and any(_may_have_verdicts(env, task) for task in env.tasks.collect):
+        return env.toolbox.unmarked
+    return None
+
+
+def _may_have_verdicts(env: ToolsEnv, task: Task) -> bool:
+    return bool(task.user_messages and env.scoring.needs_state and can_run(env, task))
 
 
 def check_effects(env: Env) -> None:

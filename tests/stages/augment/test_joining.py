@@ -36,11 +36,12 @@ def errand(name):
 
 @pytest.fixture
 def grow(tmp_path, server):
-    def run(*chats, score=None, out="run"):
+    def run(*chats, score=None, out="run", worlds=None):
         config = write_agent(
             tmp_path, server, chats or [*map(logged, BOOKS), *map(errand, ERRANDS)], train={"swaps": 6}
         )
-        write_lines(tmp_path / "tasks.jsonl", [*map(task, BOOKS), *map(errand_task, ERRANDS)])
+        errands = [errand_task(name) | {"initial_state": (worlds or {}).get(name)} for name in ERRANDS]
+        write_lines(tmp_path / "tasks.jsonl", [*map(task, BOOKS), *errands])
         if score is not None:
             (tmp_path / "score.py").write_text(f"def score(episode, task, state): return {score}")
         reactune.collect(config, out=tmp_path / out, quiet=True)
@@ -91,6 +92,15 @@ def test_no_turn_is_moved_unless_the_scorer_judges_turns(grow):
     assert {(len(said(copy)), *copy.derived_from) for copy in grow(score=True)} == {(2,)}
 
 
+def test_the_filter_says_when_undeclared_effects_keep_turns_from_being_judged(tmp_path, server, capsys):
+    config, tools = write_agent(tmp_path, server), tmp_path / "tools.py"
+    for name, is_said in ("declared", False), ("undeclared", True):
+        reactune.import_log(tmp_path / "log.jsonl", config=config, out=tmp_path / name, quiet=True)
+        reactune.filter(tmp_path / name)
+        assert ("played again" in "".join(capsys.readouterr())) == is_said
+        tools.write_text(tools.read_text().replace("give_back, fine], {", "fine], {"))
+
+
 def test_a_conversation_with_a_turn_of_words_alone_stays_whole(grow):
     call = ERRANDS["fines"][1][1]
     asks_back = chat(FINE, "For which book?", REMINDER, call, "Done.", task_id="fines", reward=1)
@@ -119,6 +129,13 @@ def test_no_turn_is_borrowed_from_under_another_system_prompt(grow):
     assert not any("fines" in copy.derived_from for copy in grow(*map(logged, BOOKS), own_rules))
 
 
+def test_a_message_that_tells_of_its_own_world_is_not_moved_to_another(grow, monkeypatch):
+    monkeypatch.setitem(ERRANDS, "fines", [(f"I am Ann Lee. {FINE}", ERRANDS["fines"][0][1]), ERRANDS["fines"][1]])
+    copies = grow(worlds={"fines": {"shelf": {"card": "Ann Lee"}}})
+    elsewhere = " ".join(message for copy in copies if copy.task_id != "fines" for message in said(copy))
+    assert "Remind" in elsewhere and "Ann Lee" not in elsewhere
+
+
 def test_no_copy_opens_with_a_borrowed_message_that_a_held_out_task_asks(grow, monkeypatch):
     assert REMINDER in [copy.question for copy in grow()]
     monkeypatch.setitem(ERRANDS, "secret", [ERRANDS["fines"][1], ERRANDS["secret"][1]])
@@ -137,6 +154,11 @@ def conversation(*turns):
         steps = [Step(tool="change", input=arguments, observation=json.dumps(result)), Step(tool="finish", input="")]
         made = followed_by(made, Episode(task_id="", source="import", question=message, steps=steps))
     return made
+
+
+def references_of(exchange, *turns):
+    now = conversation(*turns)
+    return exchange.references(now, now.calls[-1:])
 
 
 BOOKED = "Book it.", {}, {"booking_id": "77001", "airport": "SFO"}
@@ -158,7 +180,7 @@ BOOKED = "Book it.", {}, {"booking_id": "77001", "airport": "SFO"}
 )
 def test_a_turn_moves_only_to_where_its_values_can_be_had(before, arguments, now, references):
     _, second = right_exchanges(conversation(before, ("Now change it by 4.", arguments, {})))
-    assert second.references(conversation(*now)) == references
+    assert references_of(second, *now) == references
 
 
 PARCEL = "Open one.", {"subject": "late parcel"}, {"ticket_id": "5001"}
@@ -176,10 +198,16 @@ OTHER_PARCEL, ASIDE = (*PARCEL[:2], {"ticket_id": "5003"}), ("And the time?", {}
         ([PARCEL, SIZE], "Change the first ticket.", "", [OTHER_PARCEL], None),
         ([PARCEL], "Change that ticket.", "", [SIZE, ASIDE], {"5001": "5002"}),
         ([PARCEL], "Undo that.", "", [SIZE, ASIDE], None),
+        ([PARCEL], "Change it.", "", [SIZE, ASIDE], None),
         ([PARCEL], "Undo that.", "", [ASIDE, SIZE], {"5001": "5002"}),
     ],
 )
 def test_what_a_turn_says_of_earlier_things_must_stay_true(before, message, reply, now, references):
     old = conversation(*before, (message, {"ticket_id": "5001"}, {}))
     old.steps[-1].input = reply
-    assert list(right_exchanges(old))[-1].references(conversation(*now)) == references
+    assert references_of(list(right_exchanges(old))[-1], *now) == references
+
+
+def test_a_hint_does_not_follow_a_value_that_was_renamed():
+    _, close = right_exchanges(conversation(PARCEL, ("Change the ticket about the parcel.", {"ticket_id": "5001"}, {})))
+    assert references_of(close.renamed({"late parcel": "wrong size"}), SIZE) is None

@@ -16,7 +16,7 @@ from reactune.stages.augment.prose import stays_true
 from reactune.stages.augment.renaming import Renaming
 from reactune.stages.augment.replaying import renamed
 from reactune.stages.augment.stage import augment
-from reactune.stages.augment.values import asked_values, other_ids
+from reactune.stages.augment.values import Pool, asked_values, other_ids
 from reactune.student.card import Student
 from tests.support import chat as logged_chat
 from tests.support import read_lines, tool_call, write_lines
@@ -165,6 +165,21 @@ def episode(question, *calls):
 )
 def test_only_what_a_call_plainly_copied_is_swapped(question, arguments, values):
     assert len(asked_values(episode(question, (arguments, "Done.")))) == values
+
+
+@pytest.mark.parametrize(
+    ("value", "other", "rest", "is_swapped"),
+    [
+        ("wrong colour", "late parcel", "Then close the one about the colour.", False),
+        ("wrong colour", "late parcel", "Then close it.", True),
+        ("the colour", "late parcel", "The other one is closed.", True),
+        ("ann@ex.org", "uma@ex.org", "This is Ann Smith.", False),
+    ],
+)
+def test_a_value_stays_if_the_user_hints_at_it_too(value, other, rest, is_swapped):
+    own = episode(f"Use {value}. {rest}", ({"what": value}, "Done."))
+    lender = episode(f"Use {other}.", ({"what": other}, "Done."))
+    assert Pool([lender]).draw(own, 1, Random(0)) == ({value: other} if is_swapped else {})
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from reactune.scoring.seen import Seen, by_value, pieces, stems
 from reactune.stages.augment.identifiers import identifiers
 from reactune.stages.augment.prose import own_words
 from reactune.stages.augment.renaming import Renaming
+from reactune.stages.augment.values import SHORTEST_WORD, is_hinted_at
 
-_SHORTEST_WORD = 4
 _CAPITAL = re.compile(r"(?=[A-Z])")
 
 Record = list[tuple[str, str]]
@@ -31,10 +31,15 @@ class Exchange:
         return {str(step.tool) for step in self.alone.calls}
 
     def renamed(self, changes: Mapping[str, str]) -> "Exchange":
+        """A value that the message only hints at stays, since the hint cannot be changed with it."""
+        changes = {old: new for old, new in changes.items() if not is_hinted_at(old, self.alone.question)}
         return Exchange(*map(Renaming(changes).episode, (self.alone, self.earlier)))
 
-    def references(self, now: Episode) -> dict[str, str] | None:
-        """For each id that it took from earlier, the one that stands there now. None if it would not fit there."""
+    def references(self, now: Episode, last_job: Sequence[Step]) -> dict[str, str] | None:
+        """For each id that it took from earlier, the one that stands there now. None if it would not fit there.
+
+        `last_job` has the calls for the last thing that was asked, which may be only the end of a message.
+        """
         changes, seen = {}, _seen(now)
         if not seen.words.issuperset(self._recalled):
             return None
@@ -44,7 +49,7 @@ class Exchange:
                     return None
                 continue
             name = next(name for name, one in source if one == value)
-            latest = _last_record(_last_calls(now) if self.leans_on_the_last else now.calls, name=name)
+            latest = _last_record(last_job if self.leans_on_the_last else now.calls, name=name)
             before, after = _under(name, _last_record(self.earlier.calls, name=name)), _under(name, latest)
             # "The ticket about the parcel" is not just any ticket.
             if not _words(latest).issuperset(_words(source) & self._words):
@@ -57,8 +62,9 @@ class Exchange:
 
     @cached_property
     def leans_on_the_last(self) -> bool:
-        """Whether only the turn before says what it is about, as with "Take that back"."""
-        is_clear = stems(self.alone.question) & stems(_CAPITAL.sub(" ", " ".join(self.tools)))
+        """Whether only the turn before says what it is about. One word of its calls, as in "Cancel it", is too few."""
+        names = [*self.tools, *(name for step in self.alone.calls for name, _ in leaves(step.input))]
+        is_clear = len(stems(self.alone.question) & stems(_CAPITAL.sub(" ", " ".join(names)))) > 1
         last = _last_calls(self.earlier)
         return not is_clear and any(_last_record(last, value=value) for _, value in self._taken_from_earlier)
 
@@ -149,4 +155,4 @@ def _under(name: str, record: Record) -> list[str]:
 def _words(record: Record) -> set[str]:
     """Without figures, which are checked as values, and short words, which any text has."""
     found = (word for _, value in record for word in pieces(value) if word.isalpha())
-    return {word for word in found if len(word) >= _SHORTEST_WORD or not word.isascii()}
+    return {word for word in found if len(word) >= SHORTEST_WORD or not word.isascii()}

@@ -1,10 +1,12 @@
 """Copies of a conversation that take in turns of others, so that a student acts on the message and not on habit."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from random import Random
 
-from reactune.core.records import Episode, Task
+from reactune.core.records import Episode, Key, Step, Task
+from reactune.core.text import leaves
+from reactune.scoring.spellings import occurrences
 from reactune.stages.augment.exchanges import Exchange, followed_by, right_exchanges, unbegun
 from reactune.stages.augment.swapping import Swapped, Swapper
 
@@ -20,8 +22,8 @@ def stands_apart(episode: Episode) -> bool:
 
 
 class Joiner:
-    def __init__(self, lenders: Iterable[Episode], swapper: Swapper) -> None:
-        self._swapper = swapper
+    def __init__(self, lenders: Iterable[Episode], worlds: Mapping[Key, Task], swapper: Swapper) -> None:
+        self._swapper, self._worlds = swapper, worlds
         self._exchanges = [one for episode in lenders for one in right_exchanges(episode) if one.tools]
         shown = {(tool, one.alone.question) for one in self._exchanges for tool in one.tools}
         self._examples = Counter(tool for tool, _ in shown)
@@ -35,7 +37,7 @@ class Joiner:
         for exchange in [*own, None]:
             has_gap = not (exchange and exchange.leans_on_the_last) and chance.random() < _SHARE_OF_GAPS_FILLED
             for other in self._draw(episode.system, offered, asked, chance) if has_gap else ():
-                if placed := await self._place(other, made.episode, task, chance):
+                if self._is_true_in(task, other) and (placed := await self._place(other, made, task, chance)):
                     made.add(placed.copy)
                     asked.add(other.alone.question)
                     self._uses[other.alone.question] += 1
@@ -44,7 +46,7 @@ class Joiner:
                 break
             # A file that got another name in one turn has it in the next.
             for version in [exchange.renamed(renamed), exchange] if renamed else [exchange]:
-                if placed := await self._place(version, made.episode, task, chance):
+                if placed := await self._place(version, made, task, chance):
                     made.add(placed.copy)
                     renamed = placed.changes | renamed
                     self._uses[exchange.alone.question] += 1
@@ -63,10 +65,15 @@ class Joiner:
         said, rarest = exchange.alone.question, min(self._examples[tool] for tool in exchange.tools)
         return 1 / (rarest * self._versions[said] * (1 + self._uses[said]) ** 2)
 
-    async def _place(self, exchange: Exchange, after: Episode, task: Task, chance: Random) -> Swapped | None:
-        if (references := exchange.references(after)) is None:
+    def _is_true_in(self, task: Task, exchange: Exchange) -> bool:
+        """A message that tells of its own world, as with a customer's name, needs one that has the same."""
+        only_there = _texts(self._worlds[exchange.alone.key]) - _texts(task)
+        return not any(occurrences(text, exchange.alone.question) for text in only_there)
+
+    async def _place(self, exchange: Exchange, after: "_Conversation", task: Task, chance: Random) -> Swapped | None:
+        if (references := exchange.references(after.episode, after.last_job)) is None:
             return None
-        swap, alone, earlier = self._swapper.swap, exchange.alone, after.calls
+        swap, alone, earlier = self._swapper.swap, exchange.alone, after.episode.calls
         if not (as_it_was := await swap(alone, task, chance, [0], earlier, references)):
             return None
         placed = await swap(alone, task, chance, _TRIES, earlier, references) or as_it_was
@@ -74,13 +81,20 @@ class Joiner:
         return None if just_made.issuperset(step.exact_call for step in placed.copy.calls) else placed
 
 
+def _texts(task: Task) -> set[str]:
+    """Those of its initial state. A figure is left out, as it may stand in a message by chance."""
+    return {value for _, value in leaves(task.initial_state) if isinstance(value, str) and any(map(str.isalpha, value))}
+
+
 class _Conversation:
     def __init__(self, episode: Episode, chance: Random) -> None:
         self.episode, self._chance, self._can_extend = unbegun(episode), chance, False
+        self.last_job: Sequence[Step] = ()
 
     def add(self, exchange: Episode) -> None:
         """At times in one message with the turn before, as a small student tends to reply with a job half done."""
         extends = self._can_extend and self._chance.random() < _SHARE_IN_ONE_MESSAGE
         self.episode, self._can_extend = followed_by(self.episode, exchange, in_one_message=extends), not extends
+        self.last_job = exchange.calls
         if exchange.task_id != self.episode.task_id:
             self.episode.derived_from = sorted({*self.episode.derived_from, exchange.task_id})

@@ -66,7 +66,7 @@ class _Copier:
         config, observer = self._run.config, self._run.observer
         worlds = await self._worlds_to_join_in(episodes)
         direct = {one.key: self._without_detours(one) for one in episodes if one.key in worlds}
-        joiner = Joiner(direct.values(), self._swapper)
+        joiner = Joiner(direct.values(), worlds, self._swapper)
         total, copies, asks_anew, joined = config.train.swaps * len(episodes), [], 0, 0
         with observer.progress("copies", 0, total):
             for episode, count in zip(episodes, self._shares(episodes, total), strict=True):

@@ -12,11 +12,13 @@ from reactune.core.text import from_literal, leaves
 from reactune.scoring.answers import mentions
 from reactune.scoring.spellings import DATE, NUMBER, as_date, occurrences
 from reactune.stages.augment.identifiers import ID_NAME, identifiers
+from reactune.stages.augment.renaming import Renaming
 
 _BREAKS_A_LITERAL = re.compile(r"""['"\\\n]""")
 _CODE = re.compile(r"[^\W_]++(?:[_-][^\W_]++)*+")
 _DIGITS = re.compile(r"[1-9]\d*")
-_LONGEST = 200
+_WORD = re.compile(r"[^\W\d_]{2,}")
+_LONGEST, SHORTEST_WORD = 200, 4
 
 
 def said_by_user(episode: Episode) -> str:
@@ -51,6 +53,18 @@ def _is_copied(value: object, said: str) -> bool:
     return times == 1 or (times > 1 and str(value).isalpha())
 
 
+def is_hinted_at(value: str, text: str) -> bool:
+    """Whether the text has a word of the value apart from it, as "about the parcel" has of "late parcel"."""
+    rest = Renaming({value: ""}).rest(text)
+    for word in _WORD.findall(value):
+        if not word.isascii() and word in rest:
+            return True
+        is_name = re.search(rf"\w {word.capitalize()}\b", rest)  # which may be short
+        if is_name or (len(word) >= SHORTEST_WORD and occurrences(word, rest)):
+            return True
+    return False
+
+
 class Pool:
     """The values that users asked for, by the parameter that took them."""
 
@@ -67,7 +81,7 @@ class Pool:
         for text, like in asked_values(episode).items():
             if (others := self._values.get(like)) and chance.random() < share:
                 other = _day_among(others, text, chance) if as_date(text) else chance.choice(others)
-                if not occurrences(other, "\n".join([said, *changes.values()])):
+                if not (occurrences(other, "\n".join([said, *changes.values()])) or is_hinted_at(text, said)):
                     changes[text] = other
         return changes
 
