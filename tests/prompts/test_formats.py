@@ -94,6 +94,14 @@ def test_a_thought_and_its_call_survive_the_round_trip(name, to, message):
     assert (read.thought, read.tool, MAIL.bind(read.input)) == (step.thought, "mail", step.input)
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_an_empty_answer_that_is_learnt_reads_back_as_an_answer(name):
+    step = Step(tool="finish", input="")
+    reply = Prompt("", FORMATS[name], [MAIL]).reply(Episode(task_id="", source="guide", question=""), [step])
+    [read] = FORMATS[name].read(Reply(reply.content))
+    assert (read.tool, read.input_text, read.fault) == ("finish", "", None)
+
+
 JSON = st.recursive(st.none() | st.booleans() | st.integers() | VALUE, lambda inner: st.lists(inner, max_size=3))
 
 

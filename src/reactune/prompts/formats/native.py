@@ -63,9 +63,9 @@ class NativeFormat(Format):
             return call_steps(thought, whole)
         if reply.cut_off:
             return [Step(reply=text, fault="cut_off", observation="Your reply was cut off. Write less.")]
-        if not text or attempts_a_call(text):
+        if attempts_a_call(text):
             return [Step(reply=text, fault="no_action", observation="Your reply had no valid call, and no answer.")]
-        return [Step(tool=FINISH, input=text)]
+        return [Step(tool=FINISH, input=text)]  # even an empty one, which a student may have learnt
 
     def after_thought(self, thought: str) -> str:
         return f"{thought}\n"

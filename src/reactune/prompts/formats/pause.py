@@ -57,7 +57,7 @@ class PauseFormat(TextFormat):
         cut_off = cut_off and text == whole and not following
         thought = clean_thought(text[: move.start()] if move else text)
         if move and not cut_off:
-            if not move["request"] and rest.strip():
+            if not move["request"] and (rest.strip() or not following):
                 return Step(thought=thought, tool=FINISH, input=rest.strip())
             if move["request"] and (call := _CALL.fullmatch(_unwrapped(rest))):
                 return Step(thought=thought, tool=call[1], input=(call[2] or call[3] or "").strip())

@@ -118,7 +118,8 @@ def _read_call(move: re.Match[str], rest: str, cut_off: bool) -> tuple[str, str]
     after = rest[name.end() :] if name else ""
     if (answer_label or move["action"] is None) and not (name and name[1].lower() == FINISH and after.startswith("[")):
         unfenced = rest.removesuffix("\n").removesuffix("```") if rest.count("```") % 2 else rest
-        return (FINISH, _BOLD.sub(r"\1", unfenced.strip())) if unfenced.strip() and not cut_off else None
+        is_answer = not cut_off and (unfenced.strip() or not following)
+        return (FINISH, _BOLD.sub(r"\1", unfenced.strip())) if is_answer else None
     if not name:
         return None
     if after.startswith("["):
