@@ -14,7 +14,7 @@ from reactune.core.funnel import Funnel
 from reactune.core.records import Episode, Key
 from reactune.core.text import counted
 from reactune.envs.loading import open_small_talk
-from reactune.envs.safeguards import can_run, check_effects, why_turns_are_not_judged
+from reactune.envs.safeguards import can_run, check_effects, undeclared_effects, why_turns_are_not_judged
 from reactune.evaluation.arms import TEACHER, TUNED, live_arm, what_it_lacks
 from reactune.evaluation.report import Report
 from reactune.models.downloads import download, local_models
@@ -144,10 +144,8 @@ class Run(OpenRun):
         if getattr(self.config.env, "logs", None) and not (self.env.tasks.collect or will_write):
             return "Everything comes from env.logs, so there is nothing to ask a teacher."
         lines = list(dry_run(self.collection(), self))
-        try:
-            check_effects(self.env)
-        except InputError as unmarked:
-            lines += ["", f"The run would stop before it sent anything. {unmarked}"]
+        if advice := undeclared_effects(self.env):
+            lines += ["", f"The run would stop before it sent anything. {advice}"]
         return "\n".join(lines)
 
     def import_log(self, path: Path) -> Iterator[Episode]:

@@ -22,24 +22,29 @@ def can_run(env: Env, task: Task) -> bool:
 
 def can_judge_turns(env: Env, task: Task) -> bool:
     """Whether a logged conversation can be played again, for a scorer that may have a verdict on each turn."""
-    return isinstance(env, ToolsEnv) and _may_have_verdicts(env, task) and not env.toolbox.unmarked
+    return _may_have_verdicts(env, task) and not undeclared_effects(env)
 
 
 def why_turns_are_not_judged(env: Env) -> str | None:
     """Where only undeclared effects stand in the way."""
-    if isinstance(env, ToolsEnv) and any(_may_have_verdicts(env, task) for task in env.tasks.collect):
-        return env.toolbox.unmarked
+    if any(_may_have_verdicts(env, task) for task in env.tasks.collect):
+        return undeclared_effects(env)
     return None
 
 
-def _may_have_verdicts(env: ToolsEnv, task: Task) -> bool:
-    return bool(task.user_messages and env.scoring.needs_state and can_run(env, task))
+def _may_have_verdicts(env: Env, task: Task) -> bool:
+    return bool(isinstance(env, ToolsEnv) and task.user_messages and env.scoring.needs_state and can_run(env, task))
+
+
+def undeclared_effects(env: Env) -> str | None:
+    """What to tell a user whose tools file does not say which tools have effects."""
+    return env.toolbox.unmarked if isinstance(env, ToolsEnv) else None
 
 
 def check_effects(env: Env) -> None:
     """Raise if a call could have effects that nobody has declared."""
-    if isinstance(env, ToolsEnv) and env.toolbox.unmarked:
-        raise InputError(env.toolbox.unmarked)
+    if advice := undeclared_effects(env):
+        raise InputError(advice)
 
 
 def check_bulk_use(env: Env) -> None:

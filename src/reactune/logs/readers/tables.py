@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import datetime, time
 from decimal import ROUND_HALF_UP, Decimal
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ Cells = tuple[int, list[str]]
 Row = tuple[int, dict[str, str]]
 
 
+@lru_cache(maxsize=4096)  # every row has the same headings
 def column_name(heading: str) -> str:
     """`Initial state` and `initial-state` both head the column `initial_state`."""
     return re.sub(r"[\s-]+", "_", heading.strip().lower())

@@ -24,6 +24,7 @@ def stands_apart(episode: Episode) -> bool:
 class Joiner:
     def __init__(self, lenders: Iterable[Episode], worlds: Mapping[Key, Task], swapper: Swapper) -> None:
         self._swapper, self._worlds = swapper, worlds
+        self._texts = {name: _texts(task) for name, task in {one.id: one for one in worlds.values()}.items()}
         self._exchanges = [one for episode in lenders for one in right_exchanges(episode) if one.tools]
         shown = {(tool, one.alone.question) for one in self._exchanges for tool in one.tools}
         self._examples = Counter(tool for tool, _ in shown)
@@ -67,7 +68,7 @@ class Joiner:
 
     def _is_true_in(self, task: Task, exchange: Exchange) -> bool:
         """A message that tells of its own world, as with a customer's name, needs one that has the same."""
-        only_there = _texts(self._worlds[exchange.alone.key]) - _texts(task)
+        only_there = self._texts[self._worlds[exchange.alone.key].id] - self._texts[task.id]
         return not any(occurrences(text, exchange.alone.question) for text in only_there)
 
     async def _place(self, exchange: Exchange, after: "_Conversation", task: Task, chance: Random) -> Swapped | None:

@@ -8,18 +8,17 @@ from reactune.core.records import Episode, Step
 from reactune.core.text import from_literal, leaves
 from reactune.scoring.spellings import NUMBER, as_date, occurrences
 from reactune.stages.augment.renaming import Renaming
-from reactune.stages.augment.values import said_by_user
+from reactune.stages.augment.values import WORD, said_by_user
 
 _CALENDAR = "|".join([*calendar.day_name, *calendar.month_name[1:]])
 _FIGURE = re.compile(rf"\d+(?:[.,:/-]\d+)*|\b(?:{_CALENDAR})\b")
 _WORDS = re.compile(r"[^\d@]+")
-_PART = re.compile(r"[^\W\d_]{2,}")
 
 
 def has_a_trace(text: str, renaming: Renaming) -> bool:
     """Whether a part of an old value, such as a first name, would be left in the text."""
     rest, new = renaming.rest(text), " ".join(renaming.changes.values())
-    parts = {part for old in renaming.changes for part in _PART.findall(old) if not occurrences(part, new)}
+    parts = {part for old in renaming.changes for part in WORD.findall(old) if not occurrences(part, new)}
     return any(occurrences(part, rest) if part.isascii() else part in rest for part in parts)
 
 

@@ -17,7 +17,7 @@ from reactune.stages.augment.renaming import Renaming
 _BREAKS_A_LITERAL = re.compile(r"""['"\\\n]""")
 _CODE = re.compile(r"[^\W_]++(?:[_-][^\W_]++)*+")
 _DIGITS = re.compile(r"[1-9]\d*")
-_WORD = re.compile(r"[^\W\d_]{2,}")
+WORD = re.compile(r"[^\W\d_]{2,}")
 _LONGEST, SHORTEST_WORD = 200, 4
 
 
@@ -56,7 +56,7 @@ def _is_copied(value: object, said: str) -> bool:
 def is_hinted_at(value: str, text: str) -> bool:
     """Whether the text has a word of the value apart from it, as "about the parcel" has of "late parcel"."""
     rest = Renaming({value: ""}).rest(text)
-    for word in _WORD.findall(value):
+    for word in WORD.findall(value):
         if not word.isascii() and word in rest:
             return True
         is_name = re.search(rf"\w {word.capitalize()}\b", rest)  # which may be short
