@@ -259,6 +259,8 @@ class Run(OpenRun):
 
     def check_episodes(self, *, run_code: bool) -> None:
         Collection(self, run_code=run_code).bring_up_to_date(run_code=run_code)
+        if run_code and (reason := why_turns_are_not_judged(self.env)):
+            self.observer.note(f"No conversation is played again, so no turns are kept or joined singly. {reason}")
 
     def filter(self, *, force: bool, by_hand: Mapping[Action | None, Sequence[str]] | None = None) -> Funnel:
         chosen = {action: named_episodes(self.folder, names) for action, names in (by_hand or {}).items() if names}
@@ -268,8 +270,6 @@ class Run(OpenRun):
         funnel = filter_folder(self, force=force)
         self.observer.heading("Filter")
         self.observer.funnel(funnel)
-        if reason := why_turns_are_not_judged(self.env):
-            self.observer.note(f"No conversation is played again, so no turns are kept or joined singly. {reason}")
         if force:
             self.save_config()
         check_some_kept(funnel, self.folder)

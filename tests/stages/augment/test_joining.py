@@ -92,13 +92,24 @@ def test_no_turn_is_moved_unless_the_scorer_judges_turns(grow):
     assert {(len(said(copy)), *copy.derived_from) for copy in grow(score=True)} == {(2,)}
 
 
-def test_the_filter_says_when_undeclared_effects_keep_turns_from_being_judged(tmp_path, server, capsys):
+def test_training_says_when_undeclared_effects_keep_turns_from_being_judged(tmp_path, server, capsys):
     config, tools = write_agent(tmp_path, server), tmp_path / "tools.py"
     for name, is_said in ("declared", False), ("undeclared", True):
         reactune.import_log(tmp_path / "log.jsonl", config=config, out=tmp_path / name, quiet=True)
-        reactune.filter(tmp_path / name)
+        with Run.reopen(tmp_path / name, None, False) as run:
+            run.check_episodes(run_code=True)
         assert ("played again" in "".join(capsys.readouterr())) == is_said
         tools.write_text(tools.read_text().replace("give_back, fine], {", "fine], {"))
+
+
+def test_filtering_conversations_whose_turns_are_judged_runs_no_tools_file(tmp_path, server):
+    config = write_agent(tmp_path, server)
+    with (tmp_path / "tools.py").open("a") as tools:
+        tools.write('Path(__file__).with_name("ran").touch()\n')
+    reactune.import_log(tmp_path / "log.jsonl", config=config, out=tmp_path / "run", quiet=True)
+    (tmp_path / "ran").unlink()
+    reactune.filter(tmp_path / "run", quiet=True)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_conversation_with_a_turn_of_words_alone_stays_whole(grow):
