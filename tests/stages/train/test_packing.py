@@ -3,13 +3,14 @@
 import copy
 from dataclasses import replace
 from importlib.resources import files
+from unittest.mock import Mock
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from peft import get_peft_model
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 from trl.trainer.utils import add_fused_lm_head
 
 from reactune.benchmarks.desk.env import DeskConfig, DeskEnv
@@ -17,7 +18,7 @@ from reactune.config.schema import AgentConfig, TrainConfig
 from reactune.core.records import Episode, Step
 from reactune.models.template import ChatTemplate
 from reactune.rollout.agent import Agent
-from reactune.stages.train import attention, layers, loss
+from reactune.stages.train import attention, layers, loss, tiled_attention
 from reactune.stages.train.anatomy import PACKED_FAMILIES, can_pack
 from reactune.stages.train.network import adapter_for
 from reactune.stages.train.packing import pack
@@ -25,6 +26,7 @@ from reactune.student.rows import IGNORED, Row, branched, episode_rows
 from tests.support import GRANITE_4, tiny_network
 
 WINDOWED = {"sliding_window": 30, "layer_types": ["sliding_attention", "full_attention"]}
+ALL_EXPERTS = {"num_experts_per_tok": 4}  # or rounding would choose among them
 SHAPES = {
     "granitemoehybrid": GRANITE_4,
     "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
@@ -165,6 +167,31 @@ def test_so_they_are_on_long_rows_with_checkpointing_and_tiled_logits(tokenizer,
     talks = list(conversations(200, (402, 7, 102)))
     trees = [tree for rows in talks for tree in branched(rows, 10**6)]
     assert len(assert_as_separate(tuned, [row for rows in talks for row in rows], trees, 200)) == 3
+
+
+@pytest.mark.parametrize("architecture", ["granitemoehybrid", "gpt_oss"])
+def test_so_they_are_on_long_rows_in_bf16(tokenizer, monkeypatch, architecture):
+    """gpt-oss has sinks, and layers with a window, which are not tiled."""
+    monkeypatch.setattr(attention, "_LONGEST_UNFUSED", 100)
+    monkeypatch.setattr(tiled_attention, "attend", tiled := Mock(wraps=tiled_attention.attend))
+    tuned = tuned_network(tokenizer, architecture, torch.bfloat16, vocab_size=1000, **ALL_EXPERTS)
+    talks = list(conversations(200, (402, 7, 102)))
+    trees = [tree for rows in talks for tree in branched(rows, 10**6)]
+    assert_as_separate(tuned, [row for rows in talks for row in rows], trees, 200)
+    assert tiled.called
+
+
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=3), st.integers(1, 2), st.sampled_from([1, 3, 8]))
+def test_tiled_attention_is_causal_attention(parts, key_heads, group):
+    length, count = parts[-1], sum(parts)
+    query = torch.randn(1, key_heads * group, length, 8, requires_grad=True)
+    pairs = torch.randn(2, key_heads, count, 8, requires_grad=True)
+    causal = torch.ones(length, count).tril(count - length).bool()
+    expected = scaled_dot_product_attention(query, pairs[:1], pairs[1:], causal, scale=0.3, enable_gqa=True)
+    found = tiled_attention.attend(query, list(pairs.split(parts, 2)), 0.3)
+    gradient = torch.randn_like(query)
+    outcomes = [(one, *torch.autograd.grad(one, (query, pairs), gradient)) for one in (found, expected)]
+    torch.testing.assert_close(*outcomes, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("architecture", "fused"), [("qwen3", 9), ("gemma", 0)])

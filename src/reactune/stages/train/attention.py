@@ -12,6 +12,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
+from reactune.stages.train import tiled_attention
 from reactune.stages.train.packing import Block
 
 NAME = "reactune_blocks"
@@ -86,6 +87,8 @@ def _attend(query: Tensor, seen: list[Tensor], layer: _Layer, masks: Masks) -> l
     device, length, keys = _device(query), query.shape[2], sum(one.shape[2] for one in seen)
     is_recomputed = keys > _KEYS_PER_QUERY * length
     if not layer.window or keys <= layer.window:
+        if device == "cpu" and query.dtype == torch.bfloat16 and keys > _LONGEST_UNFUSED:
+            return [tiled_attention.attend(query, [*layer.sinks, *seen], layer.scale).transpose(1, 2)]
         if device != "mps" and keys > (_LONG_ON_CUDA if device == "cuda" else _LONG) and 2 * length >= keys:
             return [_square(query, seen, layer)]
         if device == "cuda":
