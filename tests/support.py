@@ -55,6 +55,13 @@ def write_lines(path, rows):
     return path
 
 
+def give_three_long_prompts(folder):
+    """The run's episodes take turns at them."""
+    prompts = cycle(f"You serve {name}. " + "Be kind. " * 100 for name in ("Oslo", "Lima", "Pune"))
+    path = folder / "episodes.jsonl"
+    write_lines(path, [one | {"system": next(prompts)} for one in read_lines(path)])
+
+
 GRANITE_4 = {
     "layer_types": ["attention"] * 2,
     "num_local_experts": 0,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode, Step, turns
 from reactune.core.text import common_length
 from reactune.models.template import ChatTemplate
@@ -30,6 +31,8 @@ class Row:
 
     A branch sees only those tokens and itself. Its first token is never trained.
     """
+    opening: int = 0
+    """How many of its tokens come before the user's first message: the system prompt and the tools."""
 
     @property
     def trunk(self) -> int:
@@ -61,6 +64,7 @@ def episode_rows(
         if not (prompt.form.has_parallel_calls and (is_text or template.has_parallel_calls)):
             steps = [step.model_copy(update={"parallel": False}) for step in steps]
         trained = [turn for turn in turns(steps) if all(step.in_loss for step in steps[turn])]
+        opening = template.prompt_ids([*prompt.for_episode(episode).shared, Message(role="user", content=".")])
         for done, turn in enumerate(trained):
             shown = template.prompt_ids(prompt.messages(episode, steps[: turn.start]))
             reply = template.reply_ids(prompt.reply(episode, steps[turn]))
@@ -70,7 +74,7 @@ def episode_rows(
             # Our prompts hold the header. It is trained too, for the servers that leave it to the model.
             header = shown[len(shown) - template.header_length :]
             if not rows or shown[: len(rows[-1].input_ids)] != rows[-1].input_ids:
-                rows.append(Row())
+                rows.append(Row(opening=common_length(shown, opening)))
             row = rows[-1]
             row.labels += [IGNORED] * (len(shown) - len(row.input_ids) - len(header)) + header + reply
             row.input_ids = shown + reply
@@ -91,7 +95,7 @@ def branched(rows: Sequence[Row], max_tokens: int) -> list[Row]:
         own = len(row.labels) - shared
         if not trees or len(trees[-1].labels) + own > min(max_tokens, _MOST_TRUNKS_IN_A_ROW * len(trunk)):
             trunk = row.input_ids
-            trees.append(Row(list(row.input_ids), list(row.labels), list(row.in_reply)))
+            trees.append(Row(list(row.input_ids), list(row.labels), list(row.in_reply), opening=row.opening))
             continue
         tree = trees[-1]
         tree.input_ids += row.input_ids[shared:]
@@ -116,9 +120,8 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
     import pyarrow as pa
 
     tokens = pa.list_(pa.int32())
-    schema = pa.schema(
-        {"input_ids": tokens, "labels": tokens, "in_reply": pa.list_(pa.bool_()), "branches": pa.list_(tokens)}
-    )
+    lists = {"input_ids": tokens, "labels": tokens, "in_reply": pa.list_(pa.bool_()), "branches": pa.list_(tokens)}
+    schema = pa.schema({**lists, "opening": pa.int32()})
     path.parent.mkdir(parents=True, exist_ok=True)
     left = iter(rows)
     with pa.ipc.new_stream(str(path), schema) as stream:

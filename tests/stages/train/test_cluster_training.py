@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 import reactune
 from reactune.stages.train import network, sft, trl_setup
 from tests.servers import free_port
-from tests.support import DESK, SMALL_MODEL, TESTS, command, tiny_network, wait_until
+from tests.support import DESK, SMALL_MODEL, TESTS, command, give_three_long_prompts, tiny_network, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -41,8 +41,10 @@ def losses(student):
     return dict(json.loads((student / "reactune.json").read_text())["training"]["losses"])
 
 
-@pytest.mark.parametrize("launch", [torchrun, sharded])
-def test_two_processes_stopped_by_sigterm_end_with_the_student_of_one(guided_run, launch):
+@pytest.mark.parametrize(("launch", "has_several_prompts"), [(torchrun, False), (torchrun, True), (sharded, False)])
+def test_two_processes_stopped_by_sigterm_end_with_the_student_of_one(guided_run, launch, has_several_prompts):
+    if has_several_prompts:
+        give_three_long_prompts(guided_run)
     alone = reactune.train(guided_run, name="alone", settings=STEADY, quiet=True)
     with launch(guided_run, "--set", "train.checkpoint_steps=3") as job:
         wait_until(lambda: job.poll() is not None or any(guided_run.glob("checkpoints/*/checkpoint-*")))

@@ -51,8 +51,8 @@ class Forecast:
     episodes: int
     sizes: RowSizes
     """Of all those episodes."""
-    shared: int
-    """The tokens that open every row."""
+    shared: float
+    """The tokens that open every row of a batch, on average."""
 
     @property
     def memory(self) -> str:

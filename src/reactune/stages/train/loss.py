@@ -11,6 +11,7 @@ from trl import SFTTrainer
 
 from reactune.stages.train import attention, ranks
 from reactune.stages.train.attention import Layout, Pairs
+from reactune.stages.train.batching import OpeningSampler, opening_key
 from reactune.stages.train.layers import add_updates_in_place, fuse_norms, is_onednn_faster, multiply_by_onednn
 from reactune.stages.train.memory import MOST_LOGITS
 from reactune.stages.train.packing import Pass, pack
@@ -38,6 +39,16 @@ class TrainedPositionsTrainer(SFTTrainer):  # type: ignore[misc]
             elif self.args.device.type == "cpu" and not self.args.bf16 and is_onednn_faster():
                 multiply_by_onednn(self.model)
         self.data_collator: Collator = partial(_collate, self.data_collator, reply_weight, packer)
+        self._packs = bool(packer)
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        size = self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
+        if self._packs and size > 1:
+            rows = self.train_dataset.select_columns(["input_ids", "opening"]).with_format("numpy")
+            keys = [opening_key(row["input_ids"], row["opening"]) for row in rows]
+            if len(set(keys)) > 1:
+                return OpeningSampler(keys, size, self.args.seed, lambda: self.state.global_step)
+        return super()._get_train_sampler(train_dataset)
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None

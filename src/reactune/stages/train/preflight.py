@@ -1,5 +1,6 @@
 """Two training steps on a typical episode, before the teacher is paid or a long training starts."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from heapq import nlargest
@@ -10,14 +11,13 @@ from tempfile import TemporaryDirectory
 from reactune.config.schema import ModelConfig, TrainConfig
 from reactune.core.errors import InputError
 from reactune.core.events import Observer
-from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode, Step
-from reactune.core.text import common_length
 from reactune.models import engine_of
 from reactune.models.api.meter import CHARS_PER_TOKEN
 from reactune.models.template import ChatTemplate
 from reactune.rollout.agent import Agent
 from reactune.rollout.context import RunContext
+from reactune.stages.train.batching import shared_tokens
 from reactune.stages.train.estimate import Forecast, Trial, episodes_to_expect, whole_run
 from reactune.stages.train.hyperparameters import RowSizes, derive
 from reactune.student.rows import IGNORED, Row, episode_rows, write_rows
@@ -71,9 +71,11 @@ def _forecast(agent: Agent, model: ModelConfig, will_collect: bool, run: RunCont
         sizes.longest = max(sizes.longest, min(sizes.longest + observed, settings.max_tokens, _LONG_ROW))
     settings = derive(settings, model, sizes, is_logged=not will_collect)
     typical = rows[len(rows) // 2]
-    opening = template.prompt_ids([*agent.prompt.shared, Message(role="user", content=".")])
+    prompts = Counter(hash(agent.prompt.for_episode(one).shared[0]) for one in folder.read(stored))
+    total = prompts.total()
+    groups = [sizes.rows * uses // total for uses in prompts.values()]
     trial = _try_training(typical, sizes.longest, model, settings, config.seed)
-    return Forecast(model, settings, trial, episodes, sizes, common_length(typical.input_ids, opening))
+    return Forecast(model, settings, trial, episodes, sizes, shared_tokens(rows, groups, settings.batch_size))
 
 
 def _check_support(agent: Agent, model: ModelConfig, template: ChatTemplate, observer: Observer) -> None:
