@@ -36,6 +36,12 @@ def cpu_time_vs_sft_trainer(work):
         yield stock["cpu_seconds"] / measure("training.ours", work)["cpu_seconds"]
 
 
+def tiled_vs_fused_attention():
+    for _ in range(RUNS):
+        seconds = measure("training.attention", 4096)
+        yield seconds["fused"] / seconds["tiled"]
+
+
 def collect_vs_ideal():
     for _ in range(RUNS):
         figures = measure("collecting.ours", 20)
@@ -67,6 +73,7 @@ RATIOS = {
     "train_vs_sft_trainer": partial(vs_sft_trainer, HOTPOTQA, [1, 4]),
     "fp32_vs_sft_trainer": partial(cpu_time_vs_sft_trainer, replace(HOTPOTQA, trained=16).but(dtype="float32")),
     "long_vs_sft_trainer": partial(vs_sft_trainer, LONG, [1]),  # a padded batch of four would take some 15 GB
+    "tiled_vs_fused_attention": tiled_vs_fused_attention,
     "collect_vs_ideal": collect_vs_ideal,
     "step_vs_llama_server": step_vs_llama_server,
     "hand_over_vs_step": hand_over_vs_step,

@@ -10,13 +10,14 @@ from tempfile import TemporaryDirectory
 import torch
 from datasets import Dataset
 from peft import LoraConfig
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import SFTConfig, SFTTrainer
 
 from reactune.core.events import Observer
 from reactune.models import hardware
 from reactune.models.weights import load_template
-from reactune.stages.train import network
+from reactune.stages.train import network, tiled_attention
 from reactune.stages.train.memory_plan import plan_memory
 from reactune.stages.train.sft import fine_tune
 from reactune.stages.train.trl_setup import TrainingJob
@@ -70,6 +71,26 @@ def ours(work):
         return [loss for _, loss in fine_tune(planned, clock)["loss"]]
 
     return _timed(train, work, branches=sys.maxsize)
+
+
+def attention(tokens):
+    """The processor seconds of one layer of Granite 4 (350M), forward and backward, in bf16."""
+    hardware.keep_freed_memory()
+    hardware.limit_kernel_caches()
+    query, pairs = (
+        torch.randn(*heads, tokens, 64, dtype=torch.bfloat16, requires_grad=True) for heads in [(1, 16), (2, 4)]
+    )
+
+    def seconds(attend):
+        began = time.process_time()
+        attend().backward(torch.ones_like(query))
+        return time.process_time() - began
+
+    ways = {
+        "fused": lambda: scaled_dot_product_attention(query, *pairs.split(1), is_causal=True, enable_gqa=True),
+        "tiled": lambda: tiled_attention.attend(query, [pairs], 64**-0.5),
+    }
+    return {name: min(seconds(attend) for _ in range(3)) for name, attend in ways.items()}
 
 
 def stock(work, micro_batch, checkpointing=False):
