@@ -48,6 +48,14 @@ def test_a_heading_of_several_words_names_its_field(tmp_path, between):
     assert task.metadata == {f"own{between}note": "x"}
 
 
+def test_a_markdown_fence_around_a_table_is_no_task(tmp_path):
+    table = "question,answer\nWho?,Zoë\n"
+    pasted = f"Here you are:\n```csv\n{table}```\n\n"
+    assert read(tmp_path, pasted, "tasks.csv") == read(tmp_path, table, "tasks.csv")
+    with pytest.raises(InputError, match="line 5: text follows this Markdown fence"):
+        read(tmp_path, pasted + "Shall I add more?", "tasks.csv")
+
+
 def test_a_gzipped_file_is_read(tmp_path):
     assert read(tmp_path, gzip.compress(CLEAN.encode()), "tasks.jsonl.gz") == read(tmp_path, CLEAN)
 

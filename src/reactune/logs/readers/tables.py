@@ -19,6 +19,7 @@ from reactune.core.files import MAX_FILE_CHARS, MAX_LINE_CHARS, read_text, readi
 
 _ROWS_TO_SEARCH = 50
 _SEPARATORS = ",;\t|"
+_FENCE = re.compile(r"(```|~~~)\w*")
 _PLAIN_NUMBER_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
 
 Cells = tuple[int, list[str]]
@@ -63,6 +64,10 @@ class Header:
         for number, cells in filled:
             if number <= start or cells == header:
                 continue
+            if _FENCE.fullmatch("".join(cells).strip()):  # as around a table that was pasted from a chat
+                if number == filled[-1][0]:
+                    return
+                raise InputError(f"{place} {number}: text follows this Markdown fence. Keep only the table.")
             if any(map(str.strip, cells[width:])):
                 raise InputError(
                     f"{place} {number}: has more cells than the header has names. "
