@@ -224,6 +224,13 @@ def test_another_model_is_sent_to_the_converter(tokenizer, tmp_path, kind, chang
         write_gguf(tiny_network(tokenizer, kind, **changes), ChatTemplate(tokenizer), "f16", tmp_path / "tiny.gguf")
 
 
+def test_an_export_clears_what_a_killed_one_left_and_nothing_else(shop, tmp_path):
+    for name in ".reactune-draft-x1y2", ".drafts":
+        (tmp_path / "out" / name / "half").mkdir(parents=True)
+    reactune.export(shop, "messages", out=tmp_path / "out")
+    assert {one.name for one in (tmp_path / "out").iterdir()} == {".drafts", ".exported.json", "messages.jsonl"}
+
+
 def test_messages_are_the_training_text(shop, tokenizer):
     chats = [row["messages"] for row in read_lines(reactune.export(shop, "messages"))]
     trained = json.loads((shop / "adapter" / "reactune.json").read_text())["training"]

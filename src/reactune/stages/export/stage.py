@@ -26,7 +26,7 @@ from reactune.student.training_set import training_episodes
 
 TARGETS = ("merged", "gguf", "ollama", "messages")
 PRECISIONS = ("f16", "q8_0", "q4_0")
-_MANIFEST = ".exported.json"
+_MANIFEST, _DRAFT = ".exported.json", ".reactune-draft-"
 _Manifest = RootModel[dict[str, str]]
 
 
@@ -49,8 +49,10 @@ def export(run: RunContext, target: str, *, out: Path | None, quantize: str | No
     student = None if target == "messages" else Student.load(folder.student(variant))
     chats = () if student else _chats(run, variant)
     out.mkdir(parents=True, exist_ok=True)
+    for killed in out.glob(f"{_DRAFT}*/"):  # or its gigabytes would be passed on with the model
+        shutil.rmtree(killed)
     # A failure halfway leaves an earlier export as it was.
-    with TemporaryDirectory(dir=out, prefix=".draft") as work:
+    with TemporaryDirectory(dir=out, prefix=_DRAFT) as work:
         draft = Path(work)
         if student:
             name = _write_model(student, folder.student(variant), config, env, target, precision, draft)
