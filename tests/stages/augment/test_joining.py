@@ -46,7 +46,7 @@ def grow(tmp_path, server):
             (tmp_path / "score.py").write_text(f"def score(episode, task, state): return {score}")
         reactune.collect(config, out=tmp_path / out, quiet=True)
         reactune.filter(tmp_path / out, quiet=True)
-        with Run.reopen(tmp_path / out, None, True) as opened:
+        with Run.reopen(tmp_path / out, None, False) as opened:
             augment(opened)
             return list(opened.folder.read(opened.folder.grown))
 
@@ -88,8 +88,11 @@ def test_nothing_of_a_held_out_task_or_a_wrong_turn_is_borrowed(grow):
         assert not any(word in copy.model_dump_json() for word in ("Zed", "Secret", "9 days", "have read"))
 
 
-def test_no_turn_is_moved_unless_the_scorer_judges_turns(grow):
+def test_no_turn_is_moved_unless_the_scorer_judges_turns(grow, capsys):
+    grow(out="joined")
+    assert "will join no turns" not in "".join(capsys.readouterr())
     assert {(len(said(copy)), *copy.derived_from) for copy in grow(score=True)} == {(2,)}
+    assert "will join no turns" in "".join(capsys.readouterr())
 
 
 def test_training_says_when_undeclared_effects_keep_turns_from_being_judged(tmp_path, server, capsys):

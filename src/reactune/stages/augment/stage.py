@@ -92,6 +92,11 @@ class _Copier:
             return {}
         await grade_again(graded := sample.model_copy(), judged[sample.task_id], self._env)
         if not graded.turn_success:
+            if any(step.user_message for one in episodes for step in one.steps[:-1]):
+                self._run.observer.note(
+                    "The copies will join no turns, since the scorer judges only whole conversations. "
+                    "Have it return a verdict for each message."
+                )
             return {}
         tasks = {task.id: task for task in self._run.split.trainable if self._swapper.can_replay(task)}
 
