@@ -56,6 +56,12 @@ def test_a_markdown_fence_around_a_table_is_no_task(tmp_path):
         read(tmp_path, pasted + "Shall I add more?", "tasks.csv")
 
 
+@pytest.mark.parametrize("rule", ["|---|---|", "| :-- | --: |", "|-|-|"])
+def test_a_markdown_table_is_read_as_a_plain_one(tmp_path, rule):
+    table = f"| question | answer |\n{rule}\n| Who? | Zoë |\n"
+    assert read(tmp_path, table, "tasks.csv") == read(tmp_path, "question,answer\nWho?,Zoë\n", "tasks.csv")
+
+
 def test_a_gzipped_file_is_read(tmp_path):
     assert read(tmp_path, gzip.compress(CLEAN.encode()), "tasks.jsonl.gz") == read(tmp_path, CLEAN)
 

@@ -20,6 +20,7 @@ from reactune.core.files import MAX_FILE_CHARS, MAX_LINE_CHARS, read_text, readi
 _ROWS_TO_SEARCH = 50
 _SEPARATORS = ",;\t|"
 _FENCE = re.compile(r"(```|~~~)\w*")
+_RULE = re.compile(r"[-:\s]*--[-:\s]*")
 _PLAIN_NUMBER_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
 
 Cells = tuple[int, list[str]]
@@ -63,6 +64,8 @@ class Header:
         width = max(number for number, name in enumerate(names, 1) if name)
         for number, cells in filled:
             if number <= start or cells == header:
+                continue
+            if number == start + 1 and _RULE.fullmatch("".join(cells)):  # under the header of a Markdown table
                 continue
             if _FENCE.fullmatch("".join(cells).strip()):  # as around a table that was pasted from a chat
                 if number == filled[-1][0]:
