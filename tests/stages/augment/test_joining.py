@@ -143,11 +143,12 @@ def test_no_turn_is_borrowed_from_under_another_system_prompt(grow):
     assert not any("fines" in copy.derived_from for copy in grow(*map(logged, BOOKS), own_rules))
 
 
-def test_a_message_that_tells_of_its_own_world_is_not_moved_to_another(grow, monkeypatch):
-    monkeypatch.setitem(ERRANDS, "fines", [(f"I am Ann Lee. {FINE}", ERRANDS["fines"][0][1]), ERRANDS["fines"][1]])
+@pytest.mark.parametrize("name", ["Ann Lee", "Ann", "Ms Lee"])
+def test_a_message_that_tells_of_its_own_world_is_not_moved_to_another(grow, monkeypatch, name):
+    monkeypatch.setitem(ERRANDS, "fines", [(f"I am {name}. {FINE}", ERRANDS["fines"][0][1]), ERRANDS["fines"][1]])
     copies = grow(worlds={"fines": {"shelf": {"card": "Ann Lee"}}})
     elsewhere = " ".join(message for copy in copies if copy.task_id != "fines" for message in said(copy))
-    assert "Remind" in elsewhere and "Ann Lee" not in elsewhere
+    assert "Remind" in elsewhere and name not in elsewhere
 
 
 def test_no_copy_opens_with_a_borrowed_message_that_a_held_out_task_asks(grow, monkeypatch):
@@ -195,6 +196,16 @@ BOOKED = "Book it.", {}, {"booking_id": "77001", "airport": "SFO"}
 def test_a_turn_moves_only_to_where_its_values_can_be_had(before, arguments, now, references):
     _, second = right_exchanges(conversation(before, ("Now change it by 4.", arguments, {})))
     assert references_of(second, *now) == references
+
+
+def test_a_reference_does_not_come_to_mean_what_another_tool_happened_to_show():
+    _, cancelling = right_exchanges(conversation(BOOKED, ("Change that booking.", {"booking_id": "77001"}, {})))
+    asked = "And in Rome?", {"city": "Rome"}, {}
+    _, booking = right_exchanges(conversation(asked, ("Book there.", {"city": "Rome"}, {})))
+    listed = conversation(("List mine.", {}, [{"booking_id": "88002", "city": "Rome"}]))
+    listed.steps[0].tool = "list"
+    assert [one.references(listed, listed.calls) for one in (cancelling, booking)] == [None, None]
+    assert references_of(booking, asked) == {}
 
 
 PARCEL = "Open one.", {"subject": "late parcel"}, {"ticket_id": "5001"}

@@ -58,6 +58,9 @@ class Exchange:
                 changes[value] = after[0]
             elif before != after or not seen.has(value):  # it may be hinted at, as "San Francisco" hints at SFO
                 return None
+            # "That booking" was just made, and is not one that a list happened to show.
+            if _origin(self.earlier.calls, value) != _origin(now.calls, changes.get(value, value)):
+                return None
         return {old: new for old, new in changes.items() if old != new}
 
     @cached_property
@@ -142,6 +145,16 @@ def _last_record(calls: Sequence[Step], *, name: str | None = None, value: str |
     """Of the last call that went through, and has a field of that name or with that value."""
     records = (_record(step) for step in reversed(calls) if not step.refused)
     return next((one for one in records if any(name == field or value == text for field, text in one)), [])
+
+
+def _origin(calls: Sequence[Step], value: str) -> str | None:
+    """The tool that first gave the value. None if it was an argument before that, as what the user says is."""
+    for step in calls:
+        if any(_spelt(one) == value for _, one in leaves(step.input)):
+            return None
+        if any(one == value for _, one in _record(step)):
+            return step.tool
+    return None
 
 
 def _last_calls(episode: Episode) -> list[Step]:

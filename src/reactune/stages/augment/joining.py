@@ -9,6 +9,7 @@ from reactune.core.text import leaves
 from reactune.scoring.spellings import occurrences
 from reactune.stages.augment.exchanges import Exchange, followed_by, right_exchanges, unbegun
 from reactune.stages.augment.swapping import Swapped, Swapper
+from reactune.stages.augment.values import WORD
 
 _SHARE_OF_GAPS_FILLED, _SHARE_IN_ONE_MESSAGE = 0.7, 0.4
 _MOST_WEIGHED, _DRAWS_FOR_A_GAP = 1000, 12
@@ -68,8 +69,11 @@ class Joiner:
 
     def _is_true_in(self, task: Task, exchange: Exchange) -> bool:
         """A message that tells of its own world, as with a customer's name, needs one that has the same."""
-        only_there = self._texts[self._worlds[exchange.alone.key].id] - self._texts[task.id]
-        return not any(occurrences(text, exchange.alone.question) for text in only_there)
+        there, here = self._texts[self._worlds[exchange.alone.key].id], self._texts[task.id]
+        said = exchange.alone.question
+        if (_parts_of_names(there) - _parts_of_names(here)).intersection(WORD.findall(said)):
+            return False
+        return not any(occurrences(text, said) for text in there - here)
 
     async def _place(self, exchange: Exchange, after: "_Conversation", task: Task, chance: Random) -> Swapped | None:
         if (references := exchange.references(after.episode, after.last_job)) is None:
@@ -85,6 +89,11 @@ class Joiner:
 def _texts(task: Task) -> set[str]:
     """Those of its initial state. A figure is left out, as it may stand in a message by chance."""
     return {value for _, value in leaves(task.initial_state) if isinstance(value, str) and any(map(str.isalpha, value))}
+
+
+def _parts_of_names(texts: Iterable[str]) -> set[str]:
+    """Greta Holm may say "This is Greta", or be Ms Holm."""
+    return {word for text in texts if text.istitle() for word in WORD.findall(text)}
 
 
 class _Conversation:
