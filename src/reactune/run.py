@@ -141,9 +141,11 @@ class Run(OpenRun):
 
     def dry_run(self) -> str:
         will_write = self.config.collect.new_tasks or self.config.collect.backwards
-        if getattr(self.config.env, "logs", None) and not (self.env.tasks.collect or will_write):
-            return "Everything comes from env.logs, so there is nothing to ask a teacher."
-        lines = list(dry_run(self.collection(), self))
+        will_solve = self.env.tasks.collect and self.config.teacher.model
+        if getattr(self.config.env, "logs", None) and not (will_solve or will_write):
+            lines = ["Everything comes from env.logs, so there is nothing to ask a teacher."]
+        else:
+            lines = list(dry_run(self.collection(), self))
         if advice := undeclared_effects(self.env):
             lines += ["", f"The run would stop before it sent anything. {advice}"]
         return "\n".join(lines)
@@ -261,6 +263,7 @@ class Run(OpenRun):
         Collection(self, run_code=run_code).bring_up_to_date(run_code=run_code)
         if run_code and (reason := why_turns_are_not_judged(self.env)):
             self.observer.note(f"No conversation is played again, so no turns are kept or joined singly. {reason}")
+            self.observer.note("Then use `run`, or import the log again, to have its turns judged.")
 
     def filter(self, *, force: bool, by_hand: Mapping[Action | None, Sequence[str]] | None = None) -> Funnel:
         chosen = {action: named_episodes(self.folder, names) for action, names in (by_hand or {}).items() if names}

@@ -122,6 +122,11 @@ def test_a_conversation_that_met_an_outage_is_written_again(compose, server):
     assert [one.success for one in compose(2)] == [True, True]
 
 
+def test_a_dry_run_of_tasks_and_a_log_needs_no_teacher(server, tmp_path):
+    config = write_agent(tmp_path, server, teacher=None, collect=None)
+    assert reactune.dry_run(config) == "Everything comes from env.logs, so there is nothing to ask a teacher."
+
+
 def test_a_dry_run_sends_nothing_and_brackets_what_is_then_sent(compose, server, tmp_path):
     settings = {"collect.backwards": 6}
     text = reactune.dry_run(write_agent(tmp_path, server), out=tmp_path / "run", settings=settings)
