@@ -20,7 +20,7 @@ from reactune.core.files import MAX_FILE_CHARS, MAX_LINE_CHARS, read_text, readi
 _ROWS_TO_SEARCH = 50
 _SEPARATORS = ",;\t|"
 _FENCE = re.compile(r"(```|~~~)\w*")
-_RULE = re.compile(r"[-:\s]*--[-:\s]*")
+_RULE = re.compile(r"(?=.*--)[-:\s]*", re.DOTALL)
 _PLAIN_NUMBER_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
 
 Cells = tuple[int, list[str]]

@@ -26,6 +26,7 @@ class Joiner:
     def __init__(self, lenders: Iterable[Episode], worlds: Mapping[Key, Task], swapper: Swapper) -> None:
         self._swapper, self._worlds = swapper, worlds
         self._texts = {name: _texts(task) for name, task in {one.id: one for one in worlds.values()}.items()}
+        self._names = {name: _parts_of_names(texts) for name, texts in self._texts.items()}
         self._exchanges = [one for episode in lenders for one in right_exchanges(episode) if one.tools]
         shown = {(tool, one.alone.question) for one in self._exchanges for tool in one.tools}
         self._examples = Counter(tool for tool, _ in shown)
@@ -69,11 +70,10 @@ class Joiner:
 
     def _is_true_in(self, task: Task, exchange: Exchange) -> bool:
         """A message that tells of its own world, as with a customer's name, needs one that has the same."""
-        there, here = self._texts[self._worlds[exchange.alone.key].id], self._texts[task.id]
-        said = exchange.alone.question
-        if (_parts_of_names(there) - _parts_of_names(here)).intersection(WORD.findall(said)):
+        there, said = self._worlds[exchange.alone.key].id, exchange.alone.question
+        if (self._names[there] - self._names[task.id]).intersection(WORD.findall(said)):
             return False
-        return not any(occurrences(text, said) for text in there - here)
+        return not any(occurrences(text, said) for text in self._texts[there] - self._texts[task.id])
 
     async def _place(self, exchange: Exchange, after: "_Conversation", task: Task, chance: Random) -> Swapped | None:
         if (references := exchange.references(after.episode, after.last_job)) is None:

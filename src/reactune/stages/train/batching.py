@@ -1,5 +1,6 @@
 """The order of the rows: random, but with those that open alike in one batch, where their opening is computed once."""
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -40,7 +41,7 @@ class OpeningSampler:
 
     def __iter__(self) -> Iterator[int]:
         size = self.batch_size
-        epoch = self.steps_done() // len(range(0, len(self), size))
+        epoch = self.steps_done() // math.ceil(len(self) / size)
         chance = random.Random(f"{self.seed} {epoch}")
         groups: dict[Hashable, list[int]] = defaultdict(list)
         for number in chance.sample(range(len(self)), len(self)):
