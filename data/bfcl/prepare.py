@@ -28,6 +28,7 @@ SCHEMA_FILES = {
     "VehicleControlAPI": "vehicle_control",
 }
 MAIN_APIS = "GorillaFileSystem", "TradingBot", "TravelAPI", "VehicleControlAPI"  # each task has one of these
+FOLDS = 4
 
 Rows = list[dict[str, Any]]
 
@@ -79,17 +80,19 @@ def read_tasks(data: Path, tools: Rows, sides: dict[str, str]) -> Rows:
     return tasks
 
 
-def with_validation(tasks: Rows) -> Rows:
+def with_validation(tasks: Rows, fold: int) -> Rows:
     """The training tasks alone. Every fourth of each kind is set apart, to choose everything on."""
     kinds = defaultdict(list)
     for task in sorted(tasks, key=lambda task: digest(task["id"])):
         if task["split"] == "train":
             kinds[task["kind"]].append(task)
     ordered = [task for kind in kinds.values() for task in kind]
-    return [task | {"split": "train" if number % 4 else "validation"} for number, task in enumerate(ordered)]
+    return [
+        task | {"split": "validation" if number % FOLDS == fold - 1 else "train"} for number, task in enumerate(ordered)
+    ]
 
 
-def prepare(out: Path, source: Path | None, no_test: bool) -> None:
+def prepare(out: Path, source: Path | None, fold: int | None) -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is not empty. Name a new folder.")
     if not (files := local_files("bfcl", source)):
@@ -97,7 +100,7 @@ def prepare(out: Path, source: Path | None, no_test: bool) -> None:
     package = built_once(RELEASE.replace("==", "-"), install) / "bfcl_eval"
     tools = read_tools(package / "data")
     tasks = read_tasks(package / "data", tools, read_sides(files.need("split.json")))
-    tasks = with_validation(tasks) if no_test else tasks
+    tasks = with_validation(tasks, fold) if fold else tasks
     if not tasks:
         raise InputError(f"{files.need('split.json')} names none of BFCL's tasks.")
     # The log of a task that is not listed has no side, and might be trained on.
@@ -124,7 +127,12 @@ if __name__ == "__main__":
     parser.add_argument(
         "--source", type=Path, help="the folder of the split and the logs; by default REACTUNE_DATA/bfcl"
     )
-    parser.add_argument("--no-test", action="store_true", help="leave out the test tasks, and score 25 training tasks")
+    parser.add_argument(
+        "--fold",
+        type=int,
+        choices=range(1, FOLDS + 1),
+        help="leave out the test tasks, and score this quarter of the training tasks",
+    )
     try:
         prepare(**vars(parser.parse_args()))
     except (ReactuneError, OSError) as error:

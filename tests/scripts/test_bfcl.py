@@ -52,7 +52,7 @@ def test_no_test_task_is_trained_on_or_reaches_the_folder_for_validation(run, re
     test = {task.id for task in run.env.tasks.held_out}
     run.filter(force=False)
     assert test.isdisjoint(one.task_id for one in run.folder.read(run.folder.kept))
-    assert prepare(tmp_path / "agent", "--no-test").returncode == 0
+    assert prepare(tmp_path / "agent", "--fold", "2").returncode == 0
     tasks = read_lines(tmp_path / "agent" / "tasks.jsonl")
     logged = {chat["task_id"] for path in (tmp_path / "agent" / "logs").iterdir() for chat in read_lines(path)}
     assert logged == {task["id"] for task in tasks}

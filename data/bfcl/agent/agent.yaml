@@ -30,7 +30,9 @@ agent:
 student:
   model: ibm-granite/granite-4.0-350m
 train:
-  swaps: 4
+  swaps: 8
+  epochs: 0.35
+  soup: 6
   batch_size: 1
   learning_rate: 0.0002
 compare:

@@ -27,6 +27,7 @@ from reactune.stages.train.callbacks import Progress, SaveOnSigterm
 from reactune.stages.train.network import load_trainable
 
 _LOSS_POINTS = 100
+_SEEDS_FOR_A_MEMBER = 1000  # each epoch takes the next
 
 # Offline, PEFT says at every save that it cannot check for a changed vocabulary. Nothing here changes one.
 warnings.filterwarnings("ignore", "Could not find a config file in", module="peft")
@@ -49,6 +50,8 @@ class TrainingJob:
     """A student to go on from."""
     validation_rows: Path | None = None
     """Training stops once the loss on these no longer falls."""
+    member: int = 0
+    """Of a soup. It changes the order of the rows, and not the weights that training starts from."""
 
 
 Curves = dict[str, list[tuple[int, float]]]
@@ -168,6 +171,7 @@ def arguments(job: TrainingJob, steps: int, *, whole_batch: bool = False) -> dic
         "report_to": [name for name in settings.report_to if name != "tensorboard"] or "none",
         "run_name": job.name,
         "seed": job.seed,
+        "data_seed": job.seed + _SEEDS_FOR_A_MEMBER * job.member,
     }
 
 
