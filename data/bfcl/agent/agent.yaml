@@ -31,7 +31,7 @@ student:
   model: ibm-granite/granite-4.0-350m
 train:
   swaps: 8
-  epochs: 0.35
+  epochs: 0.3
   soup: 6
   batch_size: 1
   learning_rate: 0.0002

@@ -31,7 +31,7 @@ class Joiner:
         shown = {(tool, one.alone.question) for one in self._exchanges for tool in one.tools}
         self._examples = Counter(tool for tool, _ in shown)
         self._versions = Counter(one.alone.question for one in self._exchanges)
-        self._uses = Counter[str]()
+        self._tries = Counter[str]()
 
     async def copy(self, episode: Episode, task: Task, offered: set[str], chance: Random) -> Episode | None:
         """Its own turns in their order, with others in the gaps. A turn that no longer holds is left out."""
@@ -40,10 +40,10 @@ class Joiner:
         for exchange in [*own, None]:
             has_gap = not (exchange and exchange.leans_on_the_last) and chance.random() < _SHARE_OF_GAPS_FILLED
             for other in self._draw(episode.system, offered, asked, chance) if has_gap else ():
+                self._tries[other.alone.question] += 1
                 if self._is_true_in(task, other) and (placed := await self._place(other, made, task, chance)):
                     made.add(placed.copy)
                     asked.add(other.alone.question)
-                    self._uses[other.alone.question] += 1
                     break
             if not exchange:
                 break
@@ -52,7 +52,7 @@ class Joiner:
                 if placed := await self._place(version, made, task, chance):
                     made.add(placed.copy)
                     renamed = placed.changes | renamed
-                    self._uses[exchange.alone.question] += 1
+                    self._tries[exchange.alone.question] += 1
                     break
         return made.episode if made.episode.steps and not self._swapper.gives_away(made.episode) else None
 
@@ -64,9 +64,12 @@ class Joiner:
             yield from chance.choices(fitting, list(map(self._weight, fitting)), k=_DRAWS_FOR_A_GAP)
 
     def _weight(self, exchange: Exchange) -> float:
-        """A message is likelier the rarer its tools are, and the less it has been used."""
+        """A message is likelier the rarer its tools are, and the less it has been tried.
+
+        If only uses counted, those that fit nowhere would come to take all the draws.
+        """
         said, rarest = exchange.alone.question, min(self._examples[tool] for tool in exchange.tools)
-        return 1 / (rarest * self._versions[said] * (1 + self._uses[said]) ** 2)
+        return 1 / (rarest * self._versions[said] * (1 + self._tries[said]) ** 2)
 
     def _is_true_in(self, task: Task, exchange: Exchange) -> bool:
         """A message that tells of its own world, as with a customer's name, needs one that has the same."""
