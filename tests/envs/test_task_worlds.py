@@ -9,8 +9,8 @@ import reactune
 from reactune import InputError
 from reactune.core.records import Episode, Step
 from reactune.run import Run
-from tests.support import completion, read_lines
-from tests.synthesis.library import write_agent
+from tests.support import completion, read_lines, write_lines
+from tests.synthesis.library import BOOKS, logged, task, write_agent
 
 TOOLS = """
 AMOUNT = {"type": "object", "properties": {"amount": {"type": "integer"}}, "required": ["amount"]}
@@ -53,6 +53,18 @@ def collect(tmp_path, server):
 
     server.respond = respond
     return run
+
+
+def test_a_log_that_leaves_out_the_prompt_and_tools_is_learnt_under_those_of_its_task(tmp_path, server):
+    told = logged("b")
+    told["messages"].insert(0, {"role": "system", "content": "As logged."})
+    told["tools"] = [{"type": "function", "function": {"name": "find"}}]
+    config = write_agent(tmp_path, server, [logged("a"), told])
+    own = {"system_prompt": "As listed.", "offered_tools": ["find", "lend", "give_back"]}
+    write_lines(tmp_path / "tasks.jsonl", [task(name) | own for name in BOOKS])
+    episodes = reactune.import_log(tmp_path / "log.jsonl", config=config, out=tmp_path / "run", quiet=True)
+    shown = {one.task_id: (one.system, [tool["function"]["name"] for tool in one.tools]) for one in episodes}
+    assert shown == {"a": ("As listed.", own["offered_tools"]), "b": ("As logged.", ["find"])}
 
 
 def test_each_task_has_its_own_state_and_tools(collect):

@@ -10,7 +10,7 @@ from reactune.core.redaction import Redact, redact_episode, redact_task
 from reactune.core.secrets import without_keys
 from reactune.core.text import digest
 from reactune.envs.base import Env, Session
-from reactune.envs.safeguards import can_judge_turns
+from reactune.envs.safeguards import can_judge_turns, can_run
 from reactune.logs.logged import Logged
 from reactune.rollout.actions import bind
 from reactune.rollout.grading import LOGGED, SCORE_FIELDS, grade_again
@@ -118,12 +118,12 @@ def _new_task(logged: Logged, earlier: Task | None) -> Task:
 async def _as_episode(logged: Logged, task: Task, env: Env, *, is_given: bool) -> Episode:
     labels = logged.labels
     episode = Episode.of(task, source="import", steps=logged.steps, answer=logged.answer, changed=labels.changed)
-    episode.question, episode.history, episode.system, episode.tools = (
-        logged.question,
-        logged.history,
-        logged.system,
-        logged.tools,
-    )
+    episode.question, episode.history = logged.question, logged.history
+    # What a log leaves out comes from its task, under whose prompt the student will play.
+    if logged.system or not is_given:
+        episode.system = logged.system
+    if logged.tools or not (is_given and can_run(env, task)):
+        episode.tools = logged.tools
     episode.expected = labels.expected if task.logged_answer else task.answers or labels.expected
     episode.conversation_id = labels.conversation_id and digest(labels.conversation_id)
     episode.user = labels.user and digest(labels.user)
