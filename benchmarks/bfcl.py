@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from reactune.core.errors import InputError, ReactuneError
 from reactune.core.records import Episode, Task
 from reactune.evaluation.arms import FEW_SHOT, TUNED
 from reactune.evaluation.statistics import clustered_comparison, clustered_rate
@@ -61,6 +62,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 def main(run: Run, others: Sequence[Path]) -> None:
     folder, tasks = run.folder, run.env.tasks.held_out
     arms = {name: one for name in (TUNED, FEW_SHOT) if (one := played(folder, name))}
+    if TUNED not in arms:
+        raise InputError(f"{folder.path} has no results of {TUNED}. Run: reactune compare {folder.path}")
     arms |= {path.name: played(RunFolder.existing(path), TUNED) for path in others}
     logged: dict[str, dict[str, Episode]] = {}
     for episode in folder.read(folder.episodes):
@@ -89,5 +92,8 @@ def main(run: Run, others: Sequence[Path]) -> None:
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    with Run.reopen(sys.argv[1], None, quiet=True) as opened:
-        main(opened, list(map(Path, sys.argv[2:])))
+    try:
+        with Run.reopen(sys.argv[1], None, quiet=True) as opened:
+            main(opened, list(map(Path, sys.argv[2:])))
+    except ReactuneError as error:
+        sys.exit(f"Error: {error}")

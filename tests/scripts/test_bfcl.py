@@ -60,6 +60,21 @@ def test_no_test_task_is_trained_on_or_reaches_the_folder_for_validation(run, re
     assert [task["split"] for task in tasks].count("validation") == 25
 
 
+def test_the_folds_score_each_training_task_once(real_data, tmp_path):
+    scored = []
+    for fold in "1234":
+        assert prepare(tmp_path / fold, "--fold", fold).returncode == 0
+        scored += [task["id"] for task in read_lines(tmp_path / fold / "tasks.jsonl") if task["split"] == "validation"]
+    assert len(scored) == len(set(scored)) == 100
+
+
+def test_the_tables_need_a_student_that_has_played(run):
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.bfcl", run.folder.path], capture_output=True, text=True, cwd=ROOT
+    )
+    assert (done.returncode, "reactune compare" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+
+
 def test_a_missing_source_is_named(tmp_path):
     done = prepare(tmp_path / "agent", "--source", tmp_path / "nowhere")
     assert (done.returncode, "nowhere" in done.stderr, "Traceback" in done.stderr) == (1, True, False)

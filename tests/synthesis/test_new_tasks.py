@@ -11,7 +11,7 @@ import reactune
 from reactune import InputError
 from reactune.run import Run
 from reactune.synthesis.material import Material
-from tests.support import ChatServer, completion, read_lines, refusal, stored_text
+from tests.support import ChatServer, command, completion, read_lines, refusal, stored_text
 from tests.synthesis.library import asked_for, faithful, write_agent
 
 NO_TASKS = {"env": {"tasks": None, "logs": None, "eval_share": 0.4}, "score": None}
@@ -53,6 +53,12 @@ def test_a_new_task_is_kept_only_if_its_attempts_agree(tmp_path, teacher):
     assert days_in(read_lines(tmp_path / "run" / "kept.jsonl")) == {2, 4, 6}
     assert (funnel.collected_by_source["new-task"], funnel.kept_by_source) == (12, {"import": 3, "new-task": 3})
     assert dict(funnel.commonest_reasons())["a new task on which the attempts do not agree"] == 6
+
+
+def test_show_tells_attempts_at_written_tasks_from_the_others(tmp_path, teacher):
+    written = next(one for one in collect(tmp_path, teacher) if one.written)
+    assert len(re.findall(r" new-task +\d", command("show", tmp_path / "run").stdout)) == 12
+    assert "new-task, sample 0" in command("show", tmp_path / "run", written.task_id).stdout
 
 
 def test_a_judge_takes_the_place_of_a_second_attempt(tmp_path, teacher):

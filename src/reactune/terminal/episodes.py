@@ -34,7 +34,7 @@ def print_overview(folder: RunFolder, episodes: Sequence[Episode]) -> None:
 
 
 def _name(episode: Episode) -> str:
-    played = f"{episode.source}'s correction" if episode.is_correction else episode.source
+    played = f"{episode.source}'s correction" if episode.is_correction else episode.counted_as
     in_round = f", round {episode.round}" if episode.round else ""
     return episode.arm or f"{played}{in_round}, sample {episode.sample}"
 

@@ -176,5 +176,5 @@ def episodes_table(episodes: Sequence[Episode]) -> Table:
     for episode in episodes:
         question = plain(" ".join(episode.question.split()))
         question.truncate(80, overflow="ellipsis")
-        table.add_row(plain(episode.task_id), episode.source, str(len(episode.steps)), outcome(episode), question)
+        table.add_row(plain(episode.task_id), episode.counted_as, str(len(episode.steps)), outcome(episode), question)
     return table

@@ -36,9 +36,9 @@ def errand(name):
 
 @pytest.fixture
 def grow(tmp_path, server):
-    def run(*chats, score=None, out="run", worlds=None):
+    def run(*chats, score=None, out="run", worlds=None, swaps=6):
         config = write_agent(
-            tmp_path, server, chats or [*map(logged, BOOKS), *map(errand, ERRANDS)], train={"swaps": 6}
+            tmp_path, server, chats or [*map(logged, BOOKS), *map(errand, ERRANDS)], train={"swaps": swaps}
         )
         errands = [errand_task(name) | {"initial_state": (worlds or {}).get(name)} for name in ERRANDS]
         write_lines(tmp_path / "tasks.jsonl", [*map(task, BOOKS), *errands])
@@ -76,6 +76,11 @@ def test_every_joined_turn_holds_in_its_new_world_and_has_no_effect(grow, tmp_pa
     assert not (tmp_path / "really reminded").exists()
 
 
+def test_turns_that_fit_nowhere_do_not_keep_many_copies_from_being_joined(grow):
+    joined = [bool(copy.derived_from) for copy in grow(swaps=50) if copy.task_id == "a"]
+    assert sum(joined) > 0.85 * len(joined)
+
+
 def test_some_messages_ask_for_two_jobs_and_get_both_replies(grow):
     replies = {step.input for copy in grow() for step in copy.steps if not step.is_call}
     assert replies == {"Done.", "Done. Done."}
@@ -101,7 +106,8 @@ def test_training_says_when_undeclared_effects_keep_turns_from_being_judged(tmp_
         reactune.import_log(tmp_path / "log.jsonl", config=config, out=tmp_path / name, quiet=True)
         with Run.reopen(tmp_path / name, None, False) as run:
             run.check_episodes(run_code=True)
-        assert ("played again" in "".join(capsys.readouterr())) == is_said
+        output = "".join(capsys.readouterr())
+        assert ("played again" in output, "import the log again" in output) == (is_said, is_said)
         tools.write_text(tools.read_text().replace("give_back, fine], {", "fine], {"))
 
 
