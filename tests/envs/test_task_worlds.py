@@ -9,6 +9,7 @@ import reactune
 from reactune import InputError
 from reactune.core.records import Episode, Step
 from reactune.run import Run
+from reactune.student.setup import student_agent, training_agent
 from tests.support import completion, read_lines, write_lines
 from tests.synthesis.library import BOOKS, logged, task, write_agent
 
@@ -65,6 +66,16 @@ def test_a_log_that_leaves_out_the_prompt_and_tools_is_learnt_under_those_of_its
     episodes = reactune.import_log(tmp_path / "log.jsonl", config=config, out=tmp_path / "run", quiet=True)
     shown = {one.task_id: (one.system, [tool["function"]["name"] for tool in one.tools]) for one in episodes}
     assert shown == {"a": ("As listed.", own["offered_tools"]), "b": ("As logged.", ["find"])}
+
+
+def test_tools_that_a_task_only_names_are_learnt_as_they_are_played(tmp_path, server):
+    config = write_agent(tmp_path, server)
+    write_lines(tmp_path / "tasks.jsonl", [task(name) | {"offered_tools": ["find", "lend"]} for name in BOOKS])
+    episode = next(iter(reactune.import_log(tmp_path / "log.jsonl", config=config, out=tmp_path / "run", quiet=True)))
+    with Run.reopen(tmp_path / "run", None, True) as run:
+        learnt, played = training_agent(run, None)[0], student_agent(run.config, run.env, None)[0]
+        ours, theirs = (one.prompt.messages(episode, episode.steps) for one in (learnt, played))
+    assert ours == theirs and "lend[book_id]" in ours[0].content
 
 
 def test_each_task_has_its_own_state_and_tools(collect):

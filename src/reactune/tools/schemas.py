@@ -67,12 +67,14 @@ def dispatched_tool(entry: dict[str, Any], call_tool: Callable[..., Any], state_
 def offered_tools(entries: Iterable[dict[str, Any]], known: Sequence[Tool]) -> list[Tool]:
     """The tools of one conversation. Each is the known tool of its name, unless that has since had other parameters.
 
-    A tool that runs here always stands, since its own parameters decide what a call may be.
+    A tool that runs here always stands, since its own parameters decide what a call may be. So does one of which
+    the entry has only the name, as those of a tasks file do.
     """
     tools = []
-    for own in map(described_tool, entries):
+    for entry in entries:
+        own, is_only_named = described_tool(entry), entry["function"].keys() == {"name"}
         same = find_tool(own.name, known)
-        tools.append(same if same and (same.run or _types(same) == _types(own)) else own)
+        tools.append(same if same and (same.run or is_only_named or _types(same) == _types(own)) else own)
     return tools
 
 

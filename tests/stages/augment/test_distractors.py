@@ -57,3 +57,4 @@ def test_the_rows_of_copies_have_the_shorter_lists(tmp_path, server, tiny_model,
     reactune.train(tmp_path / "run", quiet=True)
     listed = [sum(f"{name}[" in prompt for name in offered) for prompt in prompts]
     assert (len(listed), listed[:3], min(listed)) == (15, [5, 5, 5], 3)
+    assert all("find[title]" in prompt for prompt in prompts)
