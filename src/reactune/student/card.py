@@ -35,6 +35,8 @@ class TrainingResult(BaseModel):
     """The turns of those episodes that lie past the limit."""
     copies: int = 0
     """Of those episodes, with other values."""
+    soup: int = 1
+    """How many students were averaged. Their losses follow one another."""
     small_talk: int = 0
     """How many of the imported episodes are Persona-Chat's."""
     losses: list[tuple[int, float]] = []
@@ -66,13 +68,14 @@ class TrainingResult(BaseModel):
         chat = f", {self.small_talk:,} of them small talk from Persona-Chat" if self.small_talk else ""
         needs_no_zeros = set(self.episodes_by_source) <= {"import", "synthetic", "new-task"}
         copies = f", and {self.copies:,} copies with other values" if self.copies else ""
-        return (
-            _in_words(({} if needs_no_zeros else {"teacher": 0, "guide": 0}) | self.episodes_by_source) + chat + copies
-        )
+        soup = f", as a soup of {self.soup} students" if self.soup > 1 else ""
+        sources = ({} if needs_no_zeros else {"teacher": 0, "guide": 0}) | self.episodes_by_source
+        return _in_words(sources) + chat + copies + soup
 
 
 def _in_words(episodes_by_source: Mapping[str, int]) -> str:
-    return " and ".join(f"{count:,} {source}" for source, count in episodes_by_source.items()) + " episodes"
+    parts = [f"{count:,} {source}" for source, count in episodes_by_source.items()]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])) + " episodes"
 
 
 class Student(BaseModel):

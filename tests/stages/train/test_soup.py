@@ -1,10 +1,12 @@
 import json
+import signal
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import reactune
+from reactune import ReactuneError
 from reactune.config.loading import load
 from reactune.core.events import Observer
 from reactune.run import Run
@@ -47,6 +49,7 @@ def test_the_student_is_the_mean_of_members_that_start_alike_and_part(guided_run
     apart = max((first[name] - other[name]).abs().max() for other in (second, third) for name in first)
     assert 0 < apart < 0.012
     assert [step for step, _ in losses(student)] == list(range(1, 19))
+    assert "as a soup of 3 students" in (student / "README.md").read_text()
     assert not any((guided_run / "checkpoints").iterdir())
     assert reactune.compare(guided_run, arms=["student-tuned"], quiet=True).arms["student-tuned"].n == 6
 
@@ -74,6 +77,26 @@ def test_a_stopped_soup_trains_no_finished_member_again(guided_run, capsys, step
     assert ("Resuming from step 4 of 6" in said) == (step == 5)
     torch.testing.assert_close(weights(resumed), weights(unbroken))
     assert [step for step, _ in losses(resumed)] == [step for step, _ in losses(unbroken)]
+
+
+class Terminator(Observer):
+    def advance(self, done, status):
+        if done == 6:
+            signal.raise_signal(signal.SIGTERM)
+
+
+@pytest.mark.slow
+def test_sigterm_in_a_members_last_step_stops_the_soup_and_its_time_still_counts(guided_run):
+    unbroken = reactune.train(guided_run, name="unbroken", settings=SOUP, quiet=True)
+    with pytest.raises(ReactuneError, match="saved at step 6 of 6"):
+        Run(load(guided_run / "config.yaml", {}), RunFolder(guided_run), Terminator()).train(None)
+    [spent] = guided_run.glob("checkpoints/adapter-*/time.json")
+    assert json.loads(spent.read_text())["seconds"] > 0
+    spent.write_text('{"seconds": 1000}')
+    resumed = reactune.train(guided_run, quiet=True)
+    torch.testing.assert_close(weights(resumed), weights(unbroken))
+    assert [step for step, _ in losses(resumed)] == list(range(1, 19))
+    assert json.loads((resumed / "reactune.json").read_text())["training"]["seconds"] > 1000
 
 
 @pytest.mark.slow

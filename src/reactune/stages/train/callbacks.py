@@ -18,14 +18,17 @@ class Progress(TrainerCallback):  # type: ignore[misc]
         self._status = ""
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._observer.advance(state.global_step, self._status)
+        self._show(state)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
         if logs.get("reward") is not None:
             self._status = f"reward {float(logs['reward']):.2f}"
         elif "loss" in logs:
             self._status = f"loss {float(logs['loss']):.3f}"
-        self._observer.advance(state.global_step, self._status)  # a step is logged after its end
+        self._show(state)  # a step is logged after its end
+
+    def _show(self, state: Any) -> None:
+        self._observer.advance(min(state.global_step, state.max_steps), self._status)
 
 
 class SaveOnSigterm(TrainerCallback):  # type: ignore[misc]

@@ -89,7 +89,7 @@ def _train(episodes: Callable[[], Iterable[Episode]], setup: Setup, job: "Traini
             note(f"{counted(len(apart), 'more episode')} are set apart. Training stops when their loss stops falling.")
     ranks.hand_out(job)
     curves = train_members(job, setup.run.observer)
-    summary.losses, summary.validation_losses = curves["loss"], curves["eval_loss"]
+    summary.soup, summary.losses, summary.validation_losses = given.soup, curves["loss"], curves["eval_loss"]
     if summary.validation_losses:
         step, loss = min(summary.validation_losses, key=lambda point: point[1])
         note(f"Their loss was lowest at step {step}, at {loss:.3f}, so the student is that of this step.")

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reactune.config.schema import TrainConfig
-from reactune.core.files import write_record, write_text
+from reactune.core.files import read_record, write_record, write_text
 from reactune.core.records import Episode, Task
+from reactune.store.folder import StageRecord
 from reactune.student.card import RECORD_FILE, Student, TrainingResult
 from reactune.student.model_card import model_card
 from reactune.student.setup import Setup, student_instructions
@@ -32,12 +33,10 @@ def train_student(
         from reactune.stages.train.trl_setup import TrainingJob, check_settings
 
         check_settings(setup.model, settings)
-        began, start = time.monotonic(), folder.student(setup.after) if setup.after else None
+        start = folder.student(setup.after) if setup.after else None
         name, logs = f"{folder.path.resolve().name}-{work.name}", folder.tensorboard / work.name
-        summary = train(
-            TrainingJob(work / "rows.arrow", setup.model, settings, run.config.seed, work, result, name, logs, start)
-        )
-        summary.seconds = round(time.monotonic() - began, 1)
+        job = TrainingJob(work / "rows.arrow", setup.model, settings, run.config.seed, work, result, name, logs, start)
+        summary = _timed(train, job)
         method = summary.derived.get("method", settings.method)
         if setup.parent:
             summary.follow(setup.parent.training)
@@ -49,6 +48,18 @@ def train_student(
         write_record(result / RECORD_FILE, student)
 
     return put_in_place(folder, setup.variant, fingerprint, make, run.observer)
+
+
+def _timed(train: Callable[["TrainingJob"], TrainingResult], job: "TrainingJob") -> TrainingResult:
+    """With the time of its earlier starts, apart from any that was killed outright."""
+    path, began = job.checkpoints / "time.json", time.monotonic()
+    spent = read_record(path, StageRecord) if path.exists() else StageRecord()
+    try:
+        summary = train(job)
+    finally:
+        write_record(path, spent := StageRecord(seconds=spent.seconds + time.monotonic() - began))
+    summary.seconds = round(spent.seconds, 1)
+    return summary
 
 
 def _card(setup: Setup, fingerprint: str, summary: TrainingResult, seen: Iterable[Episode | Task]) -> Student:

@@ -96,7 +96,8 @@ def _fit(job: TrainingJob, build: Callable[[], Any], observer: Observer) -> Curv
     curves: Curves = defaultdict(list)
     for entry in trainer.state.log_history:
         for name, value in entry.items():
-            if isinstance(value, int | float):
+            # Resumed at its last step, the trainer takes one more, at a rate of zero.
+            if isinstance(value, int | float) and entry["step"] <= trainer.args.max_steps:
                 curves[name].append((entry["step"], float(value)))
     if not all(math.isfinite(loss) for _, loss in curves["loss"]):
         raise ReactuneError("Training diverged: the loss is not a number. Lower the learning rate.")
@@ -135,7 +136,8 @@ def _run(trainer: Any, job: TrainingJob, observer: Observer) -> None:
     with sigterm.listening(), observer.progress("steps", done, steps), no_casts:
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         trainer.accelerator.wait_for_everyone()  # a launcher kills all ranks once one leaves
-    if sigterm.has_stopped and (done := trainer.state.global_step) < steps:
+    done, is_last_member = trainer.state.global_step, job.member + 1 == job.settings.soup
+    if sigterm.has_stopped and (done < steps or not is_last_member):
         raise ReactuneError(f"Stopped by SIGTERM, and saved at step {done} of {steps}. Run the same command to go on.")
 
 
