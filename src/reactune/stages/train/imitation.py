@@ -16,8 +16,8 @@ from reactune.core.records import Episode
 from reactune.core.tasks import SMALL_TALK
 from reactune.core.text import counted
 from reactune.rollout.agent import Agent
-from reactune.stages.augment.distractors import with_fewer_distractors
 from reactune.stages.train import ranks
+from reactune.stages.train.distractors import with_fewer_distractors
 from reactune.stages.train.hyperparameters import RowSizes, derive
 from reactune.stages.train.stage import train_student
 from reactune.stages.train.validation import validation_part

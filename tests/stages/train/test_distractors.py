@@ -5,8 +5,8 @@ from datasets import Dataset
 
 import reactune
 from reactune.core.records import Episode, Step
-from reactune.stages.augment.distractors import with_fewer_distractors
 from reactune.stages.train import sft
+from reactune.stages.train.distractors import with_fewer_distractors
 from reactune.tools.schemas import described_tool
 from tests.support import write_lines
 from tests.synthesis.library import BOOKS, task, write_agent
