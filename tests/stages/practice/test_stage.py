@@ -314,7 +314,7 @@ def test_a_size_beyond_the_kept_episodes_is_pointed_out(run, capsys):
 
 def test_the_bar_shows_the_reward_of_the_step_just_made():
     observer = Mock(Observer)
-    Progress(observer).on_log(None, Mock(global_step=2), None, {"reward": 0.5, "loss": 0})
+    Progress(observer).on_log(None, Mock(global_step=2, max_steps=9), None, {"reward": 0.5, "loss": 0})
     observer.advance.assert_called_once_with(2, "reward 0.50")
 
 
