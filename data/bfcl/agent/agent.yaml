@@ -30,9 +30,7 @@ agent:
 student:
   model: ibm-granite/granite-4.0-350m
 train:
-  swaps: 8
-  epochs: 0.3
-  soup: 6
+  swaps: 4
   batch_size: 1
   learning_rate: 0.0002
 compare:

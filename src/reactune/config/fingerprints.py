@@ -21,7 +21,7 @@ FIRST = {
 }
 LATER: dict[str, dict[str, Any]] = {
     "filter": {"invented": True, "cut": True, "lucky": False},
-    "train": {"reasoning": False, "reply_weight": 1, "swaps": 0, "soup": 1},
+    "train": {"reasoning": False, "reply_weight": 1, "swaps": 0},
     "practice": {"tasks": "all"},
     "student": {"constrained": True},
 }

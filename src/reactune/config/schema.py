@@ -445,8 +445,6 @@ class TrainConfig(Section):
     student ends without a word."""
     epochs: Derived[PositiveFloat] = 2
     """Passes over the episodes. It may be a fraction. With `auto`, training may [stop early](students.md#training)."""
-    soup: int = Field(1, ge=1, le=32)
-    """How many students to train and [average into one](students.md#averaging-students). At most 32."""
     learning_rate: Derived[PositiveFloat | None] = None
     """The peak of the schedule. In a file, `null` means 2e-4, or 2e-5 for `full`."""
     batch_size: Derived[PositiveInt] = 4

@@ -35,8 +35,6 @@ class TrainingResult(BaseModel):
     """The turns of those episodes that lie past the limit."""
     copies: int = 0
     """Of those episodes, with other values."""
-    soup: int = 1
-    """How many students were averaged. Their losses follow one another."""
     small_talk: int = 0
     """How many of the imported episodes are Persona-Chat's."""
     losses: list[tuple[int, float]] = []
@@ -68,9 +66,8 @@ class TrainingResult(BaseModel):
         chat = f", {self.small_talk:,} of them small talk from Persona-Chat" if self.small_talk else ""
         needs_no_zeros = set(self.episodes_by_source) <= {"import", "synthetic", "new-task"}
         copies = f", and {self.copies:,} copies with other values" if self.copies else ""
-        soup = f", as a soup of {self.soup} students" if self.soup > 1 else ""
         sources = ({} if needs_no_zeros else {"teacher": 0, "guide": 0}) | self.episodes_by_source
-        return _in_words(sources) + chat + copies + soup
+        return _in_words(sources) + chat + copies
 
 
 def _in_words(episodes_by_source: Mapping[str, int]) -> str:

@@ -63,21 +63,6 @@ def test_two_processes_stopped_by_sigterm_end_with_the_student_of_one(guided_run
     torch.testing.assert_close(ours, theirs, atol=2e-3, rtol=0)
 
 
-@pytest.mark.parametrize("launch", [torchrun, sharded])
-def test_two_processes_make_the_soup_of_one(guided_run, launch):
-    give_three_long_prompts(guided_run)
-    settings = {"train": STEADY["train"] | {"epochs": 2, "soup": 2}}
-    alone = reactune.train(guided_run, name="alone", settings=settings, quiet=True)
-    with launch(guided_run) as job:
-        output = job.communicate(timeout=300)[0]
-    assert job.returncode == 0, output
-    ours = losses(guided_run / "adapter")
-    assert ours == pytest.approx(losses(alone), rel=1e-4)
-    assert [ours[step] for step in range(1, 7)] != [ours[step] for step in range(7, 13)]
-    ours, theirs = (load_file(folder / "adapter_model.safetensors") for folder in (guided_run / "adapter", alone))
-    torch.testing.assert_close(ours, theirs, atol=2e-3, rtol=0)
-
-
 @pytest.mark.parametrize("method", ["lora", "full"])
 def test_a_multimodal_student_trains_on_two_processes_and_exports_whole(guided_run, tokenizer, tmp_path, method):
     from transformers import AutoModelForCausalLM, Gemma3Config, Gemma3ForConditionalGeneration

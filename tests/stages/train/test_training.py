@@ -1,5 +1,6 @@
 import json
 import resource
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ import reactune
 from reactune.config.loading import load
 from reactune.core.events import Observer
 from reactune.run import Run
-from reactune.stages.train import sft
+from reactune.stages.train import sft, trl_setup
 from reactune.store.folder import RunFolder
 from reactune.student.rows import IGNORED
 from tests.support import command, read_lines, tiny_network
@@ -85,6 +86,18 @@ def test_training_resumes_from_the_last_whole_checkpoint(guided_run, capsys, dam
     resumed = reactune.train(guided_run)
     assert f"Resuming from step {step} of 6" in capsys.readouterr().out
     torch.testing.assert_close(weights(resumed), weights(unbroken))
+
+
+def test_training_that_is_stopped_while_it_saves_gains_no_step_and_keeps_its_time(guided_run, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(trl_setup, "_save", Mock(side_effect=KeyboardInterrupt))
+        reactune.train(guided_run, quiet=True)
+    [spent] = guided_run.glob("checkpoints/*/time.json")
+    assert json.loads(spent.read_text())["seconds"] > 0
+    spent.write_text('{"seconds": 1000}')
+    training = record(reactune.train(guided_run, quiet=True))["training"]
+    assert [step for step, _ in training["losses"]] == [1, 2, 3, 4, 5, 6]
+    assert training["seconds"] > 1000
 
 
 @pytest.mark.slow

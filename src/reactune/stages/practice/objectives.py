@@ -32,7 +32,7 @@ def _settings(setup: Setup, rate: float | None, usual_share: float, **changes: A
     for name in "activation_checkpointing", "micro_batch_size":  # these follow from the new rows
         derived.pop(name, None)
     first = setup.run.config.train.with_derived(derived)
-    return first.model_copy(update={"learning_rate": rate or first.rate * usual_share, "soup": 1, **changes})
+    return first.model_copy(update={"learning_rate": rate or first.rate * usual_share, **changes})
 
 
 def _unchanged(setup: Setup, reason: str) -> Path:

@@ -73,10 +73,6 @@ class Forecast:
         saved = self.sizes.rows * self.shared * (1 - 1 / self.settings.batch_size) if self._packs else 0
         return (self.sizes.tokens - saved) * self.trial.seconds_per_token
 
-    @property
-    def seconds_to_train(self) -> float:
-        return self.seconds_per_epoch * self.settings.epochs * self.settings.soup
-
     def seconds_to_play(self, model: ModelConfig, concurrency: int) -> float:
         """An episode like those that the student learns, as one of many."""
         from reactune.models.weights import count_parameters
@@ -93,7 +89,7 @@ class Forecast:
 def whole_run(students: Sequence[Forecast], to_collect: int, run: RunContext) -> str:
     """The first student is the main one."""
     main, config = students[0], run.config
-    training = sum(one.seconds_to_train for one in students)
+    training = sum(one.seconds_per_epoch * one.settings.epochs for one in students)
     seconds = {
         "collect": to_collect * main.seconds_to_play(config.teacher, config.collect.concurrency) if to_collect else 0,
         "train": training,
@@ -129,9 +125,10 @@ def _compare_seconds(students: Sequence[Forecast], run: RunContext) -> float:
         return count * student.seconds_to_play(model, min(count, settings.concurrency) or 1)
 
     seconds = sum(to_play("", one, one.model) for one in students)
+    students_own = main.seconds_per_epoch * main.settings.epochs
     for arm in FEW_SHOT, ZERO_SHOT:
         whole = _BASELINE_BESIDE_STUDENT * to_play(arm, main, main.model)
-        seconds += whole if settings.arms else min(whole, BASELINE_TIME[arm].seconds(main.seconds_to_train))
+        seconds += whole if settings.arms else min(whole, BASELINE_TIME[arm].seconds(students_own))
     return seconds + (to_play(TEACHER, main, config.teacher) if config.teacher.model else 0)
 
 

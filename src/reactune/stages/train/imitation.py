@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,6 @@ from reactune.core.tasks import SMALL_TALK
 from reactune.core.text import counted
 from reactune.rollout.agent import Agent
 from reactune.stages.train import ranks
-from reactune.stages.train.distractors import with_fewer_distractors
 from reactune.stages.train.hyperparameters import RowSizes, derive
 from reactune.stages.train.stage import train_student
 from reactune.stages.train.validation import validation_part
@@ -50,25 +50,26 @@ def imitate(setup: Setup, episodes: Callable[[], Iterable[Episode]], settings: T
 def help_train() -> None:
     """What every rank but 0 does."""
     if job := ranks.wait_for_job():
-        from reactune.stages.train.soup import train_members
+        from reactune.stages.train.sft import fine_tune
 
-        train_members(job, Observer())
+        fine_tune(job, Observer())
 
 
 def _train(episodes: Callable[[], Iterable[Episode]], setup: Setup, job: "TrainingJob") -> TrainingResult:
     from reactune.stages.train.memory_plan import RowLimits, row_limits
-    from reactune.stages.train.soup import has_begun, train_members
+    from reactune.stages.train.sft import fine_tune
+    from reactune.stages.train.trl_setup import newest_checkpoint
 
     config, agent, model, given, note = setup.run.config, setup.agent, job.model, job.settings, setup.run.observer.note
     # Other memory may be free by now, and a checkpoint must go on with the same rows and the same weights.
     plan = job.checkpoints / "plan.json"
-    begun = read_record(plan, _Plan) if plan.exists() and has_begun(job) else None
+    begun = read_record(plan, _Plan) if plan.exists() and newest_checkpoint(job.checkpoints)[1] else None
     limits = RowLimits(**begun.limits) if begun else row_limits(given, model, config.agent.context_tokens)
     settings = given.with_derived({"max_tokens": limits.max_tokens} | ({"method": begun.method} if begun else {}))
-    may_stop_early = "epochs" in given.auto and given.soup == 1
-    is_apart = validation_part(episodes() if may_stop_early else (), setup.run.env.tasks, config.seed)
-    shown = (with_fewer_distractors(one, agent.prompt.tools, config.seed) for one in episodes() if not is_apart(one))
-    summary, sizes = make_rows(shown, agent, model, limits.max_tokens, job.rows, limits.max_branched)
+    is_apart = validation_part(episodes() if "epochs" in given.auto else (), setup.run.env.tasks, config.seed)
+    summary, sizes = make_rows(
+        filterfalse(is_apart, episodes()), agent, model, limits.max_tokens, job.rows, limits.max_branched
+    )
     _check_rows(summary, limits, setup.run.observer)
     learnt = sum(summary.episodes_by_source.values())
     note(
@@ -88,8 +89,8 @@ def _train(episodes: Callable[[], Iterable[Episode]], setup: Setup, job: "Traini
             job = replace(job, validation_rows=path)
             note(f"{counted(len(apart), 'more episode')} are set apart. Training stops when their loss stops falling.")
     ranks.hand_out(job)
-    curves = train_members(job, setup.run.observer)
-    summary.soup, summary.losses, summary.validation_losses = given.soup, curves["loss"], curves["eval_loss"]
+    curves = fine_tune(job, setup.run.observer)
+    summary.losses, summary.validation_losses = curves["loss"], curves["eval_loss"]
     if summary.validation_losses:
         step, loss = min(summary.validation_losses, key=lambda point: point[1])
         note(f"Their loss was lowest at step {step}, at {loss:.3f}, so the student is that of this step.")

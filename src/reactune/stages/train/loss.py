@@ -47,7 +47,7 @@ class TrainedPositionsTrainer(SFTTrainer):  # type: ignore[misc]
             rows = self.train_dataset.select_columns(["input_ids", "opening"]).with_format("numpy")
             keys = [opening_key(row["input_ids"], row["opening"]) for row in rows]
             if len(set(keys)) > 1:
-                return OpeningSampler(keys, size, self.args.data_seed, lambda: self.state.global_step)
+                return OpeningSampler(keys, size, self.args.seed, lambda: self.state.global_step)
         return super()._get_train_sampler(train_dataset)
 
     def compute_loss(

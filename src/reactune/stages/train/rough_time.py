@@ -36,8 +36,7 @@ def rough_seconds(log: Sequence[Episode], reads: frozenset[str], run: RunContext
     per_token = _OPERATIONS * parameters / _operations_per_second(run)
     doubling = _TOKENS_AT_WHICH_ATTENTION_DOUBLES_THAT * parameters / (text.num_hidden_layers * text.hidden_size)
     epochs = max(1, min(PASSES, ROWS_IN_ALL_EPOCHS // len(sizes))) if "epochs" in train.auto else train.epochs
-    epoch = sum(max(_LEAST_SECONDS_PER_ROW, size * (1 + size / doubling) * per_token) for size in sizes)
-    return train.soup * epochs * epoch
+    return epochs * sum(max(_LEAST_SECONDS_PER_ROW, size * (1 + size / doubling) * per_token) for size in sizes)
 
 
 def _to_be_learnt(log: Sequence[Episode], reads: frozenset[str], run: RunContext) -> Iterator[Episode]:

@@ -27,7 +27,6 @@ from reactune.stages.train.callbacks import Progress, SaveOnSigterm
 from reactune.stages.train.network import load_trainable
 
 _LOSS_POINTS = 100
-_SEEDS_FOR_A_MEMBER = 1000  # each epoch takes the next
 
 # Offline, PEFT says at every save that it cannot check for a changed vocabulary. Nothing here changes one.
 warnings.filterwarnings("ignore", "Could not find a config file in", module="peft")
@@ -50,8 +49,6 @@ class TrainingJob:
     """A student to go on from."""
     validation_rows: Path | None = None
     """Training stops once the loss on these no longer falls."""
-    member: int = 0
-    """Of a soup. It changes the order of the rows, and not the weights that training starts from."""
 
 
 Curves = dict[str, list[tuple[int, float]]]
@@ -136,8 +133,7 @@ def _run(trainer: Any, job: TrainingJob, observer: Observer) -> None:
     with sigterm.listening(), observer.progress("steps", done, steps), no_casts:
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         trainer.accelerator.wait_for_everyone()  # a launcher kills all ranks once one leaves
-    done, is_last_member = trainer.state.global_step, job.member + 1 == job.settings.soup
-    if sigterm.has_stopped and (done < steps or not is_last_member):
+    if sigterm.has_stopped and (done := trainer.state.global_step) < steps:
         raise ReactuneError(f"Stopped by SIGTERM, and saved at step {done} of {steps}. Run the same command to go on.")
 
 
@@ -173,7 +169,6 @@ def arguments(job: TrainingJob, steps: int, *, whole_batch: bool = False) -> dic
         "report_to": [name for name in settings.report_to if name != "tensorboard"] or "none",
         "run_name": job.name,
         "seed": job.seed,
-        "data_seed": job.seed + _SEEDS_FOR_A_MEMBER * job.member,
     }
 
 
