@@ -76,7 +76,7 @@ def collect(
 def dry_run(
     config: str | Path | None = None, *, out: str | Path | None = None, settings: Settings | None = None
 ) -> str:
-    """The prompt that collection would send first, and an estimate of its cost. Nothing is sent or written."""
+    """The prompt that collection would send first, and an estimate of its cost. Nothing is sent or stored."""
     with Run.open(config, out, settings, quiet=True) as run:
         return run.dry_run()
 

@@ -1,12 +1,14 @@
 """The stages in order. Each skips work whose inputs are unchanged."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from reactune.cascade import versions
 from reactune.cascade.assessment import Assessment, assess
-from reactune.config.schema import CANDIDATE, ToolsConfig, size_name
+from reactune.config.schema import CANDIDATE, ScoreConfig, ToolsConfig, size_name
 from reactune.core.errors import InputError, ReactuneError
 from reactune.core.event_loop import run_to_end
 from reactune.core.files import minding_the_disk
@@ -19,6 +21,7 @@ from reactune.evaluation.arms import TEACHER, TUNED, live_arm, what_it_lacks
 from reactune.evaluation.report import Report
 from reactune.models.downloads import download, local_models
 from reactune.opening import OpenRun
+from reactune.rollout.context import RunContext
 from reactune.stages import agent_defaults, redacting
 from reactune.stages.ask import converse
 from reactune.stages.augment.stage import augment
@@ -40,6 +43,7 @@ from reactune.stages.train.promotion import needs_validation, promote
 from reactune.stages.train.rough_time import rough_seconds
 from reactune.staleness import is_student_outdated, needs_redaction, outdated_students
 from reactune.store.edits import Action, decide
+from reactune.store.folder import RunFolder
 from reactune.student.proposal import propose_student
 from reactune.student.setup import Setup, student_agent
 from reactune.student.training_set import check_sources, training_episodes
@@ -140,15 +144,28 @@ class Run(OpenRun):
         self.observer.note("To run without internet, set HF_HUB_OFFLINE=1.")
 
     def dry_run(self) -> str:
-        will_write = self.config.collect.new_tasks or self.config.collect.backwards
-        will_solve = self.env.tasks.collect and self.config.teacher.model
-        if getattr(self.config.env, "logs", None) and not (will_solve or will_write):
-            lines = ["Everything comes from env.logs, so there is nothing to ask a teacher."]
-        else:
-            lines = list(dry_run(self.collection(), self))
-        if advice := undeclared_effects(self.env):
-            lines += ["", f"The run would stop before it sent anything. {advice}"]
+        with self._as_if_imported() as run:
+            lines = list(dry_run(run.collection(), run))
+            if advice := undeclared_effects(run.env):
+                lines += ["", f"The run would stop before it sent anything. {advice}"]
         return "\n".join(lines)
+
+    @contextmanager
+    def _as_if_imported(self) -> Iterator["Run"]:
+        """A first import chooses the prompt, the limits and the tasks' sides, so it is made in a scratch folder."""
+        if self.folder.episodes.exists() or not getattr(self.config.env, "logs", None):
+            yield self
+            return
+        with TemporaryDirectory() as scratch:
+            folder = RunFolder(scratch)
+            # A scorer might have the logged calls made again.
+            unscored = self.config.model_copy(update={"score": ScoreConfig()})
+            with closing(RunContext(unscored, folder, self.observer)) as importing:
+                import_named_logs(importing)
+                agent_defaults.derive(importing)
+            agent_defaults.apply_stored(self.config, folder)
+            with closing(self.but(folder=folder)) as run:
+                yield run
 
     def import_log(self, path: Path) -> Iterator[Episode]:
         """The log's episodes are read back only if the caller goes through them."""

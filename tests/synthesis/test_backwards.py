@@ -124,7 +124,22 @@ def test_a_conversation_that_met_an_outage_is_written_again(compose, server):
 
 def test_a_dry_run_of_tasks_and_a_log_needs_no_teacher(server, tmp_path):
     config = write_agent(tmp_path, server, teacher=None, collect=None)
-    assert reactune.dry_run(config) == "Everything comes from env.logs, so there is nothing to ask a teacher."
+    assert reactune.dry_run(config) == "There is no teacher to send anything to."
+
+
+def test_a_dry_run_goes_by_the_prompt_and_limits_that_the_log_will_set_and_calls_no_tool(server, tmp_path):
+    chats = [logged("a", reply="Gladly. " * 500), logged("b"), logged("c", returns=False)]
+    for one in chats:
+        one["messages"].insert(0, {"role": "system", "content": "Lend for three weeks."})
+    config, run = write_agent(tmp_path, server, chats, collect={"new_tasks": 3}), tmp_path / "run"
+    tools, noting = tmp_path / "tools.py", '    Path(__file__).with_name("called").touch()\n    state.loans.append'
+    tools.write_text(tools.read_text().replace("    state.loans.append", noting))
+    before = reactune.dry_run(config, out=run)
+    assert "Lend for three weeks." in before
+    assert not (run.exists() or (tmp_path / "called").exists() or server.requests)
+    reactune.import_log(tmp_path / "log.jsonl", out=run, config=config, quiet=True)
+    assert (tmp_path / "called").exists()
+    assert reactune.dry_run(config, out=run) == before
 
 
 def test_a_dry_run_sends_nothing_and_brackets_what_is_then_sent(compose, server, tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from reactune.config.schema import Config
 from reactune.core.events import Observer
@@ -51,7 +51,7 @@ class RunContext:
         check_bulk_use(self.env)
         check_users(self.config, [*self.env.tasks.collect, *self.env.tasks.held_out])
 
-    def but(self, **changes: object) -> "RunContext":
+    def but(self, **changes: object) -> Self:
         other = copy(self)
         vars(other).update(changes)
         return other

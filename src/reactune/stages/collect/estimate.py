@@ -50,7 +50,11 @@ def dry_run(collection: Collection, run: RunContext) -> Iterator[str]:
     unwritten = (world.as_world("").model_copy(update={"question": "(a new task)"}) for world in cycle(worlds))
     jobs = [*collection.jobs_left(), *map(Job, islice(unwritten, attempts))]
     if not (jobs or conversations):
-        yield "The teacher has nothing left to do."
+        yield (
+            "The teacher has nothing left to do."
+            if config.teacher.model
+            else "There is no teacher to send anything to."
+        )
         return
     least, most = _Bill(config.teacher), _Bill(config.teacher)
     short, longest = min(_SHORT_REPLY_TOKENS, config.agent.max_reply_tokens), config.agent.max_reply_tokens

@@ -51,7 +51,6 @@ class Collection:
     def check_sources(self) -> None:
         config = self._config
         has_imports = any(episode.source == "import" for episode in self.ledger.episodes.values())
-        has_imports = has_imports or bool(getattr(config.env, "logs", None) and config.collect.backwards)
         if not (self._tasks or has_imports or config.collect.new_tasks):
             raise InputError(
                 "No tasks. Give --tasks FILE, or set env.tasks or env.logs. "
