@@ -51,6 +51,10 @@ class SaveOnSigterm(TrainerCallback):  # type: ignore[misc]
         if on_any_rank(self._signalled):
             control.should_save = control.should_training_stop = self.has_stopped = True
 
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """The signal may come after the last step, while its checkpoint is written."""
+        self.has_stopped = on_any_rank(self._signalled)
+
 
 class StopWhenNoBetter(TrainerCallback):  # type: ignore[misc]
     """Unlike `EarlyStoppingCallback`, it keeps no count of its own, so a resumed run stops where a whole one would."""

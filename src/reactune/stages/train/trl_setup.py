@@ -133,7 +133,8 @@ def _run(trainer: Any, job: TrainingJob, observer: Observer) -> None:
     with sigterm.listening(), observer.progress("steps", done, steps), no_casts:
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         trainer.accelerator.wait_for_everyone()  # a launcher kills all ranks once one leaves
-    if sigterm.has_stopped and (done := trainer.state.global_step) < steps:
+    if sigterm.has_stopped:
+        done = trainer.state.global_step
         raise ReactuneError(f"Stopped by SIGTERM, and saved at step {done} of {steps}. Run the same command to go on.")
 
 
