@@ -20,8 +20,9 @@ from reactune.envs.copies import copied_digests
 from reactune.models.downloads import local_models
 from reactune.staleness import FILTER, REDACT, redactor_digest
 from reactune.store.edits import mark_as_written, unfiltered, unfiltered_digest
-from reactune.store.folder import CONTENTS, RunFolder, StageRecord
+from reactune.store.folder import CONTENTS, RunFolder
 from reactune.store.imported import imported_tasks
+from reactune.store.stage_records import StageRecord
 from reactune.traffic.database import Database
 from reactune.traffic.reading import conversations_of
 

@@ -22,9 +22,10 @@ from reactune.stages import agent_defaults, redacting
 from reactune.stages.train.ranks import is_follower
 from reactune.staleness import needs_redaction, redactor_digest
 from reactune.store.edits import adopt_edits
-from reactune.store.folder import CONTENTS, RunFolder, StageRecord
+from reactune.store.folder import CONTENTS, RunFolder
 from reactune.store.recorders import running
 from reactune.store.shard_folders import take_in_shards
+from reactune.store.stage_records import StageRecord
 from reactune.terminal.observer import Terminal
 
 STARTER_CONFIG = "agent.yaml"

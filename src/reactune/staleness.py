@@ -28,7 +28,8 @@ from reactune.rollout.agent import Agent, settings_identity
 from reactune.rollout.context import RunContext
 from reactune.rollout.plans import Job
 from reactune.store.edits import unfiltered_digest
-from reactune.store.folder import PROMOTION, RunFolder, StageRecord
+from reactune.store.folder import PROMOTION, RunFolder
+from reactune.store.stage_records import StageRecord
 from reactune.student.card import Student
 from reactune.student.setup import Setup
 from reactune.student.training_set import training_episodes

@@ -21,8 +21,9 @@ from reactune.stages.forgetting import Erased, erase, students_in
 from reactune.stages.importing.progress import Progress
 from reactune.stages.importing.traffic import link_earlier_episodes
 from reactune.store.edits import adopt_edits
-from reactune.store.folder import RunFolder, StageRecord
+from reactune.store.folder import RunFolder
 from reactune.store.shard_folders import take_in_shards
+from reactune.store.stage_records import StageRecord
 from reactune.student.card import Student
 from reactune.traffic import erasing
 from reactune.traffic.agents import read_agents

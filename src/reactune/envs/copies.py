@@ -19,7 +19,8 @@ from reactune.core.text import digest
 from reactune.core.user_code import code_digest, imported_neighbours
 from reactune.envs.base import Env, Session
 from reactune.store.contents import files_digest, files_under
-from reactune.store.folder import RunFolder, StageRecord
+from reactune.store.folder import RunFolder
+from reactune.store.stage_records import StageRecord
 from reactune.tools.schemas import described_tool
 from reactune.tools.tool import Tool
 

@@ -11,7 +11,8 @@ from reactune.core.text import digest
 from reactune.evaluation.arms import TEACHER
 from reactune.rollout.context import RunContext
 from reactune.store.edits import unfiltered_digest
-from reactune.store.folder import RunFolder, StageRecord
+from reactune.store.folder import RunFolder
+from reactune.store.stage_records import StageRecord
 
 _STAGE = "defaults"
 _USUAL = AgentConfig()

@@ -17,8 +17,8 @@ from reactune.logs.logged import Unread
 from reactune.rollout.context import RunContext
 from reactune.staleness import REDACT, needs_redaction, redactor_digest
 from reactune.store.edits import Edit, mark_as_written
-from reactune.store.folder import StageRecord
 from reactune.store.imported import imported_agent
+from reactune.store.stage_records import StageRecord
 from reactune.store.written import WrittenTask
 from reactune.student.card import RECORD_FILE
 from reactune.traffic.erasing import redact_all

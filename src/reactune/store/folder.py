@@ -1,6 +1,5 @@
-"""The run folder: where each thing lives, who may write, and what each stage last did."""
+"""The run folder: where each thing lives, and who may write."""
 
-import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -25,6 +24,7 @@ from reactune.core.text import digest
 from reactune.store.contents import Contents
 from reactune.store.shard import Shard
 from reactune.store.splicing import finish_splice
+from reactune.store.stage_records import StageRecords
 
 CONTENTS, PROMOTION = "contents", "promotion"
 _AGENTS, _PRIVATE = "agents", 0o700
@@ -35,26 +35,17 @@ class ModelSettings(Protocol):
     def local_name(self) -> str | None: ...
 
 
-class StageRecord(BaseModel):
-    settings: dict[str, Any] = {}
-    """What shaped the stage's output, by names that a user knows."""
-    seconds: float = 0.0
-
-
-class _Stages(RootModel[dict[str, StageRecord]]):
-    pass
-
-
 class _Values(RootModel[dict[str, Any]]):
     pass
 
 
-class RunFolder:
+class RunFolder(StageRecords):
     shard = Shard()
     """The share of the tasks that is worked on here."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+        super().__init__(self.path)
         self.config = self.path / "config.yaml"
         self.episodes = self.path / "episodes.jsonl"
         self.errors = self.path / "errors.jsonl"
@@ -94,7 +85,6 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
         self.report_json = self.path / "report.json"
         self.report_html = self.path / "report.html"
-        self._stages = self.path / "stages.json"
 
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
@@ -249,22 +239,3 @@ class RunFolder:
             if is_new and set(self.path.iterdir()) <= {lock_file}:
                 lock_file.unlink(missing_ok=True)
                 self.path.rmdir()
-
-    def stages(self) -> dict[str, StageRecord]:
-        return read_record(self._stages, _Stages).root if self._stages.exists() else {}
-
-    def stage(self, name: str) -> StageRecord:
-        return self.stages().get(name, StageRecord())
-
-    @contextmanager
-    def timing(self, name: str, *, resumed: bool) -> Iterator[None]:
-        """Count the time towards a stage, however it ends."""
-        began, before = time.monotonic(), self.stage(name)
-        try:
-            yield
-        finally:
-            seconds = before.seconds * resumed + time.monotonic() - began
-            self.record_stage(name, StageRecord(settings=before.settings, seconds=seconds))
-
-    def record_stage(self, name: str, record: StageRecord) -> None:
-        write_record(self._stages, _Stages({**self.stages(), name: record}))

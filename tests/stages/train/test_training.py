@@ -1,5 +1,6 @@
 import json
 import resource
+import signal
 from unittest.mock import Mock
 
 import pytest
@@ -92,12 +93,24 @@ def test_training_that_is_stopped_while_it_saves_gains_no_step_and_keeps_its_tim
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(trl_setup, "_save", Mock(side_effect=KeyboardInterrupt))
         reactune.train(guided_run, quiet=True)
-    [spent] = guided_run.glob("checkpoints/*/time.json")
-    assert json.loads(spent.read_text())["seconds"] > 0
-    spent.write_text('{"seconds": 1000}')
+    [spent] = guided_run.glob("checkpoints/*/stages.json")
+    assert json.loads(spent.read_text())["train"]["seconds"] > 0
+    spent.write_text('{"train": {"seconds": 1000}}')
     training = record(reactune.train(guided_run, quiet=True))["training"]
     assert [step for step, _ in training["losses"]] == [1, 2, 3, 4, 5, 6]
     assert training["seconds"] > 1000
+
+
+@pytest.mark.parametrize("moment", ["on_step_begin", "on_save"])
+def test_sigterm_at_the_last_step_stops_the_run_too(guided_run, monkeypatch, moment):
+    def signal_at_the_end(self, args, state, control, **_):
+        if state.global_step + (moment == "on_step_begin") == state.max_steps:
+            signal.raise_signal(signal.SIGTERM)
+
+    with monkeypatch.context() as patch, pytest.raises(reactune.ReactuneError, match="saved at step 6 of 6"):
+        patch.setattr(trl_setup.Progress, moment, signal_at_the_end)
+        reactune.train(guided_run, quiet=True)
+    assert weights(reactune.train(guided_run, quiet=True))
 
 
 @pytest.mark.slow

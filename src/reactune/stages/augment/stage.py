@@ -17,7 +17,7 @@ from reactune.stages.augment.joining import Joiner, stands_apart
 from reactune.stages.augment.renaming import Renaming
 from reactune.stages.augment.swapping import Swapper
 from reactune.stages.augment.values import other_ids, said_by_user
-from reactune.store.folder import StageRecord
+from reactune.store.stage_records import StageRecord
 from reactune.tools.tool import find_tool
 
 _STAGE = "grow"

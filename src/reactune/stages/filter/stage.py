@@ -23,7 +23,8 @@ from reactune.store.edits import (
     unfiltered,
     with_edits,
 )
-from reactune.store.folder import RunFolder, StageRecord
+from reactune.store.folder import RunFolder
+from reactune.store.stage_records import StageRecord
 
 _BY_HAND = "by hand"
 

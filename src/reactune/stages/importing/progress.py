@@ -4,7 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from reactune.store.folder import RunFolder, StageRecord
+from reactune.store.folder import RunFolder
+from reactune.store.stage_records import StageRecord
 
 _STAGE = "traffic"
 

@@ -19,9 +19,9 @@ from reactune.stages.importing.reading import Logs
 from reactune.stages.importing.stored import StoredImports
 from reactune.stages.importing.summary import Summary
 from reactune.staleness import IMPORT, import_inputs
-from reactune.store.folder import StageRecord
 from reactune.store.imported import add_task, forgotten_fingerprints, imported_agent, imported_tasks, task_lines
 from reactune.store.ledger import Ledger
+from reactune.store.stage_records import StageRecord
 
 
 def import_named_logs(run: RunContext) -> bool:

@@ -14,7 +14,8 @@ from reactune.rollout.context import RunContext
 from reactune.rollout.plans import Job
 from reactune.scoring.replies import turns_agree
 from reactune.staleness import is_student_outdated, rival_students
-from reactune.store.folder import PROMOTION, StageRecord
+from reactune.store.folder import PROMOTION
+from reactune.store.stage_records import StageRecord
 from reactune.student.card import Student
 from reactune.student.versions import copy_student
 

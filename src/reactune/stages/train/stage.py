@@ -1,15 +1,14 @@
 """Training one student, by any method: skipping it when nothing has changed, and saving it with its card."""
 
 import shutil
-import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reactune.config.schema import TrainConfig
-from reactune.core.files import read_record, write_record, write_text
+from reactune.core.files import write_record, write_text
 from reactune.core.records import Episode, Task
-from reactune.store.folder import StageRecord
+from reactune.store.stage_records import StageRecords
 from reactune.student.card import RECORD_FILE, Student, TrainingResult
 from reactune.student.model_card import model_card
 from reactune.student.setup import Setup, student_instructions
@@ -18,6 +17,8 @@ from reactune.student.versions import put_in_place
 
 if TYPE_CHECKING:
     from reactune.stages.train.trl_setup import TrainingJob
+
+_STAGE = "train"
 
 
 def train_student(
@@ -36,7 +37,10 @@ def train_student(
         start = folder.student(setup.after) if setup.after else None
         name, logs = f"{folder.path.resolve().name}-{work.name}", folder.tensorboard / work.name
         job = TrainingJob(work / "rows.arrow", setup.model, settings, run.config.seed, work, result, name, logs, start)
-        summary = _timed(train, job)
+        # Among the checkpoints, so that the time of an earlier start lasts as long as its work does.
+        with (starts := StageRecords(work)).timing(_STAGE, resumed=True):
+            summary = train(job)
+        summary.seconds = round(starts.stage(_STAGE).seconds, 1)
         method = summary.derived.get("method", settings.method)
         if setup.parent:
             summary.follow(setup.parent.training)
@@ -48,18 +52,6 @@ def train_student(
         write_record(result / RECORD_FILE, student)
 
     return put_in_place(folder, setup.variant, fingerprint, make, run.observer)
-
-
-def _timed(train: Callable[["TrainingJob"], TrainingResult], job: "TrainingJob") -> TrainingResult:
-    """With the time of its earlier starts, apart from any that was killed outright."""
-    path, began = job.checkpoints / "time.json", time.monotonic()
-    spent = read_record(path, StageRecord) if path.exists() else StageRecord()
-    try:
-        summary = train(job)
-    finally:
-        write_record(path, spent := StageRecord(seconds=spent.seconds + time.monotonic() - began))
-    summary.seconds = round(spent.seconds, 1)
-    return summary
 
 
 def _card(setup: Setup, fingerprint: str, summary: TrainingResult, seen: Iterable[Episode | Task]) -> Student:
