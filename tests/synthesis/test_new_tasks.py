@@ -52,7 +52,7 @@ def test_a_new_task_is_kept_only_if_its_attempts_agree(tmp_path, teacher):
     funnel = reactune.filter(tmp_path / "run", quiet=True)
     assert days_in(read_lines(tmp_path / "run" / "kept.jsonl")) == {2, 4, 6}
     assert (funnel.collected_by_source["new-task"], funnel.kept_by_source) == (12, {"import": 3, "new-task": 3})
-    assert dict(funnel.commonest_reasons())["a new task on which the attempts do not agree"] == 6
+    assert dict(funnel.commonest_reasons())["a new task whose attempts agree on no call that ran"] == 6
 
 
 def test_show_tells_attempts_at_written_tasks_from_the_others(tmp_path, teacher):
@@ -80,6 +80,21 @@ def test_it_writes_for_rare_tools_from_what_the_reads_return_and_from_no_held_ou
     assert "Secret" not in str(teacher.requests)
     with Run.reopen(tmp_path / "run", None, True) as run:
         assert [task.id for task in run.env.tasks.held_out] == ["held"]
+
+
+def test_the_teacher_is_shown_the_reads_that_hold_what_the_tool_takes(tmp_path, teacher):
+    collect(tmp_path, teacher, new_tasks=80)
+    shown = [json.loads(one["messages"][-1]["content"]) for one in teacher.requests if asked_for(one) == "task"]
+    has_an_id = ["book_id" in str(one["data"]) for one in shown if one["tool"]["name"] in ("lend", "give_back")]
+    assert sum(has_an_id) > 0.75 * len(has_an_id) > 10
+
+
+def test_it_says_if_there_is_no_read_to_take_values_from(tmp_path, teacher, capsys):
+    config = write_agent(tmp_path, teacher, env={"read_only": []}, collect={"new_tasks": 1})
+    with (tmp_path / "tools.py").open("a") as tools:
+        tools.write("TOOLS = READ_ONLY = [find, lend, give_back]\nEFFECTS = {}\n")
+    reactune.collect(config, out=tmp_path / "run", settings={"agent.format": "react"})
+    assert "the teacher is shown no data" in capsys.readouterr().out
 
 
 def test_nothing_is_written_or_solved_twice(tmp_path, teacher):

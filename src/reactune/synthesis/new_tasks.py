@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import aclosing
+from heapq import nlargest
 from itertools import count
 from random import Random
 
@@ -17,11 +18,14 @@ from reactune.envs.tools_env import ToolsEnv
 from reactune.models import open_model
 from reactune.models.base import Model, OutsideFault
 from reactune.rollout.context import RunContext
+from reactune.scoring.seen import stems
 from reactune.store.written import WrittenTask, task_ids, written_tasks
 from reactune.synthesis.backwards import Suggestions
 from reactune.synthesis.material import Material
 from reactune.synthesis.sequences import CallSequence
+from reactune.synthesis.values import all_fields
 from reactune.synthesis.writer import Writer
+from reactune.tools.tool import Tool
 
 READS_SHOWN, REQUESTS_SHOWN = 2, 3
 _READS_TRIED = 6
@@ -44,6 +48,11 @@ def write_tasks(run: RunContext, episodes: Iterable[Episode]) -> bool:
         return False
     assert isinstance(run.env, ToolsEnv)
     check_effects(run.env)
+    if not run.env.reads:
+        run.observer.note(
+            "No tool is known to only read, so the teacher is shown no data, and will make up names and ids. "
+            "List those that leave the episode's state alone in env.read_only."
+        )
     # A folder with no record of a stage would not be taken for a run's, after a crash.
     run.folder.record_stage(STAGE, run.folder.stage(STAGE))
     mend(run.folder.written_tasks, WrittenTask)
@@ -86,17 +95,15 @@ async def _write(
     async with aclosing(env.start(world)) as session:
         tool = material.draw_tool(session.tools, chance)
         reads = [one for one in session.tools if one.name in env.reads]
-        # Those that share a parameter with the tool are the likeliest to return what it takes.
-        weights = [1 + 4 * bool(set(one.parameters) & set(tool.parameters)) for one in reads]
+        weights = [(1 + len(_subject(one) & _subject(tool))) ** 2 for one in reads]
         found = CallSequence(material, world.id, session, [], config.agent, chance)
         for read in chance.choices(reads, weights, k=_READS_TRIED) if reads else ():
-            if len(found.calls) < READS_SHOWN:
-                await found.explore(read, lambda one: suggestions.of(one, writer))
+            await found.explore(read, lambda one: suggestions.of(one, writer))
+    # A teacher that is shown no value for a parameter makes one up.
+    shown = nlargest(READS_SHOWN, found.calls, key=lambda call: len(tool.parameters.keys() & dict(all_fields(call))))
     others = [task for task in material.worlds if task.question and task.kind == world.kind]
     others = chance.sample(others, min(REQUESTS_SHOWN, len(others)))
-    question = await writer.new_task(
-        tool, world.system or env.instructions, found.calls, [one.question for one in others]
-    )
+    question = await writer.new_task(tool, world.system or env.instructions, shown, [one.question for one in others])
     return WrittenTask(
         id=name,
         question=(env.redact or str)(question),
@@ -105,3 +112,8 @@ async def _write(
         derived_from=sorted(filter(None, {world.id, *found.task_ids, *(one.id for one in others)})),
         usage=writer.usage,
     )
+
+
+def _subject(tool: Tool) -> set[str]:
+    """Tools that work on the same records have words in common."""
+    return stems(" ".join([tool.name, *tool.parameters]))

@@ -13,7 +13,7 @@ from reactune.scoring.seen import pieces, stems
 from reactune.synthesis.material import Material, Turn, arguments_of
 from reactune.synthesis.values import (
     Argument,
-    fields,
+    all_fields,
     is_stated,
     key,
     named_values,
@@ -150,8 +150,8 @@ class CallSequence:
                 return self._one_of(names, result_fields(self.calls[place]), f"from call {place + 1}")
         if was_said:
             return None
-        names = names_of(old, (field for step in turn.earlier for field in _all_fields(step)))
-        latest = (self._one_of(names, _all_fields(step), AS_BEFORE) for step in reversed(self._earlier))
+        names = names_of(old, (field for step in turn.earlier for field in all_fields(step)))
+        latest = (self._one_of(names, all_fields(step), AS_BEFORE) for step in reversed(self._earlier))
         return next(filter(None, latest), None)
 
     def _one_of(self, names: set[str], among: Iterable[tuple[str, Any]], origin: str) -> Argument | None:
@@ -159,7 +159,3 @@ class CallSequence:
         if not (values := values_under(names, among)):
             return None
         return Argument(self._chance.choice(values), origin=origin if len(values) == 1 else "")
-
-
-def _all_fields(step: Step) -> list[tuple[str, Any]]:
-    return [*fields(step.input), *result_fields(step)]

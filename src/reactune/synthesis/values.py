@@ -47,6 +47,10 @@ def result_fields(step: Step) -> list[tuple[str, Any]]:
     return list(fields(from_literal(step.observation or "")))
 
 
+def all_fields(step: Step) -> list[tuple[str, Any]]:
+    return [*fields(step.input), *result_fields(step)]
+
+
 def names_of(value: Any, among: Iterable[tuple[str, Any]]) -> set[str]:
     return {name for name, one in among if key(one) == key(value)}
 
