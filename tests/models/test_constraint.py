@@ -13,7 +13,7 @@ import torch
 import reactune
 from reactune.config.schema import ModelConfig
 from reactune.core.messages import Message, ToolCall
-from reactune.core.records import FINISH, Episode, Task
+from reactune.core.records import FINISH, Episode, Step, Task
 from reactune.evaluation.arms import FEW_SHOT, TUNED, ZERO_SHOT, Live, build_arm
 from reactune.models import open_model
 from reactune.models.base import CacheHandle, Sampling
@@ -25,6 +25,9 @@ from reactune.models.torch_engine.padded_engine import PaddedEngine
 from reactune.models.torch_engine.requests import Limits
 from reactune.prompts.formats import FORMATS
 from reactune.prompts.grammar import Grammar
+from reactune.prompts.prompt import Prompt
+from reactune.rollout.policies.confidence import Rating
+from reactune.rollout.policies.prompted import ModelPolicy
 from reactune.run import Run
 from reactune.student.card import RECORD_FILE
 from reactune.tools.schemas import schema_tool
@@ -85,6 +88,26 @@ def test_each_path_of_the_torch_engine(tokenizer, engine):
         assert_is_a_valid_call(reply)
     for chat, reply in zip(CHATS, written, strict=False):
         assert_is_greedy_under_a_mask(tiny_network(tokenizer), template, chat, SAMPLING, reply)
+
+
+@pytest.mark.parametrize("form", ["react", "pause"])
+@pytest.mark.parametrize(
+    ("given", "constrained", "is_rewritten"),
+    [("Tromsø, yes", True, False), ("Oslo", True, True), ("", True, True), ("Oslo", False, False)],
+)
+def test_an_unnamed_input_is_written_again_only_if_its_tool_refuses_it(
+    tokenizer, form, given, constrained, is_rewritten
+):
+    async def step_after(call):
+        async with aclosing(LocalModel("tiny", tiny_network(tokenizer), ChatTemplate(tokenizer))) as model:
+            policy = ModelPolicy(model, Prompt("", FORMATS[form], TOOLS), 40, rating=Rating(), constrained=constrained)
+            episode = Episode.of(Task(id="", question="?"), source="student")
+            [step] = await policy.sample(episode, [], 0, 0, call, Grammar(r'start: "\n"'))
+        return step, episode.usage.completion_tokens
+
+    step, tokens = asyncio.run(step_after(FORMATS[form].render_reply(Step(thought="So.", tool="time", input=given))))
+    assert (step.thought, step.tool, tokens > 2) == ("So.", "time", is_rewritten)
+    assert TOOLS[1].takes(step.input) if is_rewritten else step.input == given
 
 
 def test_a_tokenizer_without_bytes_is_refused_with_the_way_out():

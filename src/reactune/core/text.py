@@ -85,6 +85,15 @@ def from_json(text: str) -> Any:
         return text
 
 
+def leading_object(text: str) -> dict[str, Any] | None:
+    """The JSON object that `text` begins with."""
+    try:
+        value = well_formed_json(json.JSONDecoder().raw_decode(text)[0])
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
 class _Missing(ast.NodeTransformer):
     """pandas prints an empty cell as `nan`."""
 

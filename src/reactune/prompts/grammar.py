@@ -173,6 +173,14 @@ class Rules:
         return self.json_object(members, other=f"{key} COLON value")
 
 
+def input_grammar(tool: Tool) -> Grammar | None:
+    """Of a call's input alone, as a JSON object. None if the tool's schema cannot be compiled."""
+    rules = Rules()
+    # The object's last token often holds the end of the call too.
+    lark = rules.lark(rf'" "? {rules.json_object(rules.arguments(tool))} "]"? "\n"?')
+    return None if fault_of(lark) else Grammar(lark, is_demanded=True)
+
+
 def _as_dict(schema: Any) -> dict[str, Any]:
     return schema if isinstance(schema, dict) else {}
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal
 
+from reactune.tools.arguments import misfit
 from reactune.tools.tool import TOOL_NAME, Arguments, Parameter, Tool, as_json, callable_name, find_tool
 from reactune.tools.workspace import Workspace
 
@@ -94,12 +95,9 @@ def without_padding(value: Any, key: str = "") -> Any:
 
 def fits_its_schema(name: str | None, arguments: object, offered: Iterable[dict[str, Any]]) -> bool:
     """By every rule of the caller's own schema, which may have changed since a student learnt the tool."""
-    from jsonschema import Draft202012Validator
-    from referencing import Registry
-
     schemas = (one["function"].get("parameters") or {} for one in offered if one["function"]["name"] == name)
-    try:  # with an empty registry, no reference is fetched
-        return all(Draft202012Validator(schema, registry=Registry()).is_valid(arguments) for schema in schemas)
+    try:
+        return not any(misfit(arguments, schema) for schema in schemas)
     except Exception:  # a broken schema can raise anything
         return False
 

@@ -16,7 +16,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from reactune.core.records import Step
-from reactune.tools.arguments import BadArguments, BadNumber, Blank, other_spellings, readings
+from reactune.tools.arguments import BadArguments, BadNumber, Blank, misfit, other_spellings, readings
 from reactune.tools.shapes import is_structured, shape
 from reactune.tools.workspace import Workspace
 
@@ -88,6 +88,13 @@ class Tool:
             problems.append(problem)
         raise problems[0]
 
+    def takes(self, given: str | Arguments) -> bool:
+        try:
+            self.bind(given)
+        except BadArguments:
+            return False
+        return True
+
     def canonical(self, given: str | Arguments) -> Arguments:
         """An input as named JSON values in the parameters' order: the same however it was spelt."""
         bound = self.bind(given)
@@ -114,6 +121,8 @@ class Tool:
                 bound[name] = None
             elif parameter.required or not is_blank:
                 bound[name] = self._convert(name, str(value) if isinstance(value, Blank) else value)
+        if self.strict and (broken := misfit(as_json(bound), self.given_schema or {})):
+            raise BadArguments(broken)
         return bound
 
     def _convert(self, name: str, value: Any) -> Any:

@@ -29,10 +29,11 @@ def in_schema(schema):
 
 
 @pytest.mark.slow
-def test_a_student_that_never_wrote_json_is_held_to_each_schema(tmp_path, tiny_model):
+@pytest.mark.parametrize("form", ["compact", "react"])
+def test_a_student_that_never_wrote_json_is_held_to_each_schema(tmp_path, tiny_model, form):
     chats = [logged(f"Say {n}.", ("echo", {"text": "tea"}, "tea"), "Done.", success=True) for n in range(8)]
     settings = {
-        "agent": {"format": "compact", "max_reply_tokens": 24},
+        "agent": {"format": form, "max_reply_tokens": 24},
         "student": {"model": str(tiny_model), "dtype": "float32", "device": "cpu"},
         "train": {"method": "full", "epochs": 12, "learning_rate": 0.02, "batch_size": 1, "swaps": 0},
     }

@@ -4,7 +4,7 @@ import json
 import re
 
 from reactune.core.records import FINISH, Step
-from reactune.core.text import well_formed_json
+from reactune.core.text import leading_object
 from reactune.prompts.formats.labels import clean_thought, without_reasoning
 from reactune.prompts.formats.react import ReactFormat
 from reactune.prompts.grammar import Rules
@@ -46,22 +46,14 @@ class JsonFormat(ReactFormat):
         step, text = super().parse(reply, cut_off=cut_off), without_reasoning(reply)
         if step.tool != FINISH and not step.input:
             return _read_blob(text.partition("\nObservation")[0]) or step
-        if step.tool != FINISH and (named := _leading_object(step.input_text)) is not None:
+        if step.tool != FINISH and (named := leading_object(step.input_text)) is not None:
             step.input = named
         return step
 
 
-def _leading_object(text: str) -> dict[str, object] | None:
-    try:
-        value = well_formed_json(json.JSONDecoder().raw_decode(text)[0])
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
-
-
 def _read_blob(text: str) -> Step | None:
     start = _BLOB.search(text)
-    blob = _leading_object(text[start.end() :]) if start else None
+    blob = leading_object(text[start.end() :]) if start else None
     if not (start and blob and isinstance(name := blob.get("action"), str)):
         return None
     given = blob.get("action_input", "")

@@ -50,7 +50,7 @@ class Rater:
                 return self._least(tokens, logprobs, *action)
             if is_reply and self._free.replies and self._is_native:  # no token announces such a reply
                 return 1.0
-        return _probability(logprobs)
+        return least_probability(logprobs)
 
     def hopeless(self, tokens: Sequence[str], logprobs: Sequence[float]) -> tuple[float, str] | None:
         """The most that its confidence can still be, and the doubt, once no ending would pass the gate."""
@@ -60,11 +60,11 @@ class Rater:
         else:
             line = (self._opening + "".join(tokens)).rpartition("\n")[2]
             routes = [route for route, opening in self._openings.items() if opening.startswith(line)]
-            confidence = 1.0 if self._free else _probability(logprobs)
+            confidence = 1.0 if self._free else least_probability(logprobs)
         needed = min(map(self._needs, routes or self._openings))
         if confidence >= needed:
             return None
-        return min(confidence, _probability(logprobs)), CLOSED_ROUTE if needed == math.inf else LOW_CONFIDENCE
+        return min(confidence, least_probability(logprobs)), CLOSED_ROUTE if needed == math.inf else LOW_CONFIDENCE
 
     def _action(self, tokens: Sequence[str]) -> tuple[str, int] | None:
         """The route of its first action, and where in the text that starts."""
@@ -78,10 +78,10 @@ class Rater:
         last = place + len(self._openings[route]) - 1 if route == FINISH and self._free.replies else math.inf
         starts = accumulate(map(len, tokens), initial=len(self._opening))
         rated = zip(starts, tokens, logprobs, strict=False)
-        return _probability(
+        return least_probability(
             [logprob for start, token, logprob in rated if first < start + max(1, len(token)) and start < last]
         )
 
 
-def _probability(logprobs: Sequence[float]) -> float:
+def least_probability(logprobs: Sequence[float]) -> float:
     return round(math.exp(min([0.0, *logprobs])), 4)

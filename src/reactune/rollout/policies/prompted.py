@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from reactune.core.messages import Message, Reply
 from reactune.core.records import FINISH, Episode, Step, last_exchange
-from reactune.core.text import digest
+from reactune.core.text import digest, leading_object
 from reactune.models.base import CacheHandle, Model, Sampling
-from reactune.prompts.grammar import Grammar
+from reactune.prompts.grammar import Grammar, input_grammar
 from reactune.prompts.prompt import Prompt
 from reactune.rollout.policies.base import Policy
-from reactune.rollout.policies.confidence import Rater, Rating
+from reactune.rollout.policies.confidence import Rater, Rating, least_probability
 from reactune.rollout.policies.echoes import Echoes
-from reactune.tools.tool import canonical
+from reactune.tools.tool import canonical, find_tool
 
 
 @dataclass
@@ -93,8 +93,23 @@ class ModelPolicy(Policy):
             confidence = rater.confidence(reply.tokens, reply.logprobs, is_reply=steps[0].tool == FINISH)
             for step in steps:
                 step.confidence = confidence
+        # Only a model that returns its tokens keeps to a grammar.
+        if self.constrained and reply.token_ids and not form.names_arguments:
+            await self._make_valid(episode, steps[0])
         self._echoes.note(len(messages), reply, steps[0])
         return steps
+
+    async def _make_valid(self, episode: Episode, step: Step) -> None:
+        """Values without names have no grammar, so an input that its tool refuses is written again, as JSON."""
+        prompt = self.prompt.for_episode(episode)
+        tool = find_tool(step.tool, prompt.tools) if step.is_call else None
+        if not tool or tool.takes(step.input or "") or not (grammar := input_grammar(tool)):
+            return
+        opening = prompt.form.call_opening(step.thought, tool.name)
+        reply = await self.go_on(episode, opening, grammar)
+        if (named := leading_object(reply.text.removeprefix(opening).lstrip())) is not None:
+            step.input = named
+            step.confidence = step.confidence and min(step.confidence, least_probability(reply.logprobs))
 
     async def go_on(self, episode: Episode, opening: str, grammar: Grammar) -> Reply:
         """The next reply as it was written, with no format to read it."""

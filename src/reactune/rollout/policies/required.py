@@ -8,7 +8,6 @@ from reactune.core.text import common_length
 from reactune.prompts.grammar import Grammar
 from reactune.rollout.policies.base import Policy
 from reactune.rollout.policies.prompted import ModelPolicy
-from reactune.tools.arguments import BadArguments
 from reactune.tools.tool import Tool, canonical, find_tool
 
 _MOST_INPUTS_COMPARED = 8
@@ -80,9 +79,4 @@ class RequiredCall(Policy):
 
 def _binds(step: Step, tools: Sequence[Tool]) -> bool:
     tool = find_tool(step.tool, tools)
-    assert tool
-    try:
-        tool.bind(step.input or "")
-    except BadArguments:
-        return False
-    return True
+    return bool(tool and tool.takes(step.input or ""))

@@ -1,20 +1,18 @@
-"""Structured outputs: a reply in JSON, and calls of strict tools. Whoever wrote them, none leaves that does not fit."""
+"""Structured outputs: whoever wrote a reply in JSON, it does not leave unless it fits its schema."""
 
 import json
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError
-from referencing import Registry
 
 from reactune.core.records import FINISH, Episode, Step, final_answer
 from reactune.prompts.grammar import Grammar, exact_json, fault_of
-from reactune.rollout.actions import as_bound, calls_or_reply
+from reactune.rollout.actions import calls_or_reply
 from reactune.rollout.policies.base import Policy
+from reactune.rollout.policies.confidence import least_probability
 from reactune.rollout.policies.prompted import ModelPolicy
-from reactune.tools.tool import Tool, find_tool
+from reactune.tools.arguments import misfit
 
 Schema = dict[str, Any]
 
@@ -25,30 +23,11 @@ def check_enforceable(schema: Schema, name: str) -> None:
         Draft202012Validator.check_schema(schema)
         if fault := fault_of(_lark(schema)):
             raise ValueError(f"{name} cannot be enforced: {fault.partition('JSON schema: ')[2] or fault}")
-        _misfit(None, schema)
+        misfit(None, schema)
     except SchemaError as error:
         raise ValueError(f"{name} is not a JSON Schema: {error.message}") from None
     except RecursionError:
         raise ValueError(f"{name} cannot be enforced: it is too deep, or refers to nothing but itself") from None
-
-
-@dataclass
-class StrictCalls(Policy):
-    """For the calls that no grammar held: a teacher's, another server's, and those of formats with unnamed values."""
-
-    policy: Policy
-    tools: Sequence[Tool]
-
-    async def next_steps(self, episode: Episode) -> list[Step]:
-        steps = await self.policy.next_steps(episode)
-        for step, bound in zip(steps, as_bound(steps, self.tools), strict=True):
-            tool = find_tool(step.tool, self.tools) if step.is_call and not bound.fault else None
-            if tool and tool.strict and (misfit := _misfit(bound.input, tool.given_schema or {})):
-                step.fault, step.observation = "bad_arguments", f"Wrong input for {tool.name}: {misfit}."
-        return steps
-
-    async def back_off(self, episode: Episode) -> list[Step]:
-        return await self.policy.back_off(episode)
 
 
 @dataclass
@@ -74,8 +53,7 @@ class JsonReply(Policy):
             opening = self.actor.prompt.form.reply_opening(own.thought)
             reply = await self.actor.go_on(episode, opening, Grammar(_lark(self.schema), is_demanded=True))
             text = None if reply.cut_off else self._fitting(reply.text.removeprefix(opening))
-            least = round(math.exp(min([0.0, *reply.logprobs])), 4)
-            own.confidence = own.confidence and min(own.confidence, least)
+            own.confidence = own.confidence and min(own.confidence, least_probability(reply.logprobs))
         if not text:
             told = f"Give the answer as JSON alone, which fits this schema: {json.dumps(self.schema)}"
             return [Step(reply=own.input_text, fault="no_action", observation=told)]
@@ -86,15 +64,10 @@ class JsonReply(Policy):
         """The JSON at its start."""
         try:
             value, end = json.JSONDecoder().raw_decode(text := text.lstrip())
-            return None if _misfit(value, self.schema) else text[:end]
+            return None if misfit(value, self.schema) else text[:end]
         except (ValueError, RecursionError):
             return None
 
 
 def _lark(schema: Schema) -> str:
     return f'start: " "? json\njson: {exact_json(schema)}'
-
-
-def _misfit(value: Any, schema: Schema) -> str:
-    errors = Draft202012Validator(schema, registry=Registry()).iter_errors(value)  # no reference is fetched
-    return next((error.message for error in errors), "")

@@ -26,7 +26,7 @@ from reactune.rollout.policies.base import Policy
 from reactune.rollout.policies.confidence import Rating
 from reactune.rollout.policies.prompted import ModelPolicy
 from reactune.rollout.policies.required import RequiredCall
-from reactune.rollout.policies.structured import JsonReply, StrictCalls
+from reactune.rollout.policies.structured import JsonReply
 from reactune.server.api.limits import StopAt, TokenLimit
 from reactune.server.api.memory import Memory
 from reactune.server.api.protocol import (
@@ -172,8 +172,6 @@ def chat_routes(name: str, teacher: Teacher | None, memory: Memory) -> APIRouter
             )
             if required:
                 chosen = RequiredCall(actor, required, len(start), own.prompt.tools)
-            if any(tool.strict for tool in player.prompt.tools):
-                chosen = StrictCalls(chosen, player.prompt.tools)
             if request.stop:
                 chosen = StopAt(chosen, request.stop)
             return chosen if schema is None else JsonReply(chosen, actor, schema)
