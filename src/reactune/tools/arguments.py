@@ -75,15 +75,6 @@ def _keyword(value: str, names: Sequence[str]) -> re.Match[str] | None:
     return None
 
 
-def misfit(value: Any, schema: dict[str, Any]) -> str:
-    """The first rule of a JSON Schema that the value breaks. Empty if it keeps them all."""
-    from jsonschema import Draft202012Validator
-    from referencing import Registry
-
-    errors = Draft202012Validator(schema, registry=Registry()).iter_errors(value)  # no reference is fetched
-    return next((error.message for error in errors), "")
-
-
 def other_spellings(value: Any) -> Iterator[Any]:
     """What a value may stand for where its type does not fit: the number 7 for the text, or "1, 2" for a list."""
     if isinstance(value, int | float):

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal
 
-from reactune.tools.arguments import misfit
 from reactune.tools.tool import TOOL_NAME, Arguments, Parameter, Tool, as_json, callable_name, find_tool
+from reactune.tools.validation import misfit
 from reactune.tools.workspace import Workspace
 
 _TYPES: dict[str, Any] = {"string": str, "integer": int, "number": float, "boolean": bool, "object": dict, "null": None}
@@ -97,7 +97,8 @@ def fits_its_schema(name: str | None, arguments: object, offered: Iterable[dict[
     """By every rule of the caller's own schema, which may have changed since a student learnt the tool."""
     schemas = (one["function"].get("parameters") or {} for one in offered if one["function"]["name"] == name)
     try:
-        return not any(misfit(arguments, schema) for schema in schemas)
+        # Unless a tool is strict, its teacher often leaves the time zone out of a `date-time`.
+        return not any(misfit(arguments, schema, formats=False) for schema in schemas)
     except Exception:  # a broken schema can raise anything
         return False
 

@@ -16,8 +16,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
 from reactune.core.records import Step
-from reactune.tools.arguments import BadArguments, BadNumber, Blank, misfit, other_spellings, readings
+from reactune.tools.arguments import BadArguments, BadNumber, Blank, other_spellings, readings
 from reactune.tools.shapes import is_structured, shape
+from reactune.tools.validation import misfit
 from reactune.tools.workspace import Workspace
 
 Arguments = dict[str, Any]

@@ -78,6 +78,23 @@ def test_nor_does_a_call_that_breaks_a_strict_schema(url, server):
     assert "'Oslo' does not match" in server.requests[-1]["messages"][-1]["content"]
 
 
+@pytest.mark.parametrize(
+    ("name", "wrong", "right"),
+    [
+        ("date", "2024-02-30", "2024-02-29"),
+        ("date-time", "2024-01-01", "2024-01-01T10:00:00Z"),
+        ("email", "é", "a@b.c"),
+    ],
+)
+def test_a_format_is_one_of_the_rules(url, server, name, wrong, right):
+    schema = {"type": "object", "properties": {"text": {"type": "string", "format": name}}}
+    server.script(completion(f"Action: echo[{wrong}]"), completion(f"Action: echo[{right}]"))
+    [call] = chat(url, tools=[strict_tool(schema)]).choices[0].message.tool_calls
+    assert json.loads(call.function.arguments) == {"text": right}
+    server.script(completion(f'Action: finish[{{"text": "{wrong}"}}]'), completion(f'{{"text": "{right}"}}]'))
+    assert json.loads(chat(url, response_format=in_schema(schema)).choices[0].message.content) == {"text": right}
+
+
 def test_a_schema_that_cannot_be_enforced_gets_400_with_the_reason(url, server):
     reasons = {
         "uniqueItems": {"properties": {"text": {"type": "array", "uniqueItems": True}}},

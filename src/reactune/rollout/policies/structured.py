@@ -12,7 +12,7 @@ from reactune.rollout.actions import calls_or_reply
 from reactune.rollout.policies.base import Policy
 from reactune.rollout.policies.confidence import least_probability
 from reactune.rollout.policies.prompted import ModelPolicy
-from reactune.tools.arguments import misfit
+from reactune.tools.validation import misfit
 
 Schema = dict[str, Any]
 
