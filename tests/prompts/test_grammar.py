@@ -158,6 +158,12 @@ def test_an_unknown_tool_is_refused(accepts, form, call):
     assert [accepts(prompt_of(form).grammar, call.format(name)) for name in ("book", "books")] == [True, False]
 
 
+@pytest.mark.parametrize("form", ["react", "pause", "compact", "json"])
+def test_with_no_tool_on_offer_there_is_only_the_answer(accepts, form):
+    lark, steps = Prompt("", FORMATS[form], []).grammar, [Step(tool=FINISH, input="No."), Step(tool="book", input={})]
+    assert [accepts(lark, rendered(form, [step])) for step in steps] == [True, False]
+
+
 def test_an_argument_comes_once_and_a_function_is_held_to_its_annotations(accepts):
     def count(items: list[int], label: str | None = None): ...
 

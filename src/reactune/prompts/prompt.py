@@ -55,7 +55,7 @@ class Prompt:
 
     @cached_property
     def grammar(self) -> str | None:
-        return self.form.grammar(self.tools)
+        return self.form.grammar(self.tools) if self.method.uses_tools else None
 
     @cached_property
     def shared(self) -> list[Message]:

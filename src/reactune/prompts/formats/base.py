@@ -48,8 +48,6 @@ class Format(ABC):
 
     def grammar(self, tools: Sequence[Tool], *, must_call: bool = False) -> str | None:
         """Of a turn in which any call that is begun is valid. With `must_call`, of one call and nothing else."""
-        if not tools:  # the instructions may describe some
-            return None
         if lark := self._compiling(tools, (), must_call):
             return lark
         loose = [tool.name for tool in tools if not self._compiling([tool], (), must_call)]
