@@ -14,9 +14,10 @@ from reactune.core.records import Step, exchanges
 from reactune.rollout.actions import act
 from reactune.run import Run
 from reactune.store.folder import RunFolder
+from reactune.synthesis.material import Material
 from reactune.synthesis.values import is_stated
 from reactune.synthesis.writer import read_objects
-from tests.support import completion, read_lines, refusal, stored_text, write_lines
+from tests.support import chat, completion, read_lines, refusal, stored_text, write_lines
 from tests.synthesis.library import BOOKS, asked_for, faithful, logged, shelf, task, write_agent
 
 
@@ -66,6 +67,17 @@ def test_a_value_from_a_result_is_kept_from_the_teacher_and_others_are_drawn_fro
     # No logged user asked for the second book of a shelf.
     assert {"Ulysses", "Ivanhoe", "Rebecca"} & {find.input["title"] for _, (find, _) in lendings}
     assert any("give_back(book_id=<as before>)" in one["messages"][-1]["content"] for one in server.requests)
+
+
+@pytest.mark.parametrize(("request_", "must_be_said"), [("May I borrow Walden?", True), ("Lend me the usual.", False)])
+def test_a_parameters_only_value_may_go_unsaid_only_if_users_leave_it_unsaid(tmp_path, server, request_, must_be_said):
+    lending = ("find", {"title": "Walden"}, '{"book_id": "B900"}'), ("lend", {"book_id": "B900"}, '{"lent": true}')
+    chats = [chat(f"{request_} I am {name}.", *lending, "Done.", task_id=name, reward=1) for name in "xyz"]
+    with Run.open(write_agent(tmp_path, server, chats), tmp_path / "run", None, quiet=True) as run, run.locked():
+        run.import_and_derive()
+        material = Material(run, run.folder.read(run.folder.episodes))
+    assert material.is_usual("find", "title", "Walden") != must_be_said
+    assert not material.is_usual("lend", "book_id", "B900")  # it was looked up
 
 
 def test_nothing_comes_from_a_held_out_task(compose, server):

@@ -11,8 +11,8 @@ import reactune
 from reactune import InputError
 from reactune.run import Run
 from reactune.synthesis.material import Material
-from tests.support import ChatServer, command, completion, read_lines, refusal, stored_text
-from tests.synthesis.library import asked_for, faithful, write_agent
+from tests.support import ChatServer, command, completion, read_lines, refusal, stored_text, write_lines
+from tests.synthesis.library import BOOKS, asked_for, faithful, logged, task, write_agent
 
 NO_TASKS = {"env": {"tasks": None, "logs": None, "eval_share": 0.4}, "score": None}
 
@@ -52,7 +52,7 @@ def test_a_new_task_is_kept_only_if_its_attempts_agree(tmp_path, teacher):
     funnel = reactune.filter(tmp_path / "run", quiet=True)
     assert days_in(read_lines(tmp_path / "run" / "kept.jsonl")) == {2, 4, 6}
     assert (funnel.collected_by_source["new-task"], funnel.kept_by_source) == (12, {"import": 3, "new-task": 3})
-    assert dict(funnel.commonest_reasons())["a new task whose attempts agree on no call that ran"] == 6
+    assert dict(funnel.commonest_reasons())["a new task whose attempts differ, or made no call that ran"] == 6
 
 
 def test_show_tells_attempts_at_written_tasks_from_the_others(tmp_path, teacher):
@@ -108,6 +108,17 @@ def test_nothing_is_written_or_solved_twice(tmp_path, teacher):
     sent = len(teacher.requests)
     collect(tmp_path, teacher)
     assert len(teacher.requests) == sent
+
+
+def test_what_is_written_from_a_written_task_lists_that_tasks_sources_too(tmp_path, teacher):
+    config = write_agent(tmp_path, teacher, [logged("a")], collect={"new_tasks": 6}, agent={"format": "react"})
+    write_lines(tmp_path / "tasks.jsonl", [*map(task, BOOKS), *(task("b") | {"id": f"b{n}"} for n in range(20))])
+    for settings in {}, {"collect.new_tasks": 12, "collect.backwards": 12}:
+        episodes = reactune.collect(config, out=tmp_path / "run", settings=settings, quiet=True)
+    sources = {one.task_id: set(one.derived_from) for one in episodes}
+    pairs = [(name, other) for name in sources for other in sources[name] if other.startswith("new-task")]
+    assert {name.rpartition("-")[0] for name, _ in pairs} == {"new-task", "synthetic"}
+    assert all(sources[other] <= sources[name] for name, other in pairs)
 
 
 def test_redaction_reaches_the_written_tasks(tmp_path, teacher):

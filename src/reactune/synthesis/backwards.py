@@ -15,7 +15,7 @@ from reactune.rollout.context import RunContext
 from reactune.rollout.driver import Play
 from reactune.synthesis.material import Material, Turn, arguments_of, messages_to_write
 from reactune.synthesis.sequences import AS_BEFORE, CallSequence
-from reactune.synthesis.values import Argument, is_stated, key, names_of, result_fields, values_under
+from reactune.synthesis.values import Argument, is_stated, names_of, result_fields, stands_in, values_under
 from reactune.synthesis.writer import Call, CallList, Writer
 from reactune.tools.tool import Tool
 
@@ -84,7 +84,7 @@ class Composer:
             episode.stop_reason, episode.error = "error", str(fault)
         episode.success, episode.usage = bool(episode.steps), writer.usage
         episode.verdict = None if episode.success else episode.verdict or "No calls ran without fault."
-        episode.derived_from = sorted(filter(None, sources))
+        episode.derived_from = self._material.lineage(sources)
         return episode
 
     async def _find_calls(
@@ -156,8 +156,7 @@ def _as_calls(turn: Turn, material: Material) -> list[Call]:
             result = result_fields(turn.calls[number])
             if len(values_under(names_of(value, result), result)) == 1:
                 return Argument(value, origin=f"from call {number + 1}")
-        is_earlier = any(key(value) in f"{step.input_text} {step.observation}" for step in turn.earlier)
-        return Argument(value, origin=AS_BEFORE if is_earlier else "")
+        return Argument(value, origin=AS_BEFORE if stands_in(value, turn.earlier) else "")
 
     return [
         (str(step.tool), {name: argument(place, name, value) for name, value in arguments_of(step).items()})

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
@@ -13,7 +13,7 @@ from reactune.core.text import digest, from_literal
 from reactune.envs.safeguards import can_run
 from reactune.rollout.context import RunContext
 from reactune.scoring.seen import pieces
-from reactune.synthesis.values import Pool, fields, key, result_fields
+from reactune.synthesis.values import Pool, fields, is_stated, key, result_fields, stands_in
 from reactune.tools.tool import Tool
 
 MOST_CALLS = 5
@@ -70,9 +70,10 @@ class Material:
         self._patterns = Counter(turn.tools for turn in self.turns)
         self.arguments, self._outlines = Pool(), defaultdict[str | None, set[Hashable]](set)
         self._users: defaultdict[Hashable, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        self._unasked: defaultdict[Hashable, set[str]] = defaultdict(set)
         for turn in self.turns:
-            for step in turn.calls:
-                self._learn(step, turn)
+            for place, step in enumerate(turn.calls):
+                self._learn(step, turn, [*turn.earlier, *turn.calls[:place]])
         self._values_by_world: dict[str, Pool] = {}
 
     def _turns(self, episode: Episode) -> Iterator[Turn]:
@@ -91,10 +92,12 @@ class Material:
         has_failed = result.get("error") if isinstance(result, dict) else _opening(step) in self._complaints
         return not (has_failed or step.found_nothing(self._empty_results))
 
-    def _learn(self, step: Step, turn: Turn) -> None:
+    def _learn(self, step: Step, turn: Turn, before: Sequence[Step]) -> None:
         for name, value in arguments_of(step).items():
             self.arguments.add([((step.tool, name), value), (name, value)], turn.task_id)
             self._users[step.tool, name][key(value)].add(turn.task_id)
+            if not (is_stated(value, turn.request) or stands_in(value, before)):
+                self._unasked[step.tool, name, key(value)].add(turn.task_id)
         if turn.was_right:
             self._outlines[step.tool].add(_outline(step))
 
@@ -104,9 +107,16 @@ class Material:
         return self._ran(step) and (not usual or _outline(step) in usual)
 
     def is_usual(self, tool: str | None, name: str, value: Any) -> bool:
-        """Whether the parameter nearly always has this value, so that no request has to say it."""
+        """Whether the parameter nearly always has this value, and the agent gives it without being told."""
+        if len(self._unasked.get((tool, name, key(value)), ())) < _FEWEST_TASKS_FOR_A_HABIT:
+            return False
         tasks = {spelt: len(ids) for spelt, ids in self._users.get((tool, name), {}).items()}
-        return tasks.get(key(value), 0) >= max(_FEWEST_TASKS_FOR_A_HABIT, _SHARE_OF_A_HABIT * sum(tasks.values()))
+        return tasks[key(value)] >= _SHARE_OF_A_HABIT * sum(tasks.values())
+
+    def lineage(self, task_ids: Collection[str]) -> list[str]:
+        """These tasks, and those that a written one among them was written from."""
+        sources = (name for task in filter(None, map(self._tasks.get, task_ids)) for name in task.derived_from)
+        return sorted(filter(None, {*task_ids, *sources}))
 
     def values_in_world_of(self, task_id: str) -> Pool:
         """What that task's world starts with, and what the tools have returned there."""

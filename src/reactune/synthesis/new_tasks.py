@@ -109,7 +109,7 @@ async def _write(
         question=(env.redact or str)(question),
         kind=world.kind if world.id else tool.name,
         world_of=world.id,
-        derived_from=sorted(filter(None, {world.id, *found.task_ids, *(one.id for one in others)})),
+        derived_from=material.lineage({world.id, *found.task_ids, *(one.id for one in others)}),
         usage=writer.usage,
     )
 

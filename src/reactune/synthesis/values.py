@@ -59,6 +59,10 @@ def values_under(names: set[str], among: Iterable[tuple[str, Any]]) -> list[Any]
     return list({key(value): value for name, value in among if name in names}.values())
 
 
+def stands_in(value: Any, calls: Iterable[Step]) -> bool:
+    return any(key(value) in f"{step.input_text} {step.observation}" for step in calls)
+
+
 def is_stated(value: Any, text: str) -> bool:
     """Whether the text gives all of it. A date may be spelt in words, and a number with separators."""
     numbers = set(map(by_value, NUMBER.findall(text)))

@@ -30,7 +30,8 @@ def caveats(
             "Your users may ask otherwise, so compare on real tasks before you switch."
         )
     if tasks and (unscored := len(held_out.everything) - len(tasks)):
-        yield f"{unscored} held-out tasks cannot be played and scored, and are left out of the success rates."
+        why = " A written task can be scored only if the teacher's attempts at it agreed." if written else ""
+        yield f"{unscored} held-out tasks cannot be played and scored, and are left out of the success rates.{why}"
     unanswered = {task.id for task in env.tasks.held_out if not task.answers}
     if agreed := sum(bool(task.answers) for task in tasks if task.id in unanswered):
         yield f"On {counted(agreed, 'task')}, success means agreeing with most of the teacher's samples, right or not."

@@ -99,7 +99,7 @@ def success(episodes: Sequence[Episode], context: Context) -> Drops:
         elif episode.source == "synthetic" and not episode.success:
             yield Drop(episode, "no calls ran, or no request gave all their arguments")
         elif episode.written and episode.success is None and episode.stop_reason == "finished":
-            yield Drop(episode, "a new task whose attempts agree on no call that ran")
+            yield Drop(episode, "a new task whose attempts differ, or made no call that ran")
         elif good_turns(episode):
             for part, was_right in zip(exchanges(episode.steps), episode.turn_success, strict=False):
                 places = () if was_right else range(part.start, part.stop)
