@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from reactune.benchmarks.desk.env import DeskConfig, DeskEnv
 from reactune.config.schema import AgentConfig
 from reactune.core.messages import Reply
-from reactune.core.records import Episode, Step
+from reactune.core.records import Episode, Step, final_answer
 from reactune.models.template import ChatTemplate
 from reactune.prompts.formats import FORMATS
 from reactune.prompts.prompt import Prompt
@@ -42,6 +42,8 @@ MAIL = function_tool(mail)
         ("json", 'Thought: t\nAction: search\nAction Input: "Oslo"', "search", "Oslo"),
         ("json", 't\nAction:\n```json\n{"action": "search", "action_input": "Oslo"}\n```', "search", "Oslo"),
         ("json", "Thought: t\nFinal Answer: 42", "finish", "42"),
+        ("compact", 'Thought: t\nAction: finish[answer="42"]', "finish", "42"),
+        ("compact", 'Thought: t\nAction: finish[total="42"]', "finish", 'total="42"'),
         ("pause", "Thought: t\nRequest: search: Oslo: city\nPAUSE\nResult: no\nAnswer: no", "search", "Oslo: city"),
         ("pause", "**Thought:** t\n**Request:** `search: Oslo`\nPAU", "search", "Oslo"),
         ("pause", "<think>Answer: no</think>Thought: t\nAnswer: 42", "finish", "42"),
@@ -95,11 +97,20 @@ def test_a_thought_and_its_call_survive_the_round_trip(name, to, message):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_an_empty_answer_that_is_learnt_reads_back_as_an_answer(name):
-    step = Step(tool="finish", input="")
+@pytest.mark.parametrize("answer", ["", 'answer="x"'])
+def test_an_answer_that_is_learnt_reads_back_as_that_answer(name, answer):
+    step = Step(tool="finish", input=answer)
     reply = Prompt("", FORMATS[name], [MAIL]).reply(Episode(task_id="", source="guide", question=""), [step])
     [read] = FORMATS[name].read(Reply(reply.content))
-    assert (read.tool, read.input_text, read.fault) == ("finish", "", None)
+    assert (read.tool, final_answer(read), read.fault) == ("finish", answer, None)
+
+
+@pytest.mark.parametrize("name", ["compact", "json"])
+def test_an_input_that_does_not_fit_is_shown_back_as_it_was_written(name):
+    step = Step(tool="mail", input="to Ann")
+    reply = Prompt("", FORMATS[name], [MAIL]).reply(Episode(task_id="", source="guide", question=""), [step])
+    [read] = FORMATS[name].read(Reply(reply.content))
+    assert read.input == step.input
 
 
 JSON = st.recursive(st.none() | st.booleans() | st.integers() | VALUE, lambda inner: st.lists(inner, max_size=3))

@@ -10,6 +10,7 @@ from itertools import count
 from reactune.core.messages import Message
 from reactune.core.records import FINISH, Episode, Example, Step, final_answer, turns
 from reactune.prompts.formats.base import Format
+from reactune.prompts.formats.text import TextFormat
 from reactune.prompts.methods import REACT, Method
 from reactune.tools.arguments import BadArguments
 from reactune.tools.schemas import offered_tools
@@ -113,9 +114,7 @@ class Prompt:
         if step.tool == FINISH:
             given = _reply_text(final_answer(step), self.form)
         else:
-            given = (
-                named_input(step, self.tools) if self.form.names_arguments else text_input(step, self.tools, self.form)
-            )
+            given = (_named_input if self.form.names_arguments else text_input)(step, self.tools, self.form)
         seen = (
             step.observation
             if step.tool == FINISH or not step.observation
@@ -139,10 +138,13 @@ def _bound(given: str | Arguments, step: Step, tools: Sequence[Tool]) -> Argumen
     return None
 
 
-def named_input(step: Step, tools: Sequence[Tool]) -> Arguments:
+def _named_input(step: Step, tools: Sequence[Tool], form: Format) -> str | Arguments:
+    """One that does not fit stays as it was written, where it can: a model copies what it is shown as its own."""
     if (bound := _bound(step.input or "", step, tools)) is not None:
         return bound
-    return step.input if isinstance(step.input, dict) else {"input": step.input or ""}
+    if isinstance(step.input, dict) or (isinstance(form, TextFormat) and form.carries(step)):
+        return step.input or ""
+    return {"input": step.input or ""}
 
 
 def text_input(step: Step, tools: Sequence[Tool], form: Format) -> str:

@@ -54,8 +54,11 @@ class CompactFormat(ReactFormat):
 
     def _parse(self, reply: str, *, cut_off: bool = False) -> Step:
         step = super().parse(reply, cut_off=cut_off)
-        if step.is_call and (named := _named(step.input_text)) is not None:
+        named = _named(step.input_text) if step.tool else None
+        if named is not None and step.is_call:
             step.input = named
+        elif named and list(named) == ["answer"] and isinstance(named["answer"], str):  # as the rules seem to ask
+            step.input = named["answer"]
         return step
 
     def result(self, text: str, limit: int | None) -> str:
