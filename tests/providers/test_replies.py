@@ -12,6 +12,7 @@ from reactune.logs.logged import Logged, Unread
 from reactune.logs.recorded import Recorded
 from reactune.providers.replies import events_of
 from reactune.server.proxy.requests import NotItsJob, allows, read_reply, read_request
+from reactune.tools.schemas import fits_its_schema
 from tests.logs.test_traces import (
     ANSWER,
     ARGUMENTS,
@@ -289,6 +290,23 @@ def test_a_student_makes_one_call_where_parallel_ones_are_off_and_takes_no_inter
     assert [allows(request, steps, 1) for steps in (1, 2)] == [True, False]
     taken = [is_its_job(route, {"input": ASKED}) for route in ("/v1/responses", "/v1beta/interactions")]
     assert taken == [True, False]
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize("route", ["/v1/chat/completions", "/v1/responses", "/v1/messages"])
+def test_a_students_call_keeps_the_formats_of_a_strict_tool(route, strict):
+    schema = {"type": "object", "properties": {"day": {"type": "string", "format": "date"}}}
+    tool, asked = {"name": "book", "strict": strict}, [{"role": "user", "content": ASKED}]
+    request = {
+        "/v1/chat/completions": {
+            "messages": asked,
+            "tools": [{"type": "function", "function": tool | {"parameters": schema}}],
+        },
+        "/v1/responses": {"input": asked, "tools": [tool | {"type": "function", "parameters": schema}]},
+        "/v1/messages": {"messages": asked, "tools": [tool | {"input_schema": schema}]},
+    }[route]
+    task, _ = read_request(route, request)
+    assert [fits_its_schema("book", {"day": day}, task.tools) for day in ("2026-05-01", "Friday")] == [True, not strict]
 
 
 def test_a_choice_whose_index_was_saved_as_text_is_read():

@@ -183,7 +183,7 @@ def _read_reasoning(message: dict[str, Any]) -> str:
     return text_of(message.get("reasoning_details") or [], "reasoning.text", "reasoning.summary")
 
 
-def read_tools(given: Any) -> list[dict[str, Any]]:
+def read_tools(given: Any, *, keep_strict: bool = False) -> list[dict[str, Any]]:
     """As a request lists them, from any of the usual layouts. Only functions are kept."""
     listed = from_json(given) if isinstance(given, str) else given
     tools = []
@@ -196,6 +196,8 @@ def read_tools(given: Any) -> list[dict[str, Any]]:
                 "description": function.get("description") or "",
                 "parameters": from_json(schema) if isinstance(schema, str) else schema,
             }
+            if keep_strict and function.get("strict"):
+                own["strict"] = True
             tools.append({"type": "function", "function": own})
     return tools
 

@@ -95,10 +95,10 @@ def without_padding(value: Any, key: str = "") -> Any:
 
 def fits_its_schema(name: str | None, arguments: object, offered: Iterable[dict[str, Any]]) -> bool:
     """By every rule of the caller's own schema, which may have changed since a student learnt the tool."""
-    schemas = (one["function"].get("parameters") or {} for one in offered if one["function"]["name"] == name)
+    named = (one["function"] for one in offered if one["function"]["name"] == name)
     try:
         # Unless a tool is strict, its teacher often leaves the time zone out of a `date-time`.
-        return not any(misfit(arguments, schema, formats=False) for schema in schemas)
+        return not any(misfit(arguments, one.get("parameters") or {}, formats="strict" in one) for one in named)
     except Exception:  # a broken schema can raise anything
         return False
 

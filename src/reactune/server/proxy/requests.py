@@ -81,7 +81,7 @@ def read_request(route: str, request: Any) -> tuple[Task, Conversation]:
             request = request | {"input": [{"role": "user", "content": request["input"]}]}
         if not (found := Exchanges(LogLayout()).read({"request": request})):
             raise NotItsJob(UNREADABLE)
-        said, tools = Conversation(), read_tools(found[1].tools)
+        said, tools = Conversation(), read_tools(found[1].tools, keep_strict=True)
         for message in read_turns(found[1].turns):
             said.add(message)
     except (ValueError, *ODD_LAYOUT) as error:
