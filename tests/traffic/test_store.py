@@ -2,8 +2,10 @@
 
 import json
 import random
+import sqlite3
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 import reactune
 from reactune.logs.recorded import Recorded
 from reactune.traffic import listing
-from reactune.traffic.database import tick
+from reactune.traffic.database import Database, StoreDown, tick
 from reactune.traffic.messages import Packed, read_messages, unpacked
 from reactune.traffic.tables import conversations
 from tests.support import stored_rows, stored_text
@@ -128,6 +130,22 @@ def test_writers_that_start_together_lose_nothing(tmp_path, either_store):
         assert sorted(outcomes(app)) == sorted(
             (str(6 * (tens + n)), True) for tens in (10, 20, 30, 40) for n in range(5)
         )
+
+
+def test_a_new_file_that_another_writer_holds_is_waited_for_but_not_for_ever(tmp_path, monkeypatch):
+    def journal_mode():
+        with closing(Database.in_file(tmp_path / "traffic.db")) as database, database.reading() as connection:
+            return connection.exec_driver_sql("PRAGMA journal_mode").scalar()
+
+    with closing(sqlite3.connect(tmp_path / "traffic.db")) as other, ThreadPoolExecutor(1) as pool:
+        other.execute("BEGIN IMMEDIATE")
+        with monkeypatch.context() as hurried, pytest.raises(StoreDown, match="locked"):
+            hurried.setattr("reactune.traffic.database._SECONDS_TO_WAIT_FOR_SQLITE", 0.05)
+            journal_mode()
+        opening = pool.submit(journal_mode)
+        wait([opening], timeout=0.3)
+        other.rollback()
+        assert opening.result() == "wal"
 
 
 def test_search_finds_words_in_any_case_and_ids_and_takes_no_wildcard(app):

@@ -40,7 +40,7 @@ _POSTGRESQL_DEFAULTS = {
     "tcp_user_timeout": "15000",
     "options": "-c idle_in_transaction_session_timeout=30s -c lock_timeout=60s",
 }
-_SQLITE_PRAGMAS = "journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON", "secure_delete=ON"
+_SQLITE_PRAGMAS = "synchronous=NORMAL", "foreign_keys=ON", "secure_delete=ON"
 _SECONDS_TO_WAIT_FOR_SQLITE = 20
 _NOW = bindparam("now", type_=state.c.clock.type)
 _TICK = (
@@ -189,9 +189,23 @@ def _postgresql(given: str) -> Engine:
 
 
 def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    _switch_to_wal(connection)
     for pragma in _SQLITE_PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
     connection.create_function("lower", 1, str.lower, deterministic=True)  # its own knows only ASCII
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    """If another writer holds a new file, SQLite refuses this at once, whatever the connection's timeout."""
+    deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_SQLITE
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
 
 
 def _create_tables(connection: Connection) -> None:
