@@ -42,6 +42,7 @@ def test_a_module_or_file_behind_the_tools_is_part_of_them(collect, server, tmp_
             stage(tmp_path / "run", quiet=True)
 
 
+@pytest.mark.slow
 def test_other_weights_in_a_models_folder_are_another_model(guided_run, tiny_model, tokenizer, tmp_path):
     folder = shutil.copytree(tiny_model, tmp_path / "model")
     reactune.train(guided_run, model=str(folder), quiet=True)

@@ -152,6 +152,7 @@ def test_assess_gives_the_bill_by_route_and_what_is_missing_and_keeps_nothing(tm
     assert found.training_minutes > 0 and list(tmp_path.iterdir()) == [log]
 
 
+@pytest.mark.slow
 def test_assess_prints_the_setting_and_needs_no_student(tmp_path):
     log = write_lines(tmp_path / "log.jsonl", (one for order in range(100, 105) for one in exchanges(order)))
     reactune.import_log(log, out=tmp_path / "run", quiet=True)

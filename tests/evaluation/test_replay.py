@@ -56,6 +56,7 @@ def logged(tmp_path, server, tiny_model):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_config_that_names_its_logs_runs_to_a_report_of_agreement(logged, server, capsys):
     report = reactune.run(logged / "agent.yaml", out=logged / "run")
     teacher, replay = report.replay.arms["teacher-few-shot"], report.replay
@@ -91,6 +92,7 @@ def test_a_history_that_does_not_fit_drops_the_exemplars_first_and_is_then_left_
 
 
 @pytest.mark.parametrize("expected", [False, True])
+@pytest.mark.slow
 def test_where_tools_run_the_log_is_an_arm_and_its_answers_are_no_ground_truth(tmp_path, server, expected):
     (tmp_path / "tools.py").write_text("def refund(order: int): ...\nEFFECTS = {refund: 'Done.'}")
     records = [

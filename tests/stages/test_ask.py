@@ -11,6 +11,7 @@ def ask(folder, server, *arguments, typed):
     return command("ask", folder, *arguments, *served, input=typed)
 
 
+@pytest.mark.slow
 def test_a_chat_remembers_and_asks_before_each_effect(shop, trained_shop, server):
     server.respond = in_steps("Thought: They asked.\nAction: refund[{question}]", "Action: finish[{seen}]")
     result = ask(shop, server, typed="1\ny\n2\nno\n3\n")

@@ -193,6 +193,7 @@ def test_the_estimate_counts_the_rows_that_are_trained(
     assert trained["rows"] == 5 * rows_each == round(guessed / 0.1 / rough_time._LEAST_SECONDS_PER_ROW)
 
 
+@pytest.mark.slow
 def test_to_write_down_a_derived_value_trains_nothing_again(imported):
     folder = imported(orders(6), **{"train.epochs": 0.2})
 

@@ -62,6 +62,7 @@ def test_the_advised_settings_score_the_smaller_student_where_arms_are_named(gui
     )
 
 
+@pytest.mark.slow
 def test_the_report_says_whether_more_episodes_would_help(guided_run):
     settings = {"train.sizes": [6], "env.eval_tasks": 12}
     reactune.train(guided_run, settings=settings, quiet=True)

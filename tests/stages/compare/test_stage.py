@@ -37,6 +37,7 @@ def test_figures_and_pairs_are_counted_from_each_arms_episodes(guided_run):
     assert (stored["rate"], stored["interval"]) == (0.5, pytest.approx([0.1876, 0.8124], abs=1e-4))
 
 
+@pytest.mark.slow
 def test_arms_run_at_different_times_meet_in_one_report(guided_run):
     with pytest.raises(reactune.InputError, match="reactune train"):
         reactune.compare(guided_run, quiet=True)
@@ -54,6 +55,7 @@ def test_the_results_of_a_replaced_student_leave_the_report(guided_run):
     assert list(reactune.compare(guided_run, arms=["student-zero-shot"], quiet=True).arms) == ["student-zero-shot"]
 
 
+@pytest.mark.slow
 def test_a_student_from_other_settings_is_refused_or_left_out_by_name(guided_run):
     reactune.train(guided_run, quiet=True)
     assert reactune.compare(guided_run, arms=["student-tuned"], quiet=True).warnings == []
@@ -63,6 +65,7 @@ def test_a_student_from_other_settings_is_refused_or_left_out_by_name(guided_run
     assert report.warnings == ["student-tuned is unfinished or out of date, and is left out."]
 
 
+@pytest.mark.slow
 def test_an_arm_with_an_error_gets_no_verdict_until_it_is_run_again(guided_run, server):
     server.script(refusal(500, "Down."), completion("Action: finish[1]"))
     reactune.train(guided_run, quiet=True)
@@ -123,6 +126,7 @@ def test_answers_that_differ_by_a_sign_are_different_outcomes(collect, tmp_path)
     assert reactune.compare(tmp_path / "run", arms=[TEACHER], quiet=True).constant_guess == 0.25
 
 
+@pytest.mark.slow
 def test_the_suggested_question_is_one_that_the_student_solved(guided_run, capsys):
     reactune.train(guided_run, quiet=True)
     reactune.compare(guided_run, settings={"compare.arms": ["student-tuned"]}, quiet=True)

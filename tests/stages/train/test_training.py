@@ -89,6 +89,7 @@ def test_training_resumes_from_the_last_whole_checkpoint(guided_run, capsys, dam
     torch.testing.assert_close(weights(resumed), weights(unbroken))
 
 
+@pytest.mark.slow
 def test_training_that_is_stopped_while_it_saves_gains_no_step_and_keeps_its_time(guided_run, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(trl_setup, "_save", Mock(side_effect=KeyboardInterrupt))
@@ -102,6 +103,7 @@ def test_training_that_is_stopped_while_it_saves_gains_no_step_and_keeps_its_tim
 
 
 @pytest.mark.parametrize("moment", ["on_step_begin", "on_save"])
+@pytest.mark.slow
 def test_sigterm_at_the_last_step_stops_the_run_too(guided_run, monkeypatch, moment):
     def signal_at_the_end(self, args, state, control, **_):
         if state.global_step + (moment == "on_step_begin") == state.max_steps:
